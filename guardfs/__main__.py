@@ -1,0 +1,5 @@
+import sys
+
+from guardfs.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,77 @@
+"""A blocking client for guards' sockets."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from guardfs.base import places, wire
+from guardfs.base.errors import GuardGoneError, ProtocolError
+from guardfs.base.wire import Message
+
+SOCKET_SUFFIX = ".sock"
+REPLY_SECONDS = 5.0
+
+
+def control_socket(session: str) -> str:
+    return os.path.join(places.runtime_dir(), session + SOCKET_SUFFIX)
+
+
+def session_of(identifier: str) -> str:
+    """The id of a question, or of a grant that is not saved, starts with its guard's."""
+    return identifier.partition("-")[0]
+
+
+def sessions() -> list[str]:
+    """The guards that have a control socket. One that was just killed may be among them."""
+    try:
+        names = os.listdir(places.runtime_dir())
+    except (FileNotFoundError, PermissionError):
+        return []
+    return sorted(name.removesuffix(SOCKET_SUFFIX) for name in names if name.endswith(SOCKET_SUFFIX))
+
+
+def ask_socket() -> str | None:
+    """The enclosing guard's ask socket, for a process inside a sandbox."""
+    return os.environ.get(places.ASK_SOCKET_VARIABLE) or None
+
+
+@contextmanager
+def socket_address(path: str) -> Iterator[str]:
+    """An address for `path` that fits sun_path's 108 bytes, however long its folder's name is."""
+    folder = os.open(os.path.dirname(path) or ".", os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
+    finally:
+        os.close(folder)
+
+
+def request(path: str, message: Message, timeout: float | None = REPLY_SECONDS) -> Message:
+    """Send one request and return its reply. A refusal raises `ProtocolError` with the guard's words."""
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(timeout)
+            with socket_address(path) as address:
+                connection.connect(address)
+            connection.sendall(wire.encode(message))
+            with connection.makefile("rb") as replies:
+                line = replies.readline()
+    except OSError as error:
+        raise GuardGoneError(f"No guard answers at {path}: {error.strerror or error}.") from error
+    if not line:
+        raise GuardGoneError(f"The guard at {path} ended before it answered.")
+    reply = wire.decode(line)
+    if not reply.get("ok"):
+        raise ProtocolError(str(reply.get("error")))
+    return reply
+
+
+def request_all(message: Message) -> list[Message]:
+    """The replies of all running guards."""
+    replies = []
+    for session in sessions():
+        try:
+            replies.append(request(control_socket(session), message))
+        except GuardGoneError:
+            continue
+    return replies

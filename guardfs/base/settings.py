@@ -1,0 +1,43 @@
+"""The switches that `guardfs on`, `off` and `lang` remember, and the variables that outrank them."""
+
+import os
+
+from guardfs.base import places
+from guardfs.base.storage import editing_store, read_store
+
+VERSION = 1
+_SWITCH_WORDS = dict.fromkeys(("on", "1", "true", "yes"), True) | dict.fromkeys(("off", "0", "false", "no"), False)
+
+
+def _path() -> str:
+    return os.path.join(places.state_dir(), "settings.json")
+
+
+def saved(key: str) -> object:
+    # A sandbox cannot read the guard's state.
+    return None if places.ASK_SOCKET_VARIABLE in os.environ else read_store(_path(), VERSION).get(key)
+
+
+def save(key: str, value: object) -> None:
+    with editing_store(_path(), VERSION) as stored:
+        stored[key] = value
+
+
+def switch_from_environment(*variables: str) -> bool | None:
+    """The first of these variables that says on or off."""
+    words = (os.environ.get(variable, "").strip().lower() for variable in variables)
+    return next((_SWITCH_WORDS[word] for word in words if word in _SWITCH_WORDS), None)
+
+
+def forced_state() -> bool | None:
+    return switch_from_environment("GUARDFS", "PI_WORKSPACE_GUARD")
+
+
+def guard_enabled() -> bool:
+    forced = forced_state()
+    return saved("enabled") is not False if forced is None else forced
+
+
+def allowed_by_environment() -> list[str]:
+    folders = os.environ.get("PI_ALLOW_WRITE_DIRS", "").split(":")
+    return [os.path.expanduser(folder.strip()) for folder in folders if folder.strip()]

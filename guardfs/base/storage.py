@@ -1,0 +1,54 @@
+"""Small versioned JSON files that several processes read and change."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from guardfs.base import places
+from guardfs.base.errors import StorageError
+
+
+def replace_file(path: str, content: bytes, mode: int = 0o600) -> None:
+    """Readers see the old content or the new, never a part."""
+    draft = f"{path}.{os.urandom(6).hex()}.new"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+def read_store(path: str, version: int) -> dict[str, Any]:
+    """A missing file is an empty store."""
+    try:
+        with open(path, "rb") as file:
+            stored = json.load(file)
+    except FileNotFoundError:
+        return {"version": version}
+    except (OSError, ValueError) as error:
+        raise StorageError(f"Cannot read {path}: {error}. Repair it, or move it away to start afresh.") from error
+    if not isinstance(stored, dict) or stored.get("version") != version:
+        raise StorageError(f"{path} is not in format version {version}. Upgrade guardfs, or move the file away.")
+    return stored
+
+
+@contextmanager
+def editing_store(path: str, version: int) -> Iterator[dict[str, Any]]:
+    """Change a store under a lock on its folder, so that two editors lose nothing."""
+    lock = os.open(places.make_private(os.path.dirname(path)), os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        stored = read_store(path, version)
+        yield stored
+        replace_file(path, json.dumps(stored, indent=1).encode())
+    except OSError as error:
+        raise StorageError(f"Cannot save {path}: {error.strerror}. Free some space or check its owner.") from error
+    finally:
+        os.close(lock)

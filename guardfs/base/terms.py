@@ -1,0 +1,70 @@
+"""The words that policy, questions, the log and the wire format share."""
+
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    ALLOW = "allow"
+    ASK = "ask"
+    DENY = "deny"
+
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
+
+
+class Severity(StrEnum):
+    LOW = "low"
+    MEDIUM = "medium"
+    HIGH = "high"
+
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
+
+
+_RANKS = {"allow": 0, "ask": 1, "deny": 2, "low": 0, "medium": 1, "high": 2}
+
+
+class RiskType(StrEnum):
+    WRITE_OUTSIDE_WORKSPACE = "write_outside_workspace"
+    PROTECTED_PATH = "protected_path"
+    SECRET_READ = "secret_read"
+    DANGEROUS_COMMAND = "dangerous_command"
+    DEPENDENCY_OR_ENVIRONMENT_CHANGE = "dependency_or_environment_change"
+    PROJECT_RULE = "project_rule"
+    UNPARSED_COMMAND = "unparsed_command"
+
+
+class Operation(StrEnum):
+    READ = "read"
+    WRITE = "write"
+    CREATE = "create"
+    DELETE = "delete"
+    RENAME = "rename"
+    LINK = "link"
+    METADATA = "metadata"
+    EXEC = "exec"
+    CONTROL = "control"
+
+
+class Scope(StrEnum):
+    ONCE = "once"
+    COMMAND = "command"
+    SESSION = "session"
+    ALWAYS = "always"
+
+
+class Outcome(StrEnum):
+    """How a question ended."""
+
+    ALLOW = "allow"
+    DENY = "deny"
+    TIMEOUT = "timeout"
+    WITHDRAWN = "withdrawn"
+
+
+class PromptMode(StrEnum):
+    AUTO = "auto"
+    SOCKET = "socket"
+    NONE = "none"

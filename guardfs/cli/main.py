@@ -1,0 +1,61 @@
+"""Finds the subcommand's module, imports that one alone, and turns failures into messages."""
+
+import os
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from guardfs.base.errors import GuardfsError
+
+if TYPE_CHECKING:
+    from argparse import ArgumentParser
+
+# Each module has `register(commands: Subcommands)`, which adds these subcommands.
+MODULES = {
+    "run": ("run",),
+    "mount": ("mount",),
+    "prompt": ("prompt",),
+    "questions": ("pending", "approve", "deny"),
+    "grants": ("grants", "revoke"),
+    "switches": ("status", "on", "off", "lang"),
+    "check": ("check",),
+    "rules": ("explain", "trust"),
+    "records": ("log", "diff", "undo"),
+    "hook": ("hook",),
+    "mcp": ("mcp",),
+    "daemon": ("daemon",),
+    "install": ("install", "uninstall"),
+    "doctor": ("doctor",),
+}
+_FAILURE_STATUS = {"run": 125, "check": 2, "hook": 2}
+
+
+def build_parser(subcommand: str | None = None) -> "ArgumentParser":
+    """The parser for one subcommand, or for all of them."""
+    from guardfs.cli.parsing import top_parser
+
+    parser, commands = top_parser()
+    for module in [module for module, names in MODULES.items() if subcommand in names] or MODULES:
+        import_module(f"guardfs.cli.{module}").register(commands)
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if argv is None else argv
+    subcommand = arguments[0] if arguments else ""
+    try:
+        options = build_parser(subcommand).parse_args(arguments)
+        status: int = options.handler(options)
+        sys.stdout and sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # Python flushes stdout once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 141
+    except (GuardfsError, OSError) as error:
+        from guardfs.base.text import printable_lines
+
+        print(f"guardfs: {printable_lines(str(error))}", file=sys.stderr)
+        return _FAILURE_STATUS.get(subcommand, 1)
+    return status

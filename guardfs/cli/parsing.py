@@ -1,0 +1,51 @@
+"""What the subcommands' parsers share."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from guardfs import __version__
+from guardfs.base.language import tr
+from guardfs.base.text import printable
+
+Handler = Callable[[argparse.Namespace], int]
+
+
+class Parser(argparse.ArgumentParser):
+    usage_status = 2
+
+    def error(self, message: str) -> NoReturn:
+        self.print_usage(sys.stderr)
+        self.exit(self.usage_status, f"{self.prog}: {printable(message)}\n")
+
+
+class Subcommands:
+    def __init__(self, top: Parser) -> None:
+        self._top = top
+        self._parsers = top.add_subparsers(title=tr("commands"), metavar="COMMAND", required=True)
+
+    def add(self, name: str, handler: Handler, summary: str, usage_status: int = 2) -> Parser:
+        """`handler` takes the parsed options and returns the exit status."""
+        parser = self._parsers.add_parser(name, help=summary, description=summary, add_help=False, allow_abbrev=False)
+        _add_help(parser)
+        parser.set_defaults(handler=handler)
+        parser.usage_status = usage_status
+        if sys.argv[1:2] == [name]:
+            self._top.usage_status = usage_status  # argparse reports unknown options from the top parser
+        return parser
+
+
+def _add_help(parser: Parser) -> None:
+    parser.add_argument("-h", "--help", action="help", help=tr("show this help and exit"))
+
+
+def top_parser() -> tuple[Parser, Subcommands]:
+    parser = Parser(
+        prog="guardfs",
+        description=tr("Let a coding agent work freely in its workspace, and pause every other write until you answer."),
+        add_help=False,
+    )
+    _add_help(parser)
+    parser.add_argument("--version", action="version", version=f"guardfs {__version__}", help=tr("show the version"))
+    return parser, Subcommands(parser)

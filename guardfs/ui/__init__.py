@@ -1,0 +1,1 @@
+"""What a person sees: the prompt, notifications, explanations and translations."""
