@@ -1,0 +1,42 @@
+"""Every test gets a scratch home, and none of the caller's guardfs settings."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from guardfs.base.language import language
+
+INHERITED_PREFIXES = ("GUARDFS", "PI_", "XDG_", "LC_", "GIT_", "DBUS_", "SSH_")
+
+
+@pytest.fixture
+def scratch():
+    # Short, because a socket's path holds 107 bytes.
+    folder = Path(tempfile.mkdtemp(prefix="gfs-")).resolve()
+    yield folder
+    subprocess.run(["chmod", "-R", "u+rwX", folder], check=False, capture_output=True)
+    subprocess.run(["rm", "-rf", "--one-file-system", folder], check=True)
+
+
+@pytest.fixture(autouse=True)
+def home(scratch, monkeypatch):
+    for name in [name for name in os.environ if name.startswith(INHERITED_PREFIXES)]:
+        monkeypatch.delenv(name)
+    folder = scratch / "home"
+    folder.mkdir()
+    (scratch / "run").mkdir(mode=0o700)
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(scratch / "run"))
+    monkeypatch.setenv("LANG", "C.UTF-8")
+    language.cache_clear()
+    return folder
+
+
+@pytest.fixture
+def workspace(home):
+    folder = home / "proj"
+    folder.mkdir()
+    return folder
