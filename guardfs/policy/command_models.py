@@ -1,0 +1,74 @@
+"""The shape of one `[[command]]` table. docs/commands.md describes each key."""
+
+import re
+import shlex
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, model_validator
+
+from guardfs.base.terms import Severity, Verdict
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"is not a regular expression: {error}") from error
+    return text
+
+
+def _form(text: str) -> str:
+    if not shlex.split(text):
+        raise ValueError("needs a program, such as '.venv/bin/python _cli.py'")
+    return text
+
+
+Name = Annotated[str, Field(min_length=1)]
+Pattern = Annotated[Name, AfterValidator(_pattern)]
+Texts = Annotated[list[str], BeforeValidator(_listed)]
+Programs = Annotated[list[Annotated[str, Field(pattern=r"^[^/\s]+$")]], BeforeValidator(_listed)]
+Flags = Annotated[list[Annotated[str, Field(pattern=r"^-\S+$")]], BeforeValidator(_listed)]
+Forms = Annotated[list[Annotated[str, AfterValidator(_form)]], BeforeValidator(_listed)]
+
+
+class CommandRule(BaseModel):
+    """A new rule, or with the `id` of an earlier one, the keys to change in it."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    id: Name | None = None
+    enabled: StrictBool = True
+
+    program: Programs = []
+    subcommand: Texts = []
+    any_flag: Flags = []
+    all_flags: list[Flags] = []
+    no_flag: Flags = []
+    valued_flags: Flags = []
+    any_operand: Pattern | None = None
+    no_operand: Pattern | None = None
+    text: Pattern | None = None
+    except_form: Forms = []
+
+    verdict: Verdict = Verdict.ASK
+    risk_type: Literal["dangerous_command", "dependency_or_environment_change", "project_rule", "unparsed_command"] = (
+        "project_rule"
+    )
+    severity: Severity = Severity.MEDIUM
+    global_flag: Flags = []
+    reason: str = ""
+    opens: Texts = []
+    discards: Literal["operands", "work_folder"] | None = None
+
+    match: Texts = []
+    not_match: Texts = []
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not self.id and not self.program:
+            raise ValueError("needs `program` for a new rule, or the `id` of the rule to change")
+        return self
