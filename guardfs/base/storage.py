@@ -11,14 +11,15 @@ from guardfs.base import places
 from guardfs.base.errors import StorageError
 
 
-def replace_file(path: str, content: bytes, mode: int = 0o600) -> None:
+def replace_file(path: str, content: bytes, mode: int = 0o600, durable: bool = True) -> None:
     """Readers see the old content or the new, never a part."""
     draft = f"{path}.{os.urandom(6).hex()}.new"
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
         os.replace(draft, path)
     finally:
         with suppress(FileNotFoundError):

@@ -1,0 +1,1 @@
+"""Questions, grants, the broker that holds them, and the sockets that reach it."""

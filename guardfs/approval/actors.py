@@ -1,0 +1,152 @@
+"""Who is behind an operation."""
+
+import os
+import shlex
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "ash", "mksh"})
+# Started directly by `run`, one of these is a command and no agent.
+_FILE_TOOLS = frozenset({"cp", "mv", "rm", "mkdir", "install", "rsync", "tar", "unzip", "chmod", "git", "make", "find"})
+_MAX_LAUNCHES = 4096
+
+
+class Identity(NamedTuple):
+    """A pid alone could be reused."""
+
+    pid: int
+    start_ticks: int
+
+
+class Launch(NamedTuple):
+    """What a process last executed. Unlike its command line, the process cannot rewrite this."""
+
+    program: str
+    argv: tuple[str, ...]
+    cwd: str
+
+
+def identify(pid: int) -> tuple[Identity, int] | None:
+    """A live process's identity and its parent's pid. Each write under a grant pays for this, so it skips psutil."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            fields = file.read(1024).rpartition(b")")[2].split()
+        return Identity(pid, int(fields[19])), int(fields[1])
+    except (OSError, IndexError):
+        return None
+
+
+def is_alive(identity: Identity) -> bool:
+    found = identify(identity.pid)
+    return found is not None and found[0] == identity
+
+
+def status_of(tid: int) -> dict[str, str]:
+    try:
+        with open(f"/proc/{tid}/status", encoding="latin-1", newline="\n") as file:
+            return {key: value.strip() for key, _, value in (line.partition(":") for line in file)}
+    except OSError:
+        return {}
+
+
+class Process:
+    def __init__(self, identity: Identity, launch: Launch | None) -> None:
+        self.identity = identity
+        self.pid = identity.pid
+        self.launch = launch
+
+    @cached_property
+    def _facts(self) -> dict[str, object]:
+        import psutil
+
+        with suppress(psutil.Error, OSError):
+            return psutil.Process(self.pid).as_dict(["cmdline", "exe", "cwd", "name"])
+        return {}
+
+    @cached_property
+    def argv(self) -> tuple[str, ...]:
+        cmdline = self._facts.get("cmdline")
+        words = [word for word in cmdline if word] if isinstance(cmdline, list) else []
+        return tuple(words) or (str(self._facts.get("name") or "?"),)
+
+    @property
+    def executable(self) -> str:
+        return str(self._facts.get("exe") or "")
+
+    @property
+    def cwd(self) -> str:
+        return str(self._facts.get("cwd") or "")
+
+    @property
+    def command(self) -> str:
+        return shlex.join(self.argv)
+
+    @property
+    def names(self) -> set[str]:
+        """What it may be called: a script's name comes after its interpreter's."""
+        words = (*self.argv[:2], *(self.launch.argv[:2] if self.launch else ()))
+        return {os.path.basename(word).removeprefix("-") for word in words}
+
+    @property
+    def is_interactive_shell(self) -> bool:
+        name = os.path.basename(self.argv[0]).removeprefix("-")
+        return name in SHELLS and all(word.startswith("-") and word != "-s" for word in self.argv[1:])
+
+
+class Family:
+    """The processes under one guard. With no `init_pid`, as under `mount`, lineages run to the machine's first."""
+
+    def __init__(self, agent_names: Iterable[str] = (), first_argv: Sequence[str] = ()) -> None:
+        self.agent_names = frozenset(agent_names)
+        self.first_argv = tuple(first_argv)
+        self.init_pid: int | None = None
+        self.first: Identity | None = None
+        self._launches: dict[Identity, Launch] = {}
+        self._prune_at = _MAX_LAUNCHES
+
+    def actor(self, tid: int) -> "Actor":
+        return Actor(tid, self)
+
+    def note_launch(self, identity: Identity, launch: Launch) -> None:
+        self._launches[identity] = launch
+        if len(self._launches) > self._prune_at:
+            self._launches = {each: kept for each, kept in self._launches.items() if is_alive(each)}
+            self._prune_at = len(self._launches) + _MAX_LAUNCHES
+
+    def lineage(self, pid: int) -> list[Process]:
+        """A process, then its ancestors."""
+        processes = []
+        while pid > 1 and pid != self.init_pid and (found := identify(pid)):
+            processes.append(Process(found[0], self._launches.get(found[0])))
+            pid = found[1]
+        return processes
+
+    def is_agent(self, process: Process) -> bool:
+        """Whether approving this process and its children would approve all that the agent does next."""
+        if process.names & self.agent_names or process.is_interactive_shell:
+            return True
+        first_name = os.path.basename(self.first_argv[0]) if self.first_argv else ""
+        return process.identity == self.first and first_name in process.names - _FILE_TOOLS
+
+
+class Actor:
+    """The thread that made a call. Nothing is read from /proc until it is needed."""
+
+    def __init__(self, tid: int, family: Family) -> None:
+        self.tid = tid
+        self.family = family
+
+    @cached_property
+    def lineage(self) -> list[Process]:
+        """Empty if the thread is gone, or lies in a PID namespace that the guard cannot see."""
+        return self.family.lineage(int(status_of(self.tid).get("Tgid", 0)))
+
+    @property
+    def process(self) -> Process | None:
+        return self.lineage[0] if self.lineage else None
+
+    @property
+    def identity(self) -> Identity | None:
+        return self.lineage[0].identity if self.lineage else None

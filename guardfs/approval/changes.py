@@ -1,0 +1,36 @@
+"""How the overlay tells the rest of the guard about the changes that it makes."""
+
+from dataclasses import dataclass
+
+from guardfs.base.terms import Operation
+
+
+@dataclass(frozen=True)
+class Change:
+    """Paths are real and absolute. A rename or a hard link goes from `path` to `target`."""
+
+    operation: Operation
+    path: str
+    target: str | None = None
+    folder: bool = False  # `path` is, or is to be, a directory
+    exchange: bool = False  # a rename that swaps its two names
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.path,) if self.target is None else (self.path, self.target)
+
+
+class ChangeObserver:
+    """Does nothing. The guard hands the overlay a subclass."""
+
+    async def keep(self, change: Change) -> None:
+        """Before a change that needed approval, or passes only while off. A `GuardfsError` refuses the change.
+
+        The change may still be refused afterwards, or be offered again.
+        """
+
+    def begin(self, change: Change) -> None:
+        """Just before every change, those that the policy allows among them. Must be quick."""
+
+    def end(self, change: Change) -> None:
+        """Once for each `begin`, whether or not it worked. For a file opened to write, when it is closed."""

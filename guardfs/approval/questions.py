@@ -1,0 +1,92 @@
+"""A waiting question, and its form on the wire."""
+
+import os
+import time
+from collections.abc import Hashable
+
+import trio
+
+from guardfs.approval.requests import Answer, Kind, Request
+from guardfs.base.paths import is_within
+from guardfs.base.terms import Operation, Scope
+from guardfs.base.text import shortened
+from guardfs.base.wire import Message
+
+MAX_SHOWN_COMMAND = 16_384
+MAX_PARENTS = 8
+
+
+class Question:
+    """Identical requests share one. It is open until `answer` is set."""
+
+    def __init__(self, identifier: str, request: Request, diff: str, home: str, timeout: float) -> None:
+        self.id = identifier
+        self.request = request
+        self.waiting: list[Request] = []
+        self.diff = diff
+        self.notes = list(request.notes)
+        self.extra = dict(request.extra)
+        self.answer: Answer | None = None
+        self.closed = trio.Event()
+        self.asked_at = time.time()
+        self.timeout = timeout
+        self.deadline = trio.current_time() + timeout
+        self.scopes = _scopes(request)
+        self.folder = _default_folder(request, home)
+        lineage = request.actor.lineage if request.actor else []
+        self.raw_command = shortened(request.raw_command, MAX_SHOWN_COMMAND)
+        self.parents = [
+            {"pid": each.pid, "command": shortened(each.command, 512)} for each in lineage[1 : MAX_PARENTS + 1]
+        ]
+
+    def to_json(self) -> Message:
+        request = self.request
+        return {
+            **self.extra,
+            "id": self.id,
+            "risk_type": request.risk_type,
+            "severity": request.severity,
+            "approval_message": request.message,
+            "explanation": request.explanation,
+            "pid": request.pid,
+            "raw_command": self.raw_command,
+            "parents": self.parents,
+            "operation": request.operation,
+            "path": request.path,
+            **({"target": request.target} if request.target is not None else {}),
+            "rule": request.rule,
+            "scopes": self.scopes,
+            "folder": self.folder,
+            "diff": self.diff or None,
+            "notes": self.notes,
+            "waiting": len(self.waiting),
+            "asked_at": self.asked_at,
+            "expires_at": self.asked_at + self.timeout,
+        }
+
+
+def merge_key(request: Request, diff: str) -> Hashable:
+    """Where it matters who asks, another command does not ride on the answer."""
+    sensitive = any(need.protected or need.kind is not Kind.WRITE for need in request.needs)
+    operation = Operation.WRITE if request.operation is Operation.CREATE else request.operation
+    return operation, request.needs, diff, request.cwd, request.raw_command if sensitive else None
+
+
+def _scopes(request: Request) -> list[Scope]:
+    if request.operation is Operation.CONTROL:
+        return [Scope.ONCE]
+    process = request.actor.process if request.actor else None
+    if request.actor is None or process is None:
+        return [Scope.ONCE, Scope.SESSION, Scope.ALWAYS]
+    if request.operation is not Operation.EXEC and request.actor.family.is_agent(process):
+        return [Scope.ONCE, Scope.SESSION, Scope.ALWAYS]
+    return list(Scope)
+
+
+def _default_folder(request: Request, home: str) -> str | None:
+    """What scope `command` covers unless the person picks another. None where no folder's grant would reach."""
+    paths = [need.name for need in request.needs if need.is_path and not need.protected]
+    if not paths:
+        return None
+    parent = os.path.dirname(paths[-1])
+    return paths[-1] if is_within(home, parent) else parent

@@ -1,0 +1,39 @@
+"""System calls that the standard library lacks."""
+
+import ctypes
+import os
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.syscall.restype = ctypes.c_long
+
+# Calls added since Linux 5.1 have one number on every architecture.
+_PIDFD_GETFD = 438
+
+
+def checked(result: int) -> int:
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+    return result
+
+
+def syscall(number: int, *arguments: int | bytes | None) -> int:
+    typed = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
+    return checked(_libc.syscall(ctypes.c_long(number), *typed))
+
+
+def prctl(option: int, value: int) -> int:
+    return checked(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
+
+
+def renameat2(old_folder: int, old_name: bytes, new_folder: int, new_name: bytes, flags: int) -> None:
+    checked(_libc.renameat2(old_folder, old_name, new_folder, new_name, ctypes.c_uint(flags)))
+
+
+def borrow_descriptor(pid: int, descriptor: int) -> int:
+    """A duplicate of another process's descriptor, with exactly its rights."""
+    handle = os.pidfd_open(pid)
+    try:
+        return syscall(_PIDFD_GETFD, handle, descriptor, 0)
+    finally:
+        os.close(handle)

@@ -1,0 +1,49 @@
+"""Reads policy files. A file's validated form is cached, so that a warm start imports neither pydantic nor tomllib."""
+
+import marshal
+import os
+import stat
+import sys
+import zlib
+from contextlib import suppress
+
+from guardfs import __version__
+from guardfs.base import places
+from guardfs.base.errors import GuardfsError, PolicyError
+from guardfs.base.storage import replace_file
+from guardfs.policy.rules import Table
+
+MAX_POLICY_BYTES = 1 << 20
+
+
+def read_regular_file(path: str, limit: int) -> bytes:
+    """Up to `limit` + 1 bytes. The agent may have put a FIFO there, which must not stall the guard."""
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise OSError(0, "Not a regular file")
+        return file.read(limit + 1)
+
+
+def read_document(path: str, project: bool = False) -> Table:
+    try:
+        raw = read_regular_file(path, MAX_POLICY_BYTES)
+    except OSError as error:
+        raise PolicyError(f"Cannot read the policy {path}: {error.strerror}. Check its name and mode.") from error
+    if len(raw) > MAX_POLICY_BYTES:
+        raise PolicyError(f"{path} is over {MAX_POLICY_BYTES} bytes. Shorten it, with wildcards for lists of names.")
+    key = (__version__, sys.hexversion, project, raw)
+    cached = os.path.join(places.cache_dir(), "policy", f"{zlib.crc32(os.fsencode(path)):08x}")
+    content: Table
+    with suppress(OSError, ValueError, EOFError, TypeError), open(cached, "rb") as file:
+        cached_key, content = marshal.loads(file.read())
+        if cached_key == key:
+            return content
+
+    from guardfs.policy.models import validated
+
+    content = validated(path, raw, project)
+    with suppress(OSError, GuardfsError):  # without the cache the next start is only slower
+        places.make_private(places.cache_dir())
+        places.make_private(os.path.dirname(cached))
+        replace_file(cached, marshal.dumps((key, content)), durable=False)
+    return content

@@ -1,0 +1,103 @@
+"""Matches a path against many globs at once, at a cost that follows the path's length, not their number.
+
+`*`, `?` and `[...]` stay within one segment and match a leading dot. `**` is any number of segments, even none.
+"""
+
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from typing import Generic, NamedTuple, TypeVar
+
+from guardfs.base.paths import segments
+
+Value = TypeVar("Value")
+ANY_DEPTH = "**"
+
+
+class Glob(NamedTuple):
+    """`folder` is literal, so a workspace named `[a]*` means itself."""
+
+    folder: str
+    pattern: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "/".join((self.folder.rstrip("/"), *self.pattern)) or "/"
+
+
+def is_literal(segment: str) -> bool:
+    return not ("*" in segment or "?" in segment or "[" in segment)
+
+
+def parse_glob(base: str, text: str) -> Glob:
+    """A glob that ends in a plain name also covers all that lies beneath that name."""
+    parts = [part for part in segments(text) if part != "."]
+    folder = segments(base)
+    while parts and is_literal(parts[0]):
+        part = parts.pop(0)
+        folder = folder[:-1] if part == ".." else [*folder, part]
+    if not parts or is_literal(parts[-1]) or (text.endswith("/") and parts[-1] != ANY_DEPTH):
+        parts.append(ANY_DEPTH)
+    return Glob("/" + "/".join(folder), tuple(parts))
+
+
+class State(Generic[Value]):
+    """A place in the tree of globs."""
+
+    __slots__ = ("deep", "literal", "repeats", "values", "wild")
+
+    def __init__(self, repeats: bool = False) -> None:
+        self.literal: dict[str, State[Value]] = {}
+        self.wild: dict[str, State[Value]] = {}
+        self.deep: State[Value] | None = None
+        self.repeats = repeats
+        self.values: list[Value] = []
+
+    def reachable(self, through_deep: bool = True) -> Iterator[Value]:
+        """The values of all globs that go on from here. Without `through_deep`, a `**` may only end a glob."""
+        yield from self.values
+        if self.repeats and not through_deep:
+            return
+        for following in (*self.literal.values(), *self.wild.values(), self.deep):
+            if following is not None:
+                yield from following.reachable(through_deep)
+
+
+class GlobTree(Generic[Value]):
+    def __init__(self) -> None:
+        self._root: State[Value] = State()
+
+    def add(self, glob: Glob, value: Value) -> None:
+        state = self._root
+        for name in segments(glob.folder):
+            state = state.literal.get(name) or state.literal.setdefault(name, State())
+        for part in glob.pattern:
+            if part == ANY_DEPTH:
+                state.deep = state = state.deep or State(repeats=True)
+            else:
+                edges = state.literal if is_literal(part) else state.wild
+                state = edges.get(part) or edges.setdefault(part, State())
+        state.values.append(value)
+
+    def states_at(self, path: str) -> set[State[Value]]:
+        states = _closed([self._root])
+        for name in segments(path):
+            states = step(states, name)
+        return states
+
+
+def step(states: Iterable[State[Value]], name: str) -> set[State[Value]]:
+    following = []
+    for state in states:
+        if state.repeats:
+            following.append(state)
+        if name in state.literal:
+            following.append(state.literal[name])
+        if state.wild:
+            following += [after for pattern, after in state.wild.items() if fnmatchcase(name, pattern)]
+    return _closed(following)
+
+
+def _closed(states: list[State[Value]]) -> set[State[Value]]:
+    for state in states:
+        if state.deep is not None:
+            states.append(state.deep)
+    return set(states)

@@ -1,0 +1,133 @@
+"""Gathers the policy in force: shipped files, the agent's profile, the user's files and the project's."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from guardfs.base import places, settings
+from guardfs.base.errors import UsageError
+from guardfs.base.paths import is_within, is_within_any
+from guardfs.policy.anchoring import Anchors, anchored_rules
+from guardfs.policy.documents import read_document, read_regular_file
+from guardfs.policy.git_layout import Repository, find_repository, hook_folders
+from guardfs.policy.globs import Glob
+from guardfs.policy.own_files import own_rules
+from guardfs.policy.rules import Document, Layer, Rule
+from guardfs.policy.trust import project_documents
+from guardfs.policy.verdicts import Policy
+
+_SHIPPED_LAYERS = (("defaults", Layer.ALLOWANCE), ("protected", Layer.BUILT_IN), ("commands", Layer.BUILT_IN))
+_SEARCHED_BYTES = 1 << 20
+
+
+def user_policy_file() -> str:
+    return os.path.join(places.config_dir(), "policy.toml")
+
+
+def profile_names() -> list[str]:
+    return [os.path.basename(path).removesuffix(".toml") for path in _shipped_files("profiles")]
+
+
+def load_policy(
+    workspaces: Sequence[str],
+    *,
+    allow: Sequence[str] = (),
+    guard: Sequence[str] = (),
+    policy_file: str | None = None,
+    profile: str | None = None,
+) -> Policy:
+    home = places.home()
+    workspaces = _real(workspaces)
+    documents = _own_documents(policy_file, profile)
+    notices = []
+    for workspace in workspaces:
+        project, project_notices = project_documents(workspace)
+        documents += project
+        notices += project_notices
+    plain = Anchors(home, workspaces)
+    allowed = _real([*allow, *settings.allowed_by_environment(), *plain.setting(documents, "sandbox", "allow")])
+    repositories = [find_repository(workspace, home) for workspace in workspaces]
+    git_dirs = _real([folder for each in repositories if each for folder in (each.git_dir, each.common_dir)])
+    policy_files = [user_policy_file(), *([os.path.abspath(policy_file)] if policy_file else [])]
+
+    def rules() -> Iterator[tuple[Glob, Rule]]:
+        anchors = Anchors(home, workspaces, _named_folders(home, workspaces, repositories, git_dirs))
+        yield from anchored_rules(documents, anchors, [*workspaces, *allowed])
+        yield from own_rules(policy_files)
+
+    return Policy(
+        home,
+        workspaces,
+        rules,
+        allowed=allowed,
+        guarded=_real([*guard, *plain.setting(documents, "sandbox", "guard")]),
+        git_dirs=git_dirs,
+        private=[os.path.realpath(path) for path in plain.setting(documents, "sandbox", "private")],
+        documents=documents,
+        file_holds=_file_holds,
+        notices=notices,
+    )
+
+
+def setting_paths(policy: Policy, section: str, key: str) -> list[str]:
+    """The absolute paths in a list setting such as `[sandbox] private`."""
+    return list(dict.fromkeys(Anchors(policy.home, policy.workspaces).setting(policy.documents, section, key)))
+
+
+def _own_documents(policy_file: str | None, profile: str | None) -> list[Document]:
+    shipped = [(path, layer) for name, layer in _SHIPPED_LAYERS for path in _shipped_files(name)]
+    if profile is not None:
+        if profile not in profile_names():
+            raise UsageError(f"There is no profile {profile!r}. Choose from: {', '.join(profile_names())}.")
+        shipped.append((os.path.join(places.shipped("policy"), "profiles", f"{profile}.toml"), Layer.USER))
+    written = [user_policy_file()] if os.path.lexists(user_policy_file()) else []
+    written += [os.path.abspath(policy_file)] if policy_file else []
+    return [
+        *(Document(layer, path, read_document(path), shipped=True) for path, layer in shipped),
+        *(Document(Layer.USER, path, read_document(path)) for path in written),
+    ]
+
+
+def _shipped_files(name: str) -> list[str]:
+    folder = os.path.join(places.shipped("policy"), name)
+    return [os.path.join(folder, each) for each in sorted(os.listdir(folder)) if each.endswith(".toml")]
+
+
+def _named_folders(
+    home: str, workspaces: Sequence[str], repositories: Sequence[Repository | None], git_dirs: Sequence[str]
+) -> dict[str, Sequence[str]]:
+    on_path = [os.path.normpath(entry) for entry in os.environ.get("PATH", "").split(":") if os.path.isabs(entry)]
+    return {
+        "GIT_DIR": [folder for folder in git_dirs if not _found_by_name(folder, git_dirs)],
+        "GIT_HOOKS": [
+            *(f"{folder}/hooks" for folder in git_dirs),
+            *(folder for each in repositories for folder in hook_folders(each, home)),
+        ],
+        "PATH": [folder for folder in dict.fromkeys(on_path) if not _is_the_projects_own(folder, workspaces, home)],
+    }
+
+
+def _found_by_name(git_dir: str, git_dirs: Sequence[str]) -> bool:
+    return "/.git/" in git_dir + "/" or any(other != git_dir and is_within(git_dir, other) for other in git_dirs)
+
+
+def _is_the_projects_own(folder: str, workspaces: Sequence[str], home: str) -> bool:
+    real = os.path.realpath(folder)
+    if real == home or real in workspaces:
+        return True
+    environment = real.endswith(("/.venv/bin", "/node_modules/.bin")) or os.path.exists(f"{real}/../pyvenv.cfg")
+    return environment and is_within_any(real, workspaces)
+
+
+def _real(paths: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(os.path.realpath(os.path.expanduser(path)) for path in paths))
+
+
+def _file_holds(path: str, pattern: str) -> bool:
+    try:
+        content = read_regular_file(path, _SEARCHED_BYTES)
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True
+    return len(content) > _SEARCHED_BYTES or re.search(pattern.encode(), content) is not None

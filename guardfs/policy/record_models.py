@@ -1,0 +1,18 @@
+"""The `[log]`, `[undo]` and `[watch]` tables."""
+
+from pydantic import Field, PositiveInt
+
+from guardfs.policy.strict import PathText, StrictModel
+
+
+class LogSettings(StrictModel):
+    max_days: PositiveInt | None = None
+    max_megabytes: PositiveInt | None = None
+
+
+class UndoSettings(StrictModel):
+    max_megabytes: PositiveInt | None = None
+
+
+class WatchSettings(StrictModel):
+    folders: list[PathText] = Field(default_factory=list)

@@ -1,0 +1,68 @@
+"""Remembers a workspace's `.guardfs.toml`, which the agent can edit.
+
+Every form of the file that was seen since the last `guardfs trust` stays in force, and the strictest wins.
+So an edit can tighten the rules at once, but never loosen them.
+"""
+
+import os
+
+from guardfs.base import places
+from guardfs.base.language import tr
+from guardfs.base.storage import editing_store, read_store
+from guardfs.policy.documents import read_document
+from guardfs.policy.rules import Document, Layer, Table
+
+PROJECT_FILE = ".guardfs.toml"
+VERSION = 1
+MAX_REMEMBERED = 20
+
+
+def _store_path() -> str:
+    return os.path.join(places.state_dir(), "trust.json")
+
+
+def current_content(workspace: str) -> Table:
+    path = os.path.join(workspace, PROJECT_FILE)
+    return read_document(path, project=True) if os.path.lexists(path) else {}
+
+
+def remembered(workspace: str) -> Table:
+    """`trusted` is the content last trusted, and `seen` lists what the file has held since."""
+    inside_sandbox = places.ASK_SOCKET_VARIABLE in os.environ
+    projects = {} if inside_sandbox else read_store(_store_path(), VERSION).get("projects", {})
+    return dict(projects.get(workspace, {"trusted": {}, "seen": []}))
+
+
+def project_documents(workspace: str) -> tuple[list[Document], list[str]]:
+    """The project's rules in force, and what its user should be told about them."""
+    source = os.path.join(workspace, PROJECT_FILE)
+    current, memory = current_content(workspace), remembered(workspace)
+    trusted, seen = memory["trusted"], memory["seen"]
+    if current and current != trusted and current not in seen:
+        seen = [*seen, current]
+        if len(seen) <= MAX_REMEMBERED and places.ASK_SOCKET_VARIABLE not in os.environ:
+            with editing_store(_store_path(), VERSION) as store:
+                store.setdefault("projects", {}).setdefault(workspace, {"trusted": {}, "seen": []})["seen"].append(
+                    current
+                )
+    documents = [
+        Document(Layer.PROJECT, source, content, workspace=workspace, trusted=content is trusted)
+        for content in (trusted, *seen)
+        if content
+    ]
+    notices = []
+    if any(_drops_something(document.content, current) for document in documents):
+        notices.append(tr("{file} lost or changed rules. They hold until you run `guardfs trust`.", file=source))
+    elif any(current.get(key, []) != trusted.get(key, []) for key in ("generator", "tool")):
+        notices.append(tr("The generators and tools in {file} count only after `guardfs trust`.", file=source))
+    return documents, notices
+
+
+def _drops_something(earlier: Table, current: Table) -> bool:
+    return any(table not in current.get(key, ()) for key in ("path", "command") for table in earlier.get(key, ()))
+
+
+def trust(workspace: str, content: Table) -> None:
+    """Make `content` the project's only rules."""
+    with editing_store(_store_path(), VERSION) as store:
+        store.setdefault("projects", {})[workspace] = {"trusted": content, "seen": []}

@@ -1,0 +1,202 @@
+"""Judges real, absolute paths. Pure: what it must know of the disk is handed to it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+from guardfs.base.language import tr, translated
+from guardfs.base.paths import is_within_any
+from guardfs.base.terms import RiskType, Severity, Verdict
+from guardfs.policy.globs import Glob, GlobTree, State
+from guardfs.policy.rules import CommandTables, Decision, Document, Layer, Rule, Table, strictest
+
+Access = Literal["read", "write"]
+Exempt = Callable[[Decision], bool]
+SCRATCH_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+_ALLOWED = Decision(Verdict.ALLOW)
+
+
+class Policy:
+    """`writable` holds the workspaces, the allowed folders and the workspaces' git folders."""
+
+    def __init__(
+        self,
+        home: str,
+        workspaces: Sequence[str],
+        rules: Callable[[], Iterable[tuple[Glob, Rule]]] = tuple,
+        *,
+        allowed: Sequence[str] = (),
+        guarded: Sequence[str] = (),
+        git_dirs: Sequence[str] = (),
+        private: Sequence[str] = (),
+        documents: Sequence[Document] = (),
+        file_holds: Callable[[str, str], bool] = lambda path, pattern: True,
+        notices: Sequence[str] = (),
+    ) -> None:
+        self.home = home
+        self.workspaces = tuple(workspaces)
+        self.allowed = tuple(allowed)
+        self.guarded = (home, *guarded)
+        self.git_dirs = tuple(git_dirs)
+        self.private = tuple(private)
+        self.writable = (*workspaces, *allowed, *git_dirs)
+        self.documents = tuple(documents)
+        self.notices = tuple(notices)
+        self._make_rules = rules
+        self._file_holds = file_holds
+
+    @cached_property
+    def rules(self) -> list[tuple[Glob, Rule]]:
+        """Built on first use: most command lines name no path."""
+        return list(self._make_rules())
+
+    @cached_property
+    def tree(self) -> GlobTree[Rule]:
+        tree: GlobTree[Rule] = GlobTree()
+        for glob, rule in self.rules:
+            tree.add(glob, rule)
+        return tree
+
+    @property
+    def command_tables(self) -> list[CommandTables]:
+        return [
+            CommandTables(_origin(document), document.source, document.content["command"])
+            for document in self.documents
+            if document.content.get("command")
+        ]
+
+    def section(self, name: str) -> Table:
+        """One table of settings over all files: lists add up, and a higher file's other values win."""
+        merged: Table = {}
+        for document in self.documents:
+            for key, value in document.content.get(name, {}).items():
+                merged[key] = _merged(merged.get(key), value)
+        return merged
+
+    def is_scratch(self, path: str) -> bool:
+        return is_within_any(path, SCRATCH_FOLDERS) and not is_within_any(path, (*self.guarded, *self.writable))
+
+    def is_private(self, path: str) -> bool:
+        """Whether a sandbox sees a copy of its own here, which the agent writes freely."""
+        return is_within_any(path, self.private)
+
+    def judge_read(self, path: str, exempt: Exempt | None = None) -> Decision:
+        """`exempt` says whether the acting program is one that a rule does not bind."""
+        return self.decide("read", path, matching(self.tree.states_at(path)), exempt)
+
+    def judge_write(
+        self, path: str, beneath: bool = False, *, folder: bool = False, exempt: Exempt | None = None
+    ) -> Decision:
+        """With `beneath`, the names that rules spell out under `path` count too, whether or not they exist."""
+        states = self.tree.states_at(path)
+        rules = [rule for rule in matching(states) if not (folder and rule.table.get("files_only"))]
+        decision = self.decide("write", path, rules, exempt)
+        if not beneath:
+            return decision
+        spelled_out = {id(rule): rule for state in states for rule in state.reachable(through_deep=False)}
+        for state in states:
+            if state.repeats:  # a project's `output/**/*.html` binds the folders under `output`
+                spelled_out |= {id(rule): rule for rule in state.reachable() if _binds_a_subtree(rule)}
+        restricting = [
+            rule
+            for rule in spelled_out.values()
+            if restricts(rule, "write") and not rule.table.get("quiet") and not rule.table.get("discard")
+        ]
+        here = matching(states)
+        below = [rule for rule in restricting if rule not in here]
+        return strictest(decision, *(self.decide("write", path, [*rules, rule], exempt) for rule in below))
+
+    def decide(self, access: Access, path: str, rules: Iterable[Rule], exempt: Exempt | None = None) -> Decision:
+        """The verdict, given the rules that match `path`."""
+        winners: dict[tuple[Layer, int], Rule] = {}
+        for rule in sorted((rule for rule in rules if access in rule.table), key=lambda rule: rule.order):
+            pattern = rule.table.get("contains")
+            if access == "write" or pattern is None or self._file_holds(path, pattern):
+                winners[rule.layer, rule.version] = rule
+        if not winners and access == "read":
+            return _ALLOWED
+        scratch = self.is_scratch(path)
+        outside = not scratch and not is_within_any(path, self.writable)
+        decision = _unmatched(outside) if access == "write" else _ALLOWED
+        for (layer, _), rule in sorted(winners.items(), key=lambda item: item[0]):
+            proposed = _decision_of(rule, access, outside)
+            if proposed.verdict is not Verdict.ALLOW and exempt is not None and exempt(proposed):
+                continue
+            if (layer is Layer.BUILT_IN and scratch) or (layer is Layer.ALLOWANCE and not outside):
+                continue
+            if _outranks(rule, proposed, decision):
+                decision = proposed
+        return decision
+
+
+def matching(states: Iterable[State[Rule]]) -> list[Rule]:
+    return [rule for state in states for rule in state.values]
+
+
+def restricts(rule: Rule, access: Access) -> bool:
+    return bool(rule.table.get(access, "allow") != "allow")
+
+
+def _binds_a_subtree(rule: Rule) -> bool:
+    return not rule.floating and not rule.glob.startswith(("**", "~/**", "/**")) and rule.layer is not Layer.ALLOWANCE
+
+
+def _outranks(rule: Rule, proposed: Decision, standing: Decision) -> bool:
+    if rule.layer is Layer.PROJECT:
+        return proposed.verdict is not Verdict.ALLOW and proposed.strictness > standing.strictness
+    if rule.layer is Layer.BUILT_IN:
+        # A built-in `allow` only says that the path is not protected.
+        return proposed.verdict is not Verdict.ALLOW
+    if rule.layer is Layer.USER and standing.layer is Layer.BUILT_IN:
+        return bool(rule.table.get("override")) or proposed.verdict.rank > standing.verdict.rank
+    return rule.layer is not Layer.SELF or proposed.verdict is not Verdict.ALLOW
+
+
+def _unmatched(outside: bool) -> Decision:
+    if not outside:
+        return _ALLOWED
+    reason = tr("This path is outside the workspace.")
+    return Decision(Verdict.ASK, RiskType.WRITE_OUTSIDE_WORKSPACE, Severity.MEDIUM, reason, outside=True)
+
+
+def _decision_of(rule: Rule, access: Access, outside: bool) -> Decision:
+    table, writing = rule.table, access == "write"
+    verdict = Verdict(table[access])
+    reason = translated(table.get("reason", ""))
+    if verdict is Verdict.ALLOW:
+        return Decision(verdict, None, Severity.LOW, reason, rule.glob, rule.source, rule.layer, outside)
+    built_in = rule.layer in (Layer.BUILT_IN, Layer.SELF)
+    if rule.layer is Layer.PROJECT:
+        risk_type = RiskType.PROJECT_RULE
+    elif not writing:
+        risk_type = RiskType.SECRET_READ
+    elif rule.layer is Layer.ALLOWANCE or (outside and not built_in and table.get("severity") != "high"):
+        risk_type = RiskType.WRITE_OUTSIDE_WORKSPACE
+    else:
+        risk_type = RiskType.PROTECTED_PATH if built_in or outside else RiskType.PROJECT_RULE
+    return Decision(
+        verdict,
+        risk_type,
+        Severity(table.get("severity", "high" if built_in or not writing else "medium")),
+        reason or tr("The rule {glob} in {source} covers it.", glob=rule.glob, source=rule.source),
+        rule.glob,
+        rule.source,
+        rule.layer,
+        outside,
+        readers=() if writing else tuple(table.get("readers", ())),
+        generators=rule.generators if writing else (),
+        content=table.get("content") if writing else None,
+        quiet=table.get("quiet", False),
+        discard=writing and table.get("discard", False),
+        installable=table.get("installable", False),
+    )
+
+
+def _origin(document: Document) -> str:
+    return "project" if document.layer is Layer.PROJECT else "shipped" if document.shipped else "user"
+
+
+def _merged(lower: Any, higher: Any) -> Any:
+    if isinstance(lower, list):
+        return lower + higher
+    return lower | higher if isinstance(lower, dict) else higher
