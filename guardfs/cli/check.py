@@ -1,0 +1,85 @@
+"""`guardfs check`: says what the classifier makes of a command line, without running it."""
+
+import argparse
+import json
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+from guardfs.base.errors import UsageError
+from guardfs.base.language import tr
+from guardfs.base.paths import is_within
+from guardfs.base.terms import Verdict
+from guardfs.base.text import printable
+from guardfs.cli.parsing import Subcommands
+
+if TYPE_CHECKING:
+    from guardfs.commands.classifier import Classifier
+    from guardfs.commands.report import Report
+
+_STATUS = {Verdict.ALLOW: 0, Verdict.ASK: 3, Verdict.DENY: 4}
+
+
+def register(commands: Subcommands) -> None:
+    parser = commands.add("check", check, tr("say whether a command line would be allowed, without running it"))
+    parser.add_argument("--json", action="store_true", help=tr("print the result as JSON"))
+    parser.add_argument("--cwd", metavar="DIR", help=tr("the folder that the line starts in (default: this one)"))
+    parser.add_argument(
+        "-w", "--workspace", action="append", metavar="DIR", help=tr("the workspace (default: where the line starts)")
+    )
+    parser.add_argument("--policy", metavar="FILE", help=tr("a policy file that outranks your own"))
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("line", nargs="?", metavar="COMMAND_LINE", help=tr("the whole line, quoted as one argument"))
+    source.add_argument(
+        "--batch", action="store_true", help=tr("read JSON Lines with a `command` key, and print one result a line")
+    )
+
+
+def check(options: argparse.Namespace) -> int:
+    from guardfs.commands.classifier import Classifier
+    from guardfs.policy.loading import load_policy
+
+    cwd = os.path.realpath(os.path.expanduser(options.cwd or "."))
+    policy = load_policy(options.workspace or [cwd], policy_file=options.policy)
+    for workspace in policy.workspaces:
+        if is_within(policy.home, workspace):
+            raise UsageError(
+                tr(
+                    "The workspace {workspace} holds your whole home, so no write would be outside it. "
+                    "Name a project's folder with -w.",
+                    workspace=workspace,
+                )
+            )
+    for notice in policy.notices:
+        print(f"guardfs: {printable(notice)}", file=sys.stderr)
+    classifier = Classifier(policy)
+    if options.batch:
+        for row in sys.stdin.buffer:
+            print(json.dumps(_batch_result(classifier, row, cwd)), flush=True)
+        return 0
+    report = classifier.classify_line(options.line, cwd)
+    print(json.dumps(report.to_json()) if options.json else "\n".join(map(printable, _described(report))))
+    return _STATUS[report.decision]
+
+
+def _batch_result(classifier: "Classifier", row: bytes, cwd: str) -> dict[str, Any]:
+    try:
+        line = json.loads(row)["command"]
+    except (ValueError, RecursionError, TypeError, KeyError):
+        line = None
+    if isinstance(line, str):
+        return classifier.classify_line(line, cwd).to_json()
+    error = tr("Each line must be a JSON object whose `command` is a string.")
+    return {"decision": Verdict.DENY, "findings": [], "scripts": [], "error": error}
+
+
+def _described(report: "Report") -> list[str]:
+    verdicts = {Verdict.ALLOW: tr("allow"), Verdict.ASK: tr("ask"), Verdict.DENY: tr("deny")}
+    lines = [verdicts[report.decision]]
+    for finding in report.findings:
+        lines.append(f"  {finding.raw_command}")
+        lines.append(f"    {finding.explanation}")
+        lines.append(f"    [{finding.risk_type}, {finding.severity}, {finding.rule}]")
+    for script in report.scripts:
+        lines.append("  " + tr("The script {name} in {source} runs: {text}", **script._asdict()))
+    return lines

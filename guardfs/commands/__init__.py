@@ -1,0 +1,1 @@
+"""Reads command lines and argument lists, and says which need a question. Only `disk` does I/O."""

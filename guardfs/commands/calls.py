@@ -1,0 +1,25 @@
+"""What following a line yields: programs as they would start, and the files that they name."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from guardfs.base.terms import Operation
+
+
+class Call(NamedTuple):
+    """`text` is the command as it was written. A `remote` one runs on another machine or in a container."""
+
+    argv: Sequence[str]
+    cwd: str
+    text: str = ""
+    stdin: str = ""
+    remote: bool = False
+
+
+class Target(NamedTuple):
+    path: str
+    operation: Operation = Operation.WRITE
+    beneath: bool = False  # All that it holds goes with it.
+    names: tuple[str, ...] = ()  # If it is a folder, these are made inside it instead.
+    follows: bool = True  # A symlink of that name is followed, not replaced.
+    in_home: bool = False  # The path starts at the home, not at the current folder.

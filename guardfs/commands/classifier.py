@@ -1,0 +1,143 @@
+"""One classifier for `guardfs check`, the hooks and the exec gate."""
+
+import posixpath
+import shlex
+from collections.abc import Iterable, Sequence
+
+from guardfs.base.language import tr
+from guardfs.base.terms import Operation, RiskType, Severity, Verdict
+from guardfs.base.text import shortened
+from guardfs.commands.calls import Call, Target
+from guardfs.commands.command_findings import CommandJudge
+from guardfs.commands.disk import Disk
+from guardfs.commands.path_findings import PathJudge, is_block_device
+from guardfs.commands.programs import launched, program_name
+from guardfs.commands.report import Finding, Report, Script
+from guardfs.commands.shell import syntax
+from guardfs.commands.shell.expansion import Shell
+from guardfs.commands.shell.values import shown
+from guardfs.commands.targets import writes
+from guardfs.commands.walker import Walker
+from guardfs.commands.wrappers import REMOTE_RUNNERS
+from guardfs.policy.verdicts import Policy
+
+_SCRIPT_RUNNERS = ("npm", "pnpm", "yarn", "bun")
+_MAX_LAUNCHERS = 4
+_MAX_PATHS = 20_000
+
+
+class Classifier:
+    def __init__(self, policy: Policy, disk: Disk | None = None) -> None:
+        self._home = policy.home
+        self._disk = disk or Disk()
+        self._commands = CommandJudge(policy, self._disk)
+        self._paths = PathJudge(policy, self._disk)
+
+    def classify_line(self, line: str, cwd: str) -> Report:
+        """Every finding for a line of shell, run from the absolute folder `cwd`."""
+        if len(line) > syntax.MAX_CHARACTERS:
+            return Report((_unparsed(line, syntax.LimitError()),))
+        try:
+            line.encode(errors="surrogateescape")
+        except UnicodeError:  # No shell can be given such text, and it could pass for a mark.
+            return Report((_unparsed(line, syntax.UnreadableError()),))
+        walker = self._walk(line.removeprefix("\ufeff"), cwd)
+        findings = [finding for call in walker.calls for finding in self._commands.findings(call)]
+        findings += [
+            finding for call in walker.downloads_run for finding in self._commands.built_in("run-download", call)
+        ]
+        findings += self._files(line, walker.accesses)
+        findings += [_unparsed(text, error) for text, error in walker.unread]
+        scripts = [script for call in walker.calls if not call.remote for script in self._scripts(call)]
+        return Report(_distinct(findings), tuple(dict.fromkeys(scripts)))
+
+    def classify_argv(self, argv: Sequence[str], cwd: str) -> Report:
+        """The findings for one program as it starts. What it starts in turn, and what it writes, are judged later."""
+        findings = []
+        for call in _within_one_process(argv, cwd):
+            findings += self._commands.findings(call)
+            if any("/dev/" in word for word in call.argv) and not findings:
+                for target in writes(call.argv):
+                    devices = filter(is_block_device, self._paths.resolved(target, cwd))
+                    findings += [
+                        each for path in devices for each in self._commands.built_in("device-write", call, path)
+                    ]
+            if program_name(call.argv[0]) in REMOTE_RUNNERS:  # No gate stands where that command runs.
+                remote_calls = [each for each in self._walk(shlex.join(call.argv), cwd).calls if each.remote]
+                findings += [finding for each in remote_calls for finding in self._commands.findings(each)]
+        if not findings:
+            return Report()
+        text = shlex.join(argv)
+        return Report(_distinct(finding._replace(raw_command=text) for finding in findings))
+
+    def scripts_of(self, argv: Sequence[str], cwd: str) -> tuple[Script, ...]:
+        """The package.json scripts that one program starts, such as an ancestor of a paused process."""
+        if argv and argv[0].startswith("npm "):  # npm sets its title, and /proc then shows it as one word.
+            argv = argv[0].split()
+        return tuple(script for call in _within_one_process(argv, cwd) for script in self._scripts(call))
+
+    def _walk(self, line: str, cwd: str) -> Walker:
+        variables = {"HOME": [self._home], "USER": [posixpath.basename(self._home)], "SHELL": ["/bin/sh"]}
+        walker = Walker(self._disk.matches)
+        walker.follow(line, Shell(cwd, variables | {"BASH": ["/bin/bash"], "IFS": [" "]}))
+        return walker
+
+    def _scripts(self, call: Call) -> list[Script]:
+        if program_name(call.argv[0]) not in _SCRIPT_RUNNERS:
+            return []
+        from guardfs.commands.scripts import scripts_started
+
+        return scripts_started(call.argv, call.cwd, self._disk)
+
+    def _files(self, line: str, accesses: list[tuple[Target, Call]]) -> list[Finding]:
+        distinct = {(target, call.cwd, call.argv[0]): call for target, call in accesses}
+        if len(distinct) > _MAX_PATHS:
+            return [_unparsed(line, syntax.LimitError())]
+        findings = []
+        for (target, cwd, _), call in distinct.items():
+            for path in self._paths.resolved(target, cwd):
+                is_device = target.operation is Operation.WRITE and is_block_device(path)
+                on_device = self._commands.built_in("device-write", call, path) if is_device else []
+                findings += on_device or self._paths.findings(target, path, call)
+        return findings
+
+
+def _within_one_process(argv: Sequence[str], cwd: str) -> list[Call]:
+    calls = [Call(argv, cwd)] if argv else []
+    while calls and len(calls) <= _MAX_LAUNCHERS and (inner := launched(calls[-1].argv)):
+        calls.append(Call(inner, cwd))
+    return calls
+
+
+def _distinct(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """The strictest first, and otherwise in the line's order."""
+    kept = {(finding.rule, finding.risk_type, finding.key): finding for finding in findings}
+    return tuple(sorted(kept.values(), key=lambda finding: -finding.verdict.rank))
+
+
+def _unparsed(text: str, error: syntax.UnreadableError) -> Finding:
+    if isinstance(error, syntax.LimitError):
+        message = tr(
+            "The line is too big to check: the limits are {characters} characters, {commands} commands "
+            "and {nesting} levels of nesting. Split it up.",
+            characters=syntax.MAX_CHARACTERS,
+            commands=syntax.MAX_COMMANDS,
+            nesting=syntax.MAX_NESTING,
+        )
+    else:
+        message = tr("The line cannot be read as shell, so what it does is unknown. Check its quotes and brackets.")
+    text = shown(text) if len(text) <= syntax.MAX_CHARACTERS else shown(shortened(text, 1000))
+    return Finding(
+        rule="unparsed",
+        raw_command=text,
+        tool=None,
+        effective_subcommand=None,
+        scope_hint=None,
+        risk_type=RiskType.UNPARSED_COMMAND,
+        severity=Severity.MEDIUM,
+        approval_message=message,
+        false_positive_guard="echo 'a (b'",
+        verdict=Verdict.ASK,
+        explanation=message,
+        key=text,
+    )

@@ -1,0 +1,71 @@
+"""All that the classifier reads from the machine. A test or another caller can hand it a different one."""
+
+import os
+import stat
+from itertools import islice
+
+from guardfs.commands.shell.values import is_known
+
+_MAX_MATCHES = 512
+_MAX_WILDCARD_LEVELS = 2
+_MAX_FILE_BYTES = 1 << 20
+_MAX_PATH = 4096
+
+
+def _is_usable(path: str) -> bool:
+    return len(path) < _MAX_PATH and is_known(path) and "\0" not in path
+
+
+class Disk:
+    def real_path(self, path: str) -> str:
+        # Links under /proc and /dev would lead to this process's files, not to the command's.
+        plain = os.path.normpath(path).replace("//", "/")
+        return os.path.realpath(path) if _is_usable(path) and not plain.startswith(("/proc/", "/dev/")) else plain
+
+    def real_name(self, path: str) -> str:
+        """Like `real_path`, but a symlink at the end is the thing named."""
+        folder, name = os.path.split(path)
+        return self.real_path(path) if name in ("", ".", "..") else os.path.join(self.real_path(folder), name)
+
+    def is_folder(self, path: str) -> bool:
+        return _is_usable(path) and os.path.isdir(path)
+
+    def exists(self, path: str) -> bool:
+        return _is_usable(path) and os.path.lexists(path)
+
+    def names_in(self, folder: str) -> list[str]:
+        try:
+            with os.scandir(folder) as entries:
+                return sorted(entry.name for entry in islice(entries, _MAX_MATCHES))
+        except (OSError, ValueError):
+            return []
+
+    def matches(self, pattern: str, cwd: str) -> list[str]:
+        """What a wildcard expands to. Empty where that is nothing, or too much to list."""
+        levels = sum(any(wildcard in level for wildcard in "*?[") for level in pattern.split("/"))
+        if pattern == "[" or levels > _MAX_WILDCARD_LEVELS or not _is_usable(pattern) or not _is_usable(cwd):
+            return []
+        import glob
+
+        found = list(islice(glob.iglob(pattern, root_dir=cwd), _MAX_MATCHES + 1))
+        return sorted(found) if len(found) <= _MAX_MATCHES else []
+
+    def text(self, path: str) -> str | None:
+        try:
+            # Without O_NONBLOCK a FIFO of that name would stall the guard.
+            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+                is_file = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+                return file.read(_MAX_FILE_BYTES).decode("utf-8-sig", "replace") if is_file else None
+        except (OSError, ValueError):
+            return None
+
+    def variable(self, name: str) -> str:
+        return os.environ.get(name, "")
+
+    def nearest(self, name: str, folder: str) -> str | None:
+        """The first folder from here upwards that holds `name`."""
+        while not self.exists(os.path.join(folder, name)):
+            if folder == os.path.dirname(folder):
+                return None
+            folder = os.path.dirname(folder)
+        return folder

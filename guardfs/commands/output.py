@@ -1,0 +1,109 @@
+"""What a command prints, as far as its text tells. It matters when that is run, or names a file."""
+
+import posixpath
+import re
+from collections.abc import Callable, Sequence
+
+from guardfs.commands.arguments import Arguments
+from guardfs.commands.invocation import find_arguments
+from guardfs.commands.shell.syntax import MAX_CHARACTERS, LimitError
+from guardfs.commands.shell.values import DOWNLOADED, FOUND, TEMPORARY, UNKNOWN, is_known, unescaped
+
+DOWNLOADERS = frozenset(
+    ("curl", "wget", "wget2", "fetch", "http", "https", "xh", "aria2c", "nc", "ncat", "lynx", "GET")
+)
+_SILENT = frozenset((":", "true", "false", "test", "[", "set", "mkdir", "touch", "sleep", "exit", "return"))
+
+
+def printed(program: str, words: Sequence[str], stdin: str, cwd: str, content: Callable[[str], str]) -> str:
+    """`content` gives what the same line put into a file."""
+    if program in DOWNLOADERS:
+        return DOWNLOADED
+    if program in _SILENT:
+        return ""
+    if program in _FROM_WORDS:
+        return _FROM_WORDS[program](words)
+    if program == "pwd":
+        return cwd
+    if program == "tee":
+        return stdin
+    files = [stdin if word == "-" else content(word) for word in words if word == "-" or not word.startswith("-")]
+    if program == "cat":
+        return joined(files or [stdin])
+    if program == "base64" and Arguments(words).has("-d", "-D", "--decode") and is_known(stdin) and not files:
+        return _decoded(stdin)
+    if program == "awk" and DOWNLOADED not in stdin:
+        from guardfs.commands.snippets import awk_prints
+
+        return awk_prints(" ".join(words)) or UNKNOWN
+    # Whatever a filter makes of a download still came from the network.
+    return DOWNLOADED if any(DOWNLOADED in text for text in (stdin, *files)) else UNKNOWN
+
+
+def joined(texts: list[str]) -> str:
+    if sum(map(len, texts)) > MAX_CHARACTERS:
+        raise LimitError
+    return "".join(texts)
+
+
+def _decoded(text: str) -> str:
+    import binascii
+
+    try:
+        return binascii.a2b_base64(text).decode()
+    except ValueError:
+        return UNKNOWN
+
+
+def _echo(words: Sequence[str]) -> str:
+    count = 0
+    while (
+        count < len(words) and words[count].startswith("-") and words[count][1:] and not words[count][1:].strip("neE")
+    ):
+        count += 1
+    flags, text = "".join(words[:count]), " ".join(words[count:])
+    return (unescaped(text) if "e" in flags else text) + ("" if "n" in flags else "\n")
+
+
+def _printf(words: Sequence[str]) -> str:
+    template, *values = (words[1:] if words and words[0] == "--" else words) or [""]
+    pieces = re.split(r"(%[-+ #\d.]*[a-zA-Z%])", unescaped(template))
+    slots = sum(piece != "%%" for piece in pieces[1::2])
+    rounds = max(1, -(-len(values) // slots)) if slots else 1
+    if rounds * len(template) > MAX_CHARACTERS:
+        raise LimitError
+    rest = iter(values)
+    return "".join(
+        piece if number % 2 == 0 else "%" if piece == "%%" else next(rest, "")
+        for _ in range(rounds)
+        for number, piece in enumerate(pieces)
+    )
+
+
+def _mktemp(words: Sequence[str]) -> str:
+    arguments = Arguments(words, ("-p", "--suffix"))
+    if arguments.has("-u", "--dry-run"):
+        return UNKNOWN
+    in_tmp = not arguments.operands or arguments.has("-t", "--tmpdir")
+    folder = arguments.value("-p", "--tmpdir") or ("/tmp" if in_tmp else "")
+    return posixpath.join(folder, (arguments.operands or ["tmp."])[0].rstrip("X") + TEMPORARY)
+
+
+def _of_operand(change: Callable[[str], str]) -> Callable[[Sequence[str]], str]:
+    def output(words: Sequence[str]) -> str:
+        operands = Arguments(words).operands
+        return change(operands[0]) if len(operands) == 1 and UNKNOWN not in operands[0] else UNKNOWN
+
+    return output
+
+
+_FROM_WORDS: dict[str, Callable[[Sequence[str]], str]] = {
+    "echo": _echo,
+    "printf": _printf,
+    "mktemp": _mktemp,
+    "find": lambda words: "".join(f"{root.rstrip('/')}/{FOUND}\n" for root in find_arguments(words)[0].operands),
+    "dirname": _of_operand(lambda path: posixpath.dirname(path.rstrip("/")) or "."),
+    "basename": _of_operand(lambda path: posixpath.basename(path.rstrip("/"))),
+    "realpath": _of_operand(str),
+    **dict.fromkeys(("which", "command", "type"), _of_operand(lambda name: f"{UNKNOWN}/{name}")),
+}

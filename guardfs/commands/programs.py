@@ -1,0 +1,118 @@
+"""Which program an argument list really starts, whatever its folder, version or launcher."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from guardfs.commands.arguments import Arguments
+
+SHELLS = frozenset(("sh", "bash", "dash", "zsh", "ksh", "ash", "mksh", "fish", "csh", "tcsh", "rbash", "yash"))
+
+_VERSIONED = frozenset(("python", "pypy", "pip", "perl", "ruby", "php", "gem", "bundle", "lua", "node", "dnf", "ksh"))
+_ALIASES = {
+    "pypy": "python",
+    "nodejs": "node",
+    "yarnpkg": "yarn",
+    "bundler": "bundle",
+    "composer.phar": "composer",
+    "gawk": "awk",
+    "mawk": "awk",
+    "nawk": "awk",
+    "gsed": "sed",
+    "fdfind": "fd",
+    "manage.py": "django-admin",
+}
+# Script files and modules that are a program under another name.
+_SCRIPTS = {
+    "npm-cli.js": "npm",
+    "npx-cli.js": "npx",
+    "yarn.js": "yarn",
+    "yarn.cjs": "yarn",
+    "pnpm.js": "pnpm",
+    "pnpm.cjs": "pnpm",
+    "pnpm.mjs": "pnpm",
+    "corepack.js": "corepack",
+    "__pip-runner__.py": "pip",
+    "pip.pyz": "pip",
+    "manage.py": "manage.py",
+    "setup.py": "setup.py",
+    "get-pip.py": "get-pip.py",
+    "composer.phar": "composer",
+}
+_MODULES = {"django": "django-admin", "pip.__main__": "pip", "pip._internal": "pip", "awscli": "aws"}
+
+
+class Interpreter(NamedTuple):
+    code_flags: str
+    valued: str
+    attached: str = ""
+
+
+_INTERPRETERS = {
+    "python": Interpreter("-c", "-m -W -X --check-hash-based-pycs"),
+    "node": Interpreter("-e -p -pe --eval --print", "-r --require --import --loader --input-type -C --conditions"),
+    "perl": Interpreter("-e -E", "-I", "-i -M -m -F -x -C -D"),
+    "ruby": Interpreter("-e", "-I -r -C -E", "-i -F -x -W"),
+    "php": Interpreter("-r", "-d -c -S -t"),
+    "lua": Interpreter("-e", "-l"),
+    "Rscript": Interpreter("-e", ""),
+}
+
+
+def base_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def program_name(path: str) -> str:
+    """`/usr/bin/python3.12` is `python`, and `mkfs.ext4` is `mkfs`."""
+    name = base_name(path)
+    if (stem := name.rstrip("0123456789.-")) in _VERSIONED:
+        name = stem
+    return "mkfs" if name.startswith("mkfs.") else _ALIASES.get(name, name)
+
+
+class Script(NamedTuple):
+    """What an interpreter was told to run."""
+
+    arguments: Arguments
+    code: str | None
+    module: str | None
+
+
+def script_of(program: str, words: Sequence[str]) -> Script | None:
+    interpreter = _INTERPRETERS.get(program)
+    if not interpreter:
+        return None
+    code_flags = interpreter.code_flags.split()
+    arguments = Arguments(
+        words,
+        code_flags + interpreter.valued.split(),
+        attached=interpreter.attached.split(),
+        in_order=True,
+        last=("-c", "-m") if program == "python" else (),
+    )
+    code = arguments.values(*code_flags)
+    return Script(arguments, "\n".join(code) if code else None, arguments.value("-m") if program == "python" else None)
+
+
+def launched(argv: Sequence[str]) -> list[str] | None:
+    """The program that runs inside this same process: `pip install x` for `python -m pip install x`."""
+    script = script_of(program_name(argv[0]), argv[1:])
+    if not script or script.code is not None:
+        return None
+    operands = script.arguments.operands
+    if script.module:
+        return [_MODULES.get(script.module, script.module), *operands]
+    name = _script_name(operands[0]) if operands else None
+    return [name, *operands[1:]] if name else None
+
+
+def _script_name(path: str) -> str | None:
+    name = base_name(path)
+    if name in _SCRIPTS:
+        return path.removesuffix(name) + _SCRIPTS[name]
+    if name.startswith("yarn-") and name.endswith((".cjs", ".js")):
+        return "yarn"
+    if "." not in program_name(name) and name != "-":
+        return path
+    _, inside_package, rest = path.rpartition("node_modules/")
+    return rest.partition("/")[0] if inside_package and not rest.startswith(("@", ".")) else None

@@ -1,0 +1,52 @@
+"""What the classifier found."""
+
+from typing import Any, NamedTuple
+
+from guardfs.base.terms import Operation, RiskType, Severity, Verdict
+
+
+class Finding(NamedTuple):
+    rule: str
+    raw_command: str
+    tool: str | None
+    effective_subcommand: str | None
+    scope_hint: str | None
+    risk_type: RiskType
+    severity: Severity
+    approval_message: str
+    false_positive_guard: str  # a look-alike that the rule lets pass
+    verdict: Verdict
+    explanation: str
+    key: str  # equal for one command, whether it came from a line or from the gate
+    path: str | None = None
+    operation: Operation = Operation.EXEC
+    opens: tuple[str, ...] = ()  # folders that approving this installer opens
+    discards: tuple[str, ...] = ()  # what it would destroy, as far as is known
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"opens": list(self.opens), "discards": list(self.discards)}
+
+
+class Script(NamedTuple):
+    """An entry of a package.json's `scripts`."""
+
+    name: str
+    text: str
+    source: str
+
+
+class Report(NamedTuple):
+    findings: tuple[Finding, ...] = ()
+    scripts: tuple[Script, ...] = ()
+
+    @property
+    def decision(self) -> Verdict:
+        verdicts = (finding.verdict for finding in self.findings)
+        return max(verdicts, key=lambda verdict: verdict.rank, default=Verdict.ALLOW)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "decision": self.decision.value,
+            "findings": [finding.to_json() for finding in self.findings],
+            "scripts": [script._asdict() for script in self.scripts],
+        }

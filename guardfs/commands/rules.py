@@ -1,0 +1,135 @@
+"""The rule table: merges the policy's `[[command]]` tables, and matches a program against them."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from guardfs.base.errors import PolicyError
+from guardfs.base.terms import RiskType, Verdict
+from guardfs.commands.invocation import Invocation
+from guardfs.commands.programs import program_name
+from guardfs.policy.rules import CommandTables
+
+
+class Rule:
+    def __init__(self, table: dict[str, Any], origin: str) -> None:
+        self.table = table
+        self.origin = origin
+        self.id: str = table["id"]
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(self.table.get("verdict", "ask"))
+
+    @property
+    def risk_type(self) -> RiskType:
+        return RiskType(self.table.get("risk_type", "project_rule"))
+
+    def listed(self, key: str) -> list[str]:
+        values: list[str] = self.table.get(key, [])
+        return values
+
+    def subcommand_in(self, invocation: Invocation, stdin: str) -> list[str] | None:
+        """The words that made up the subcommand, if the rule matches. `except_form` is the caller's to check."""
+        table = self.table
+        found = (_leading(pattern, invocation.words) for pattern in table.get("subcommand") or ["**"])
+        subcommand = next((words for words in found if words is not None), None)
+        if subcommand is None or invocation.has(self.listed("no_flag")):
+            return None
+        if not all(invocation.has(flags) for flags in (table.get("any_flag"), *table.get("all_flags", ())) if flags):
+            return None
+        operands = invocation.words[len(subcommand) :]
+        if "any_operand" in table and not any(re.search(table["any_operand"], operand) for operand in operands):
+            return None
+        if "no_operand" in table and any(re.search(table["no_operand"], operand) for operand in operands):
+            return None
+        if "text" in table:
+            values = [value for _, value in invocation.globals.options if value]
+            if not any(re.search(table["text"], text) for text in (*invocation.argv[1:], *values, stdin)):
+                return None
+        return None if self.origin == "shipped" and invocation.asks_for_help else subcommand
+
+    def excepts(self, argv: Sequence[str], cwd: str, roots: Sequence[str], real_path: Callable[[str], str]) -> bool:
+        """Whether `argv` starts with a permitted form, whose paths start at a workspace."""
+
+        def place(word: str, folder: str) -> str:
+            # The last name stays: every venv's python is a link to the same system one.
+            parent, name = posixpath.split(posixpath.join(folder, word))
+            return posixpath.join(real_path(parent), name)
+
+        def same(position: int, expected: str, given: str, root: str) -> bool:
+            if position == 0 and "/" not in expected:
+                return given.rpartition("/")[2] == expected
+            if position == 0 and "/" not in given:
+                return False
+            is_path = not expected.startswith("-") and ("/" in expected or "." in expected)
+            return place(expected, root) == place(given, cwd) if is_path else expected == given
+
+        forms = [shlex.split(form.removesuffix(" ...")) for form in self.listed("except_form")]
+        return any(
+            len(argv) >= len(form) and all(same(number, word, argv[number], root) for number, word in enumerate(form))
+            for form in forms
+            for root in roots
+        )
+
+
+def _fits(pattern: str, word: str) -> bool:
+    return any(fnmatchcase(word, option) if "*" in option else word == option for option in pattern.split("|"))
+
+
+def _leading(pattern: str, words: list[str]) -> list[str] | None:
+    """`tool install|upgrade` fits the first two words. A leading `**` skips any number. `` fits no words at all."""
+    expected = pattern.split()
+    if not expected:
+        return None if words else []
+    floats = expected[0] == "**"
+    expected = expected[floats:]
+    for start in range(min(len(words), 8) + 1 if floats else 1):
+        given = words[start : start + len(expected)]
+        if len(given) == len(expected) and all(map(_fits, expected, given)):
+            return words[: start + len(expected)]
+    return None
+
+
+class RuleTable:
+    def __init__(self, layers: Sequence[CommandTables]) -> None:
+        self._by_id: dict[str, Rule] = {}
+        added: list[Rule] = []
+        for origin, source, tables in layers:
+            for number, table in enumerate(tables, 1):
+                if "id" not in table:
+                    table = table | {"id": f"{posixpath.basename(source)}#{number}"}
+                if origin == "project":
+                    # It may only tighten: it never replaces a rule, lets a command pass or opens a folder.
+                    if table.get("verdict") != "allow":
+                        added.append(Rule(table | {"opens": [], "discards": None}, origin))
+                elif earlier := self._by_id.get(table["id"]):
+                    self._by_id[earlier.id] = Rule(earlier.table | table, earlier.origin)
+                elif origin == "shipped" or table.get("program"):
+                    self._by_id[table["id"]] = Rule(table, origin)
+                else:
+                    raise PolicyError(
+                        f"{source}: no command rule has the id {table['id']!r}. "
+                        "Correct the id (`guardfs check` shows it), or add `program` to make a new rule."
+                    )
+        self.rules = [rule for rule in (*self._by_id.values(), *added) if rule.table.get("enabled", True)]
+        self._by_program: dict[str, list[Rule]] = {}
+        self._by_wildcard: list[tuple[str, Rule]] = []
+        for rule in self.rules:
+            for name in rule.listed("program"):
+                if "*" in name:
+                    self._by_wildcard.append((name, rule))
+                else:
+                    self._by_program.setdefault(program_name(name), []).append(rule)
+
+    def for_program(self, program: str) -> list[Rule]:
+        wild = [rule for pattern, rule in self._by_wildcard if fnmatchcase(program, pattern)]
+        return self._by_program.get(program, []) + wild
+
+    def built_in(self, rule_id: str) -> Rule | None:
+        """A rule with no program, whose test is code. None where the user switched it off."""
+        rule = self._by_id.get(rule_id)
+        return rule if rule and rule.table.get("enabled", True) and rule.verdict is not Verdict.ALLOW else None

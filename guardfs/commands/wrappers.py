@@ -1,0 +1,272 @@
+"""Programs that start another command: what each would start."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from guardfs.commands.arguments import Arguments
+from guardfs.commands.invocation import VALUED, Invocation, find_arguments
+from guardfs.commands.programs import program_name
+from guardfs.commands.shell.syntax import MAX_CHARACTERS, LimitError
+from guardfs.commands.shell.values import FOUND, UNKNOWN
+
+_MAX_ITEMS = 32
+
+
+class Inner(NamedTuple):
+    """A command as `argv`, or as shell `text`. A `remote` one runs on another machine or in a container."""
+
+    argv: Sequence[str] = ()
+    text: str | None = None
+    folder: str | None = None
+    remote: bool = False
+
+
+class Wrapper(NamedTuple):
+    valued: str = ""
+    own_operands: int = 0
+    text_flags: str = ""
+    folder_flags: str = ""
+    idle_flags: str = ""  # With one of these it starts nothing.
+    joins: bool = False  # It hands its operands to a shell as one text.
+    remote: bool = False
+
+
+_NPX = Wrapper("-p --package --registry --cache -w --workspace", text_flags="-c --call")
+_UV = Wrapper(
+    "-p -w --python --with --with-editable --with-requirements --from --project --package --extra --group --env-file "
+    "--index --index-url --only-group --no-group",
+    folder_flags="--directory",
+)
+_CONDA = Wrapper("-n -p --name --prefix", folder_flags="--cwd")
+_CONTAINER = Wrapper(
+    "-e -u -w -v -p -m -h -l --env --env-file --user --workdir --volume --publish --name --network --entrypoint "
+    "--mount --platform --label --index --memory --cpus",
+    own_operands=1,
+    remote=True,
+)
+_PLAIN = (
+    "nohup setsid builtin busybox toybox chronic unbuffer fakeroot eatmydata catchsegv valgrind torsocks caffeinate "
+    "dbus-run-session corepack noglob nocorrect tini dumb-init cross-env firejail systemd-inhibit prlimit"
+)
+_WRAPPERS = dict.fromkeys(_PLAIN.split(), Wrapper()) | {
+    "env": Wrapper("-u -a --unset --argv0", folder_flags="-C --chdir"),
+    "command": Wrapper(idle_flags="-v -V"),
+    "exec": Wrapper("-a"),
+    "time": Wrapper("-f -o --format --output"),
+    "timeout": Wrapper("-s -k --signal --kill-after", 1),
+    "nice": Wrapper("-n --adjustment"),
+    "ionice": Wrapper("-c -n --class --classdata", idle_flags="-p --pid"),
+    "chrt": Wrapper("-T -P -D", 1, idle_flags="-p --pid"),
+    "taskset": Wrapper("", 1, idle_flags="-p --pid"),
+    "numactl": Wrapper("-N -m -C -i -p"),
+    "cpulimit": Wrapper("-l --limit"),
+    "stdbuf": Wrapper("-i -o -e --input --output --error"),
+    "flock": Wrapper("-w -E --timeout --wait --conflict-exit-code", 1, "-c --command"),
+    "watch": Wrapper("-n -q --interval --equexit", joins=True),
+    "strace": Wrapper("-e -o -p -s -u -E -P -a -I -b"),
+    "ltrace": Wrapper("-e -o -p -s -u -l -n"),
+    "script": Wrapper("-O -I -B -T", 1, "-c --command"),
+    "entr": Wrapper(joins=True),
+    "watchexec": Wrapper("-e -w -i -f --exts --watch --ignore --filter", joins=True),
+    "hyperfine": Wrapper("-w -r -m --warmup --runs", text_flags="-p -s -c --prepare --setup --cleanup", joins=True),
+    "xvfb-run": Wrapper("-n -s -e -f --server-num --server-args"),
+    "proxychains": Wrapper("-f"),
+    "proxychains4": Wrapper("-f"),
+    "sshpass": Wrapper("-p -f -d -P"),
+    "faketime": Wrapper("", 1),
+    "setarch": Wrapper("", 1),
+    "unshare": Wrapper("-S -G -R", folder_flags="-w --wd"),
+    "nsenter": Wrapper("-t -S -G --target"),
+    "setpriv": Wrapper("--reuid --regid --groups"),
+    "systemd-run": Wrapper("-u -p -E --unit --property --setenv --slice"),
+    "chroot": Wrapper("", 1, remote=True),
+    "dotenv": Wrapper("-e -f -v -c"),
+    "sudo": Wrapper(VALUED["sudo"], folder_flags="-D --chdir", idle_flags="-l --list -e --edit"),
+    "doas": Wrapper("-u -C"),
+    "pkexec": Wrapper("--user"),
+    "run0": Wrapper("-u -g --user --group", folder_flags="-D --chdir"),
+    "gosu": Wrapper("", 1),
+    "su": Wrapper("-s -g -G --shell", 1, "-c --command"),
+    "runuser": Wrapper("-u -g -s --user", 0, "-c --command"),
+    "sg": Wrapper("", 1, "-c", joins=True),
+    "nix-shell": Wrapper("", 99, "--run --command"),
+    "ssh": Wrapper("-b -c -D -E -e -F -I -i -J -L -l -m -O -o -p -Q -R -S -W -w", 1, joins=True, remote=True),
+    "npx": _NPX,
+    "pnpx": _NPX,
+    "bunx": _NPX,
+    "uvx": _UV,
+    "npm exec": _NPX,
+    "npm x": _NPX,
+    "pnpm exec": Wrapper(),
+    "pnpm dlx": _NPX,
+    "yarn exec": Wrapper(joins=True),
+    "yarn dlx": _NPX,
+    "bun x": _NPX,
+    "uv run": _UV,
+    "uv tool run": _UV,
+    "pipx run": Wrapper("--spec --python"),
+    "conda run": _CONDA,
+    "mamba run": _CONDA,
+    "micromamba run": _CONDA,
+    "direnv exec": Wrapper("", 1),
+    "rustup run": Wrapper("", 1),
+    "git submodule foreach": Wrapper(joins=True),
+    "git bisect run": Wrapper(),
+    "git rebase": Wrapper("--onto -s -X", 99, "-x --exec"),
+    "tmux new": Wrapper("-s -n -t -x -y", folder_flags="-c", joins=True),
+    "tmux new-session": Wrapper("-s -n -t -x -y", folder_flags="-c", joins=True),
+    "kubectl exec": Wrapper("-n -c --namespace --container --context", 1, remote=True),
+}
+_WRAPPERS |= {f"{tool} run": Wrapper() for tool in ("poetry", "pipenv", "pdm", "hatch", "rye", "pixi", "doppler", "op")}
+_WRAPPERS |= {f"{tool} exec": Wrapper() for tool in ("bundle", "composer", "pyenv", "rbenv", "asdf", "mise")}
+_WRAPPERS |= {
+    f"{tool} {verb}": _CONTAINER
+    for tool in ("docker", "podman", "docker compose", "docker container", "podman compose", "docker-compose")
+    for verb in ("exec", "run")
+}
+_WITH_SUBCOMMANDS = frozenset(name.partition(" ")[0] for name in _WRAPPERS if " " in name)
+# These run a package's program by its bare name too: `pnpm prisma migrate reset`.
+_BARE_RUNNERS = ("pnpm", "yarn", "bun")
+_PACKAGE_PROGRAMS = " prisma supabase rimraf sequelize sequelize-cli knex typeorm drizzle-kit cdk wrangler firebase "
+_PACKAGE_RUNNERS = ("npx", "pnpx", "bunx", "uvx", "corepack", "npm", "pnpm", "yarn", "bun", "uv", "pipx")
+
+REMOTE_RUNNERS = frozenset(name.partition(" ")[0] for name, wrapper in _WRAPPERS.items() if wrapper.remote)
+
+
+def inner_commands(argv: Sequence[str], stdin: str) -> list[Inner]:
+    program = program_name(argv[0])
+    if program in _SPECIAL:
+        return _SPECIAL[program](argv[1:], stdin)
+    if program in _WRAPPERS:
+        return _unwrap(program, _WRAPPERS[program], argv[1:])
+    if program not in _WITH_SUBCOMMANDS:
+        return []
+    invocation = Invocation(argv)
+    words = invocation.words
+    if program == "git" and (aliased := _git_alias(invocation)):
+        return aliased
+    for length in range(min(len(words), 2), 0, -1):
+        if wrapper := _WRAPPERS.get(" ".join([program, *words[:length]])):
+            return _unwrap(program, wrapper, argv[argv.index(words[length - 1], 1) + 1 :])
+    name = "".join(words[1:2] if words[:1] == ["run"] else words[:1])
+    if program in _BARE_RUNNERS and f" {name} " in _PACKAGE_PROGRAMS:
+        return [Inner(argv[argv.index(name, 1) :])]
+    return []
+
+
+def _unwrap(program: str, wrapper: Wrapper, words: Sequence[str]) -> list[Inner]:
+    text_flags, folder_flags = wrapper.text_flags.split(), wrapper.folder_flags.split()
+    valued = wrapper.valued.split() + text_flags + folder_flags
+    arguments = Arguments(words, valued, in_order=True)
+    for _ in range(wrapper.own_operands):
+        if not arguments.operands:
+            break
+        after = Arguments(arguments.operands[1:], valued, in_order=True)
+        after.options[:0] = arguments.options
+        arguments = after
+    if arguments.has(*wrapper.idle_flags.split()):
+        return []
+    command, folder = arguments.operands, arguments.value(*folder_flags)
+    texts = arguments.values(*text_flags)
+    if program == "hyperfine":
+        texts += command
+    elif wrapper.joins and command and not (program == "watch" and arguments.has("-x", "--exec")):
+        texts.append(" ".join(command))
+    elif program == "ssh":
+        return [Inner(["sh"], remote=True)]
+    if texts:
+        return [Inner(text=text, folder=folder, remote=wrapper.remote) for text in texts]
+    if program == "uv" and arguments.has("-m", "--module"):
+        command = ["python", "-m", *command]
+    elif program == "mise" and "--" in command:
+        command = command[command.index("--") + 1 :]
+    elif program in _PACKAGE_RUNNERS and command:
+        command = [command[0][:1] + command[0][1:].partition("@")[0], *command[1:]]
+    elif not command and (program == "su" or (program == "sudo" and arguments.has("-s", "-i"))):
+        command = ["sh"]
+    return [Inner(command, folder=folder, remote=wrapper.remote)] if command else []
+
+
+def _git_alias(invocation: Invocation) -> list[Inner]:
+    """An alias that `-c` defines on the spot."""
+    name, *rest = invocation.globals.operands or [""]
+    for setting in invocation.globals.values("-c"):
+        key, _, value = setting.partition("=")
+        if key == f"alias.{name}":
+            return [Inner(text=f"{value[1:] if value.startswith('!') else 'git ' + value} {shlex.join(rest)}")]
+    return []
+
+
+def _env(words: Sequence[str], stdin: str) -> list[Inner]:
+    words = ["-i" if word == "-" and not number else word for number, word in enumerate(words)]
+    split = ("-S", "--split-string")
+    arguments = Arguments(words, ("-u", "-C", "--unset", "--chdir", *split), in_order=True, last=split)
+    if (text := arguments.value(*split)) is not None:
+        return [Inner(text=f"env {text} {shlex.join(arguments.operands)}")]
+    return _unwrap("env", _WRAPPERS["env"], words)
+
+
+def _filled(command: Sequence[str], placeholder: str, item: str) -> list[str]:
+    if sum(word.count(placeholder) for word in command) * len(item) > MAX_CHARACTERS:
+        raise LimitError
+    return [word.replace(placeholder, item) for word in command]
+
+
+def _sample(items: list[str]) -> list[str]:
+    return items if 0 < len(items) <= _MAX_ITEMS else [*items[:_MAX_ITEMS], UNKNOWN]
+
+
+def _xargs(words: Sequence[str], stdin: str) -> list[Inner]:
+    valued = "-a -d -E -I -L -n -P -s --arg-file --delimiter --max-args --max-procs --max-chars --process-slot-var"
+    arguments = Arguments(words, valued.split(), attached=("-i", "-e", "-l"), in_order=True)
+    command = arguments.operands
+    if not command:
+        return []
+    stdin = UNKNOWN if arguments.has("-a", "--arg-file") else stdin
+    lines = [line for line in stdin.replace("\0", "\n").split("\n") if line]
+    if arguments.has("-I", "-i", "--replace"):
+        placeholder = arguments.value("-I", "-i", "--replace") or "{}"
+        return [Inner(_filled(command, placeholder, line)) for line in _sample(lines)]
+    items = lines if arguments.has("-0", "--null", "-d", "--delimiter") else stdin.split()
+    return [Inner([*command, *(items or [UNKNOWN])])]
+
+
+def _parallel(words: Sequence[str], stdin: str) -> list[Inner]:
+    valued = "-j -P -n -N -I -a -S -L --jobs --max-args --joblog --results --timeout --delay --halt --colsep"
+    operands = Arguments(words, valued.split(), in_order=True).operands
+    end = next((number for number, word in enumerate(operands) if word.startswith(":::")), len(operands))
+    items = _sample([word for word in operands[end:] if not word.startswith(":::")] or stdin.splitlines())
+    template = " ".join(operands[:end])
+    if not template:
+        return [Inner(text=item) for item in items]
+    template += "" if "{}" in template else " {}"
+    return [Inner(text=_filled([template], "{}", shlex.quote(item))[0]) for item in items]
+
+
+def _find(words: Sequence[str], stdin: str) -> list[Inner]:
+    arguments, commands = find_arguments(words)
+    return [
+        Inner(_filled(command, "{}", f"./{FOUND}"), folder=root)
+        if action.endswith("dir")
+        else Inner(_filled(command, "{}", f"{root.rstrip('/')}/{FOUND}"))
+        for action, command in commands
+        for root in _sample(arguments.operands)
+        if command
+    ]
+
+
+def _fd(words: Sequence[str], stdin: str) -> list[Inner]:
+    flags = ("-x", "-X", "--exec", "--exec-batch")
+    start = next((number + 1 for number, word in enumerate(words) if word in flags), len(words))
+    command = [word for word in words[start:] if word != ";"]
+    return [Inner(_filled(command, "{}", UNKNOWN) if "{}" in command else [*command, UNKNOWN])] if command else []
+
+
+_SPECIAL: dict[str, Callable[[Sequence[str], str], list[Inner]]] = {
+    "env": _env,
+    "xargs": _xargs,
+    "parallel": _parallel,
+    "find": _find,
+    "fd": _fd,
+}
