@@ -56,6 +56,8 @@ VALUED = {
     "mysql": _SQL,
     "mariadb": _SQL,
     "sqlcmd": _SQL,
+    "supabase": "--workdir --profile",
+    "prisma": "--schema --config",
     "alembic": "-c -n -x --config --name",
     "flask": "-A -e --app --env-file",
     "rsync": "-e -f -T --rsh --exclude --include --filter",
@@ -110,11 +112,11 @@ _PLAIN_SUBCOMMANDS = (
     " run run-script exec x dlx test t start build help view info show list ls search why explain get describe logs "
     "outdated audit config check tree doc bench clippy fmt lint dev freeze download wheel cache workspace workspaces "
     "global tool pip env self mod compose volume system install add remove uninstall update upgrade init create "
-    "policy provides query status version pack publish plan "
+    "policy provides query status version pack publish plan i ci rm up sync lock delete "
 )
 _PLAIN_FLAGS = (
     " --silent --quiet --verbose --yes --global --recursive --offline --locked --frozen --force --json --debug "
-    "--parallel --stream --workspace-root --if-present --no-color --bun --watch "
+    "--parallel --stream --workspace-root --if-present --bun --watch --legacy-peer-deps "
 )
 _FIND_VALUED = (
     " -name -iname -path -ipath -wholename -iwholename -regex -iregex -lname -ilname -printf -fprint -fprint0 -fls "
@@ -183,7 +185,7 @@ class Invocation:
                 or f" {self.words[dropped]} " in _PLAIN_SUBCOMMANDS
             ):
                 break
-            if f" {self.words[dropped + 1]} " not in _PLAIN_SUBCOMMANDS + "i ci rm up sync lock delete ":
+            if f" {self.words[dropped + 1]} " not in _PLAIN_SUBCOMMANDS:
                 break
             dropped += 1
         del self.words[:dropped]

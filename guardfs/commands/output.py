@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from guardfs.commands.arguments import Arguments
 from guardfs.commands.invocation import find_arguments
+from guardfs.commands.shell.expansion import Shell
 from guardfs.commands.shell.syntax import MAX_CHARACTERS, LimitError
 from guardfs.commands.shell.values import DOWNLOADED, FOUND, TEMPORARY, UNKNOWN, is_known, unescaped
 
@@ -15,7 +16,7 @@ DOWNLOADERS = frozenset(
 _SILENT = frozenset((":", "true", "false", "test", "[", "set", "mkdir", "touch", "sleep", "exit", "return"))
 
 
-def printed(program: str, words: Sequence[str], stdin: str, cwd: str, content: Callable[[str], str]) -> str:
+def printed(program: str, words: Sequence[str], stdin: str, shell: Shell, content: Callable[[str], str]) -> str:
     """`content` gives what the same line put into a file."""
     if program in DOWNLOADERS:
         return DOWNLOADED
@@ -24,7 +25,9 @@ def printed(program: str, words: Sequence[str], stdin: str, cwd: str, content: C
     if program in _FROM_WORDS:
         return _FROM_WORDS[program](words)
     if program == "pwd":
-        return cwd
+        return shell.cwd
+    if program == "whoami":
+        return shell.value("USER")
     if program == "tee":
         return stdin
     files = [stdin if word == "-" else content(word) for word in words if word == "-" or not word.startswith("-")]
@@ -36,6 +39,10 @@ def printed(program: str, words: Sequence[str], stdin: str, cwd: str, content: C
         from guardfs.commands.snippets import awk_prints
 
         return awk_prints(" ".join(words)) or UNKNOWN
+    if program == "sed" and DOWNLOADED not in stdin:  # `s/^/text/` and `s/.*/text &/` turn each line into a command
+        rewrites = (re.fullmatch(r"s(\W)(?:\^|\^?\.\*\$?)\1(.*)\1g?", word) for word in words)
+        if found := next(filter(None, rewrites), None):
+            return found[2].replace("&", UNKNOWN) + f"{UNKNOWN}\n"
     # Whatever a filter makes of a download still came from the network.
     return DOWNLOADED if any(DOWNLOADED in text for text in (stdin, *files)) else UNKNOWN
 
@@ -65,7 +72,8 @@ def _echo(words: Sequence[str]) -> str:
     return (unescaped(text) if "e" in flags else text) + ("" if "n" in flags else "\n")
 
 
-def _printf(words: Sequence[str]) -> str:
+def formatted(words: Sequence[str]) -> str:
+    """What printf makes of these arguments."""
     template, *values = (words[1:] if words and words[0] == "--" else words) or [""]
     pieces = re.split(r"(%[-+ #\d.]*[a-zA-Z%])", unescaped(template))
     slots = sum(piece != "%%" for piece in pieces[1::2])
@@ -80,7 +88,7 @@ def _printf(words: Sequence[str]) -> str:
     )
 
 
-def _mktemp(words: Sequence[str]) -> str:
+def temporary_name(words: Sequence[str]) -> str:
     arguments = Arguments(words, ("-p", "--suffix"))
     if arguments.has("-u", "--dry-run"):
         return UNKNOWN
@@ -99,8 +107,8 @@ def _of_operand(change: Callable[[str], str]) -> Callable[[Sequence[str]], str]:
 
 _FROM_WORDS: dict[str, Callable[[Sequence[str]], str]] = {
     "echo": _echo,
-    "printf": _printf,
-    "mktemp": _mktemp,
+    "printf": formatted,
+    "mktemp": temporary_name,
     "find": lambda words: "".join(f"{root.rstrip('/')}/{FOUND}\n" for root in find_arguments(words)[0].operands),
     "dirname": _of_operand(lambda path: posixpath.dirname(path.rstrip("/")) or "."),
     "basename": _of_operand(lambda path: posixpath.basename(path.rstrip("/"))),

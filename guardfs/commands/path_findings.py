@@ -12,7 +12,7 @@ from guardfs.commands.programs import program_name
 from guardfs.commands.report import Finding
 from guardfs.commands.shell.expansion import absolute
 from guardfs.commands.shell.values import known_start, shown
-from guardfs.policy.rules import Decision
+from guardfs.policy.rules import Decision, Layer
 from guardfs.policy.verdicts import SCRATCH_FOLDERS, Policy
 
 _SINKS = r"/dev/(?:null|zero|full|u?random|tty|std(?:in|out|err)|(?:fd|pts|tcp|udp)/.*)|/proc/(?:self|\d+|\*)/fd/.*"
@@ -34,7 +34,7 @@ class PathJudge:
         self._disk = disk
 
     def resolved(self, target: Target, cwd: str) -> list[str]:
-        """The real paths, with `*` for what is not known. None for a sink, or where the place is not known."""
+        """The real paths, with `*` for what is not known. Empty for a sink, or where the place is not known."""
         path = absolute(target.path, self._policy.home if target.in_home else cwd)
         if not target.path or not self._is_placed(path):
             return []
@@ -56,6 +56,11 @@ class PathJudge:
         decision = self._policy.judge_write(path, target.beneath and is_folder, folder=folder)
         if decision.verdict is Verdict.ALLOW:
             return []
+        if target.beneath and self._policy.judge_write(path, folder=folder).rule != decision.rule:
+            reason = tr("The folder can hold a guarded path ({rule}).", rule=decision.rule)
+            # The overlay keeps guardfs's own files whatever the answer. The rest is for a person to decide.
+            verdict = Verdict.ASK if decision.layer is Layer.SELF else decision.verdict
+            decision = decision._replace(verdict=verdict, reason=f"{reason} {decision.reason}")
         findings = [_finding(decision, target.operation, path, call)]
         if decision.outside and decision.risk_type is RiskType.PROTECTED_PATH:
             reason = tr("This path is outside the workspace.")

@@ -10,6 +10,7 @@ SHELLS = frozenset(("sh", "bash", "dash", "zsh", "ksh", "ash", "mksh", "fish", "
 _VERSIONED = frozenset(("python", "pypy", "pip", "perl", "ruby", "php", "gem", "bundle", "lua", "node", "dnf", "ksh"))
 _ALIASES = {
     "pypy": "python",
+    "py": "python",
     "nodejs": "node",
     "yarnpkg": "yarn",
     "bundler": "bundle",
@@ -96,7 +97,10 @@ def script_of(program: str, words: Sequence[str]) -> Script | None:
 
 def launched(argv: Sequence[str]) -> list[str] | None:
     """The program that runs inside this same process: `pip install x` for `python -m pip install x`."""
-    script = script_of(program_name(argv[0]), argv[1:])
+    program = program_name(argv[0])
+    if program.startswith("git-"):
+        return ["git", program.removeprefix("git-"), *argv[1:]]
+    script = script_of(program, argv[1:])
     if not script or script.code is not None:
         return None
     operands = script.arguments.operands

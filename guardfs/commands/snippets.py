@@ -8,9 +8,12 @@ import shlex
 
 from guardfs.commands.shell.values import UNKNOWN, unescaped
 
-_STRING = r"""(?s:\"\"\".*?\"\"\"|'''.*?'''|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`(?:[^`\\]|\\.)*+`)"""
+# A string with no end runs to the end of the code, so that no text is scanned twice.
+_STRING = (
+    "(?s:" + "|".join(rf"{quote}(?:(?!{quote})[^\\]|\\.?)*+(?:{quote})?" for quote in ('"""', "'''", *"\"'`")) + ")"
+)
 _CALLS = {
-    "python": "system|popen|run|call|check_call|check_output|Popen|getoutput|getstatusoutput|execvp?|execlp?",
+    "python": "system|popen",
     "node": "exec|execSync|spawn|spawnSync|execFile|execFileSync",
     "perl": "system|exec",
     "ruby": "system|exec|spawn|popen|capture[23]e?",
@@ -19,6 +22,7 @@ _CALLS = {
     "Rscript": "system",
     "awk": "system",
 }
+_SUBPROCESS_CALLS = "|run|call|check_call|check_output|Popen|getoutput|getstatusoutput"
 _RUNS_BACKTICKS = ("perl", "ruby", "php")
 _NEEDS = {"python": ("subprocess", "os"), "node": ("child_process",)}
 _QUOTE_LIKE = r"(?:\bqx|%x)(?:\(([^()]*)\)|\{([^{}]*)\}|/([^/]*)/)"
@@ -29,7 +33,8 @@ def shell_calls(language: str, code: str) -> list[str]:
     if language not in _CALLS or not any(word in code for word in _NEEDS.get(language, ("",))):
         return []
     comment = "//.*" if language == "node" else r"(?<![$\w])#.*"
-    call = rf"\b(?:{_CALLS[language]})\b\s*\(?\s*(?:args\s*=\s*)?"
+    names = _CALLS[language] + (_SUBPROCESS_CALLS if language == "python" and "subprocess" in code else "")
+    call = rf"(?<!/)\b(?:{names})\b\s*+\(?\s*+(?:args\s*=\s*)?(?:shlex\.split\()?"
     scanner = re.compile(rf"(?P<string>{_STRING})|{comment}|(?P<call>{call})|(?P<quoted>{_QUOTE_LIKE})")
     texts = []
     for found in scanner.finditer(code):
@@ -37,8 +42,11 @@ def shell_calls(language: str, code: str) -> list[str]:
             texts.append(_command_at(language, code, found.end()))
         elif language in _RUNS_BACKTICKS and found["quoted"]:
             texts.append(found["quoted"].removeprefix("qx").removeprefix("%x")[1:-1])
-        elif (language in _RUNS_BACKTICKS and found[0].startswith("`")) or (language == "awk" and found["string"] and _is_piped(code, found)):
+        elif language in _RUNS_BACKTICKS and found[0].startswith("`"):
             texts.append(_content(found[0]))
+        elif language == "awk" and found["string"] and _is_piped(code, found):
+            statement = code[max(0, found.start() - 500) : found.start()]
+            texts.append(f"echo {shlex.quote(awk_prints(statement))} | {_content(found[0])}")
     return [text for text in texts if text]
 
 
@@ -65,7 +73,7 @@ def _is_piped(code: str, string: re.Match[str]) -> bool:
 
 def _command_at(language: str, code: str, position: int) -> str:
     """One string is shell text. Several, or a list of them, are a program and its arguments."""
-    item = re.compile(rf"\s*(\[?)\s*(?:[rbf]{{0,2}}({_STRING})|(sys\.executable)|[\w.$]+(?=\s*[,\]]))\s*(,?)")
+    item = re.compile(rf"\s*+([\[(]?)\s*+(?:[rbf]{{0,2}}({_STRING})|(sys\.executable)|[\w.$]++(?=\s*[,\])]))\s*(,?)")
     words, is_list = [], False
     while found := item.match(code, position):
         is_list = is_list or bool(found[1])
@@ -77,7 +85,7 @@ def _command_at(language: str, code: str, position: int) -> str:
             break
     if not words:
         return ""
-    if is_list or (len(words) > 1 and language in ("perl", "ruby")):
+    if (is_list and len(words) > 1) or (len(words) > 1 and language in ("perl", "ruby")):
         return shlex.join(words)
     continues = code[position : position + 1] not in ("", ")", ";", "}", "\n") and code[position - 1] != ","
     return words[0] + (UNKNOWN if continues and words[0].endswith((" ", "/")) else "")

@@ -8,6 +8,7 @@ from guardfs.base.terms import Operation
 from guardfs.commands.arguments import Arguments
 from guardfs.commands.calls import Target
 from guardfs.commands.invocation import Invocation, find_arguments
+from guardfs.commands.output import temporary_name
 from guardfs.commands.programs import base_name, program_name, script_of
 from guardfs.commands.shell.values import FOUND
 
@@ -70,7 +71,7 @@ def writes(argv: Sequence[str]) -> list[Target]:
         operation, valued, skipped = _EACH_OPERAND[program]
         arguments = Arguments(words, valued.split())
         paths = arguments.operands[0 if arguments.has("--reference") else skipped :]
-        return [Target(path, operation, skipped > 0 and arguments.has("-R", "--recursive")) for path in paths]
+        return [Target(path, operation) for path in paths]
     if program in _OUTPUT_FLAGS:
         flags = _OUTPUT_FLAGS[program].split()
         arguments = Arguments(words, flags, in_order=program in ("time", "strace"), clusters=program in ("sort", "gpg"))
@@ -96,7 +97,7 @@ def _chmod(program: str, words: Sequence[str]) -> list[Target]:
     arguments = Arguments(words)
     mode_is_a_flag = arguments.has("--reference") or (program == "chmod" and arguments.has("-r", "-w", "-x"))
     paths = arguments.operands[0 if mode_is_a_flag or (program == "chattr" and arguments.has("-i", "-a")) else 1 :]
-    return [Target(path, Operation.METADATA, arguments.has("-R", "--recursive")) for path in paths]
+    return [Target(path, Operation.METADATA) for path in paths]
 
 
 def sources_and_destination(program: str, words: Sequence[str]) -> tuple[Arguments, list[str], str | None]:
@@ -137,10 +138,11 @@ def _copy(program: str, words: Sequence[str]) -> list[Target]:
 
 def _sed(program: str, words: Sequence[str]) -> list[Target]:
     arguments = Arguments(words, SED_VALUED.split(), attached=("-i",))
-    if not arguments.has_any(("-i", "--in-place"), abbreviated=True):
-        return []
     operands = [operand for operand in arguments.operands if operand]
-    return _files(operands[0 if arguments.has("-e", "-f", "--expression", "--file") else 1 :])
+    skipped = 0 if arguments.has("-e", "-f", "--expression", "--file") else 1
+    scripts = [script for script in arguments.values("-e", "--expression") + operands[:skipped] if "w " in script]
+    saved = [path for script in scripts for path in re.findall(r"(?m)(?:^|[/;\d$])[gp]*w +([~./][^;\s]*)$", script)]
+    return _files(saved + (operands[skipped:] if arguments.has_any(("-i", "--in-place"), abbreviated=True) else []))
 
 
 def _awk(program: str, words: Sequence[str]) -> list[Target]:
@@ -223,7 +225,19 @@ def _git(program: str, words: Sequence[str]) -> list[Target]:
         targets = _files(arguments.values("-o", "--output", "--output-directory"))
     elif subcommand == "config":
         targets = _git_config(arguments)
-    elif subcommand in ("add", "commit", "checkout", "switch", "pull", "merge", "rebase", "reset", "apply", "rm", "mv"):
+    elif subcommand in (
+        "add",
+        "commit",
+        "checkout",
+        "switch",
+        "pull",
+        "merge",
+        "rebase",
+        "reset",
+        "restore",
+        "rm",
+        "mv",
+    ):
         targets = [_into(".")]
     folder = posixpath.join("", *invocation.globals.values("-C"))
     return [each if each.in_home else each._replace(path=posixpath.join(folder, each.path)) for each in targets]
@@ -253,10 +267,16 @@ def _patch(program: str, words: Sequence[str]) -> list[Target]:
     return [Target(posixpath.join(folder, named[0])) if named else _into(folder)]
 
 
-def _mktemp(program: str, words: Sequence[str]) -> list[Target]:
-    from guardfs.commands.output import printed
+def _uv(program: str, words: Sequence[str]) -> list[Target]:
+    subcommand, *operands = Invocation(["uv", *words]).words or [""]
+    return [Target(path, Operation.CREATE) for path in operands[:1] if subcommand in ("venv", "init")]
 
-    return [Target(printed(program, words, "", "", str), Operation.CREATE)]
+
+def _seven_zip(program: str, words: Sequence[str]) -> list[Target]:
+    arguments = Arguments(words, attached=("-o", "-p", "-t", "-m", "-x", "-i", "-s"))
+    if arguments.operands[:1] in (["x"], ["e"]):
+        return [_into(arguments.value("-o") or ".")]
+    return _files(arguments.operands[1:2] if arguments.operands[:1] in (["a"], ["u"], ["d"]) else [])
 
 
 def _ssh_keygen(program: str, words: Sequence[str]) -> list[Target]:
@@ -284,6 +304,8 @@ _SPECIAL: dict[str, Callable[[str, Sequence[str]], list[Target]]] = {
     "find": _find,
     "git": _git,
     "patch": _patch,
-    "mktemp": _mktemp,
+    "mktemp": lambda _, words: [Target(temporary_name(words), Operation.CREATE)],
+    "uv": _uv,
+    "7z": _seven_zip,
     "ssh-keygen": _ssh_keygen,
 }

@@ -1,13 +1,14 @@
 """Follows a line as a shell would, without running it, and lists the programs and files that it reaches."""
 
-import posixpath
+import shlex
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from guardfs.base.terms import Operation
-from guardfs.commands import output, reads, targets
+from guardfs.commands import output, reads, sources, targets
 from guardfs.commands.arguments import Arguments
 from guardfs.commands.calls import Call, Target
-from guardfs.commands.programs import SHELLS, launched, program_name, script_of
+from guardfs.commands.programs import SHELLS, launched, program_name
 from guardfs.commands.shell import builtins, syntax
 from guardfs.commands.shell.expansion import Expander, Shell, normalised
 from guardfs.commands.shell.reader import DECLARERS, parse
@@ -18,7 +19,6 @@ from guardfs.commands.wrappers import inner_commands
 _MAX_STEPS = 4 * syntax.MAX_COMMANDS
 _MAX_WORK = 16 * syntax.MAX_CHARACTERS
 _MAX_LOOP_ROUNDS = 64
-_STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 
 
 class Walker:
@@ -75,6 +75,8 @@ class Walker:
     def _node(self, node: Node, shell: Shell, stdin: str) -> str:
         if isinstance(node, Simple):
             return self._simple(node, shell, stdin)
+        if isinstance(node, syntax.Branches):
+            return self._branches(node, shell, stdin)
         if isinstance(node, syntax.Block):
             return output.joined([self._node(item, shell, stdin) for item in node.items])
         if isinstance(node, syntax.Pipeline):
@@ -89,8 +91,17 @@ class Walker:
             shell.functions[node.name] = node.body
             self._uncalled[node.body] = shell
             return ""
-        stdin, saved_in = self._redirect(node.holder, Call([""], shell.cwd, node.holder.text), shell, stdin)
-        return self._deliver(self._node(node.body, shell, stdin), saved_in)
+        stdin, deliver = self._redirect(node.holder, Call([""], shell.cwd, node.holder.text), shell, stdin)
+        return deliver(self._node(node.body, shell, stdin))
+
+    def _branches(self, branches: syntax.Branches, shell: Shell, stdin: str) -> str:
+        start, moved_to, printed = shell.cwd, [], []
+        for branch in branches.items:
+            shell.cwd = start
+            printed.append(self._node(branch, shell, stdin))
+            moved_to += [shell.cwd] if shell.cwd != start else []
+        shell.cwd = moved_to[0] if moved_to else start
+        return output.joined(printed)
 
     def _loop(self, loop: syntax.Loop, shell: Shell, stdin: str) -> str:
         values = list(dict.fromkeys(self._expander(shell, stdin).fields(loop.header.words, wildcards=False)))
@@ -120,16 +131,21 @@ class Walker:
         expander = self._expander(shell, stdin)
         argv = expander.fields(command.words)
         self._spend(len(command.text))
-        stdin, saved_in = self._redirect(command, Call(argv or [""], shell.cwd, command.text), shell, stdin)
+        stdin, deliver = self._redirect(command, Call(argv or [""], shell.cwd, command.text), shell, stdin)
         if command.assignments:
             # `A=1 program` sets A for that program alone.
             shell = shell.fork() if argv and argv[0] not in DECLARERS and argv[0] not in ("cd", "read") else shell
             for assignment in command.assignments:
                 shell.variables[assignment.name] = self._expander(shell, stdin).assigned(assignment)
-        if argv and (body := shell.functions.get(argv[0])) and body not in self._running:
-            return self._deliver(self._function(body, argv[1:], shell, stdin), saved_in)
-        printed = self._run(argv, shell, stdin, command.text) if argv else "" if command.assignments else stdin
-        return self._deliver(printed, saved_in)
+        if not argv:
+            return deliver("" if command.assignments else stdin)  # `$(<file)` gives the file
+        if (body := shell.functions.get(argv[0])) and body not in self._running:
+            return deliver(self._function(body, argv[1:], shell, stdin))
+        if alias := shell.aliases.pop(argv[0], None):  # An alias does not expand inside itself.
+            printed = self._script(f"{alias} {shlex.join(argv[1:])}", shell, stdin)
+            shell.aliases[argv[0]] = alias
+            return deliver(printed)
+        return deliver(self._run(argv, shell, stdin, command.text))
 
     def _function(self, body: Node, arguments: list[str], shell: Shell, stdin: str) -> str:
         self._uncalled.pop(body, None)
@@ -141,32 +157,37 @@ class Walker:
         shell.variables["@"] = outer
         return printed
 
-    def _redirect(self, command: Simple, call: Call, shell: Shell, stdin: str) -> tuple[str, tuple[str, bool] | None]:
-        """The command's input, and the file that takes its output with whether it is appended to."""
-        saved_in = None
+    def _redirect(self, command: Simple, call: Call, shell: Shell, stdin: str) -> tuple[str, Callable[[str], str]]:
+        """The command's input, and a function that takes what it prints and returns what is left to pass on."""
+        deliver: Callable[[str], str] = str
         for redirect in command.redirects:
-            expander, operator = self._expander(shell, stdin), redirect.operator
+            expander, operator, target = self._expander(shell, stdin), redirect.operator, redirect.target
+            is_output = operator[0] != "<" and redirect.descriptor in ("", "1")
             if operator.startswith("<<"):
-                stdin = expander.text(redirect.target)
-                continue
-            for path in expander.fields([redirect.target]):
-                if operator.endswith("&") and (path.rstrip("-").isdigit() or path == "-"):
-                    continue
-                if not shell.remote:
-                    operation = Operation.READ if operator[0] == "<" and operator != "<>" else Operation.WRITE
-                    self.accesses.append((Target(path, operation), call))
-                if operator[0] == "<":
-                    stdin = self._content(path, shell)
-                elif redirect.descriptor in ("", "1"):
-                    saved_in = normalised(path, shell.cwd), operator.endswith(">>")
-        return stdin, saved_in
+                stdin = expander.text(target)
+            elif (
+                len(target) == 1
+                and isinstance(target[0], syntax.Substitution)
+                and target[0].direction == ">"
+                and is_output
+            ):
+                self._node(target[0].body, shell.fork(), UNKNOWN)  # in case a later redirection takes the output
+                deliver = partial(self._node, target[0].body, shell.fork())
+            else:
+                for path in expander.fields([target]):
+                    if operator.endswith("&") and (path.rstrip("-").isdigit() or path == "-"):
+                        continue
+                    operation = Operation.READ if operator in ("<", "<&") else Operation.WRITE
+                    self.accesses += [] if shell.remote else [(Target(path, operation), call)]
+                    if operator[0] == "<":
+                        stdin = self._content(path, shell)
+                    elif is_output:
+                        deliver = partial(self._save, normalised(path, shell.cwd), operator.endswith(">>"))
+        return stdin, deliver
 
-    def _deliver(self, printed: str, saved_in: tuple[str, bool] | None) -> str:
-        if saved_in is None:
-            return printed
-        path, appends = saved_in
+    def _save(self, path: str, appends: bool, text: str) -> str:
         if not path.startswith(("/dev/", UNKNOWN)):
-            self._files[path] = output.joined([self._files.get(path, "") if appends else "", printed])
+            self._files[path] = output.joined([self._files.get(path, "") if appends else "", text])
         return ""
 
     def _content(self, path: str, shell: Shell) -> str:
@@ -195,8 +216,8 @@ class Walker:
         if name == "trap":
             self._traps += [(action, shell) for action in Arguments(words, in_order=True).operands[:-1][:1]]
             return ""
-        if "/" in name and (content := self._content(name, shell)) != UNKNOWN:
-            self._run_file(content, call, shell)
+        if "/" in name and sources.is_shell_script(self._content(name, shell)):  # this line wrote or downloaded it
+            self._shell(call._replace(argv=["sh", *call.argv]), shell)
         if inner := inner_commands(call.argv, call.stdin):
             self._note_files(call, shell, reading=False)
             printed = []
@@ -210,69 +231,38 @@ class Walker:
                     printed.append(self._run(argv, child, call.stdin, call.text))
             return output.joined(printed)
         if tool := launched(call.argv):
-            self._interpreter(program, call, shell)
+            self._interpreter(call, shell)
             return self._run(tool, shell, call.stdin, call.text)
         self._note_files(call, shell)
         if program in SHELLS or name in ("source", "."):
             return self._shell(call, shell)
-        self._interpreter(program, call, shell)
-        return output.printed(program, words, call.stdin, shell.cwd, lambda path: self._content(path, shell))
+        self._interpreter(call, shell)
+        return output.printed(program, words, call.stdin, shell, lambda path: self._content(path, shell))
 
     def _note_files(self, call: Call, shell: Shell, reading: bool = True) -> None:
         program, written = program_name(call.argv[0]), targets.writes(call.argv)
         if program in output.DOWNLOADERS or program == "tee":
             for target in written:
-                self._deliver(
-                    call.stdin if program == "tee" else DOWNLOADED, (normalised(target.path, shell.cwd), False)
-                )
+                self._save(normalised(target.path, shell.cwd), False, call.stdin if program == "tee" else DOWNLOADED)
         if not shell.remote:
             self.accesses += [(target, call) for target in written + (reads.reads(call.argv) if reading else [])]
 
     def _shell(self, call: Call, shell: Shell) -> str:
-        name, *words = call.argv
-        words = ["-" + word[1:] if word in ("+o", "+O", "+e", "+x", "+u") else word for word in words]
-        arguments = Arguments(words, ("-o", "-O", "--rcfile", "--init-file"), in_order=True)
-        first, *rest = arguments.operands or ["-"]
-        if arguments.has("-n", "--version", "--help"):
-            return UNKNOWN
-        child = shell if name in ("source", ".") else shell.fork()
-        if arguments.has("-c", "--command"):
-            child.variables |= {"0": rest[:1], "@": rest[1:]}
-            return self._script(first, child, call.stdin, call)
-        if arguments.has("-s") or first in _STANDARD_INPUT:
-            child.variables["@"] = arguments.operands if arguments.has("-s") else rest
-            return self._script(call.stdin, child, UNKNOWN, call)
-        if child is not shell:
-            child.variables["@"] = rest
-        return self._script(self._content(first, shell), child, call.stdin, call)
+        source = sources.of_shell(call, partial(self._content, shell=shell))
+        child = shell if call.argv[0] in ("source", ".") else shell.fork()
+        if source.arguments or child is not shell:
+            child.variables |= {"0": [source.name], "@": list(source.arguments)}
+        return self._script(source.text, child, source.stdin, call)
 
-    def _run_file(self, content: str, call: Call, shell: Shell) -> None:
-        """A program that the same line wrote or downloaded."""
-        first_line = content.partition("\n")[0].split()
-        if not content.startswith("#!") or any(posixpath.basename(word) in SHELLS for word in first_line):
-            child = shell.fork()
-            child.variables["@"] = list(call.argv[1:])
-            self._script(content, child, call.stdin, call)
-
-    def _interpreter(self, program: str, call: Call, shell: Shell) -> None:
-        code: str | None
-        if program == "awk":
-            code = "".join(Arguments(call.argv[1:], targets.AWK_VALUED.split()).operands[:1])
-        elif program in ("deno", "bun", "pwsh") and call.argv[-1] in ("-", "pwsh"):
-            code = call.stdin
-        elif (script := script_of(program, call.argv[1:])) and not script.module:
-            source = (script.arguments.operands or ["-"])[0]
-            reads_input = source in _STANDARD_INPUT or (program == "php" and script.arguments.has("--"))
-            code = script.code or (call.stdin if reads_input else self._content(source, shell))
-        else:
-            return
+    def _interpreter(self, call: Call, shell: Shell) -> None:
+        code = sources.of_interpreter(call, partial(self._content, shell=shell))
         if code == UNKNOWN:
             return
         from guardfs.commands import snippets
 
         if code.lstrip().startswith(DOWNLOADED) or (DOWNLOADED in call.stdin and snippets.runs_its_input(code)):
             self.downloads_run.append(call)
-        for text in snippets.shell_calls(program, code):
+        for text in snippets.shell_calls(program_name(call.argv[0]), code):
             unread = len(self.unread)
             self._script(text, shell.fork(), UNKNOWN, call)
             del self.unread[unread:]  # A literal may be only the start of its command; the gate sees the whole.

@@ -105,10 +105,10 @@ _WRAPPERS = dict.fromkeys(_PLAIN.split(), Wrapper()) | {
     "bun x": _NPX,
     "uv run": _UV,
     "uv tool run": _UV,
-    "pipx run": Wrapper("--spec --python"),
     "conda run": _CONDA,
     "mamba run": _CONDA,
     "micromamba run": _CONDA,
+    "nvm exec": Wrapper("", 1),
     "direnv exec": Wrapper("", 1),
     "rustup run": Wrapper("", 1),
     "git submodule foreach": Wrapper(joins=True),
@@ -179,6 +179,8 @@ def _unwrap(program: str, wrapper: Wrapper, words: Sequence[str]) -> list[Inner]
         return [Inner(text=text, folder=folder, remote=wrapper.remote) for text in texts]
     if program == "uv" and arguments.has("-m", "--module"):
         command = ["python", "-m", *command]
+    elif program == "uv" and command and (command[0] == "-" or command[0].endswith(".py")):
+        command = ["python", *command]
     elif program == "mise" and "--" in command:
         command = command[command.index("--") + 1 :]
     elif program in _PACKAGE_RUNNERS and command:
@@ -263,10 +265,30 @@ def _fd(words: Sequence[str], stdin: str) -> list[Inner]:
     return [Inner(_filled(command, "{}", UNKNOWN) if "{}" in command else [*command, UNKNOWN])] if command else []
 
 
+def _after(*markers: str) -> Callable[[Sequence[str], str], list[Inner]]:
+    """For a program whose command follows a marker."""
+
+    def inner(words: Sequence[str], stdin: str) -> list[Inner]:
+        start = next((number + 1 for number, word in enumerate(words) if word in markers), len(words))
+        return [Inner(words[start:])] if words[start:] else []
+
+    return inner
+
+
+def _pipx(words: Sequence[str], stdin: str) -> list[Inner]:
+    if words and words[0] == "runpip":
+        return [Inner(["pip", *words[2:]])]
+    return _unwrap("pipx", Wrapper("--spec --python"), words[1:]) if words and words[0] == "run" else []
+
+
 _SPECIAL: dict[str, Callable[[Sequence[str], str], list[Inner]]] = {
     "env": _env,
     "xargs": _xargs,
     "parallel": _parallel,
     "find": _find,
     "fd": _fd,
+    "pipx": _pipx,
+    "nix": _after("-c", "--command"),
+    **dict.fromkeys(("bwrap", "guardfs", "aws-vault", "infisical", "dotenvx"), _after("--")),
+    **dict.fromkeys(("at", "batch"), lambda _, stdin: [Inner(text=stdin)]),
 }

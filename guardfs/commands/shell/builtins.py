@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from guardfs.commands.arguments import Arguments
+from guardfs.commands.output import formatted
 from guardfs.commands.shell.expansion import Shell, normalised
 from guardfs.commands.shell.reader import DECLARERS
 from guardfs.commands.shell.values import DOWNLOADED, UNKNOWN
@@ -24,7 +25,9 @@ def apply(name: str, words: list[str], shell: Shell, stdin: str) -> bool:
     elif name == "set" and words and (words[0] == "--" or not words[0].startswith(("-", "+"))):
         shell.variables["@"] = words[1:] if words[0] == "--" else words
     elif name == "printf" and words[:1] == ["-v"] and len(words) > 1:
-        shell.variables[words[1]] = [UNKNOWN]
+        shell.variables[words[1]] = [formatted(words[2:])]
+    elif name == "alias":
+        shell.aliases |= {word.partition("=")[0]: word.partition("=")[2] for word in words if "=" in word}
     else:
         return False
     return True

@@ -30,11 +30,13 @@ class Shell:
         self.variables = variables
         self.remote = remote
         self.functions: dict[str, Node] = {}
+        self.aliases: dict[str, str] = {}
         self.folder_stack: list[str] = []
 
     def fork(self) -> "Shell":
         child = Shell(self.cwd, dict(self.variables), self.remote)
         child.functions, child.folder_stack = dict(self.functions), list(self.folder_stack)
+        child.aliases = dict(self.aliases)
         return child
 
     def value(self, name: str) -> str:

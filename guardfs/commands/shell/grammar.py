@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from guardfs.commands.shell.syntax import (
     Block,
+    Branches,
     Function,
     Loop,
     Node,
@@ -100,6 +101,9 @@ def read_with_tree_sitter(outline: str, commands: list[Simple]) -> Node:
                 items[-1] = Subshell(items[-1])
         if kind == "pipeline":
             return _pipeline(items)
+        if kind in ("if_statement", "case_statement"):
+            first = len(children) - sum(child.type in ("elif_clause", "else_clause", "case_item") for child in children)
+            return Branches([Block(items[:first]), *items[first:]])
         if kind == "list":
             return _Chain(items)
         return Subshell(Block(items)) if kind == "subshell" else Block(items)

@@ -116,9 +116,9 @@ class Reader(WordReader):
     def _close(self, outline: Outline, token: str) -> None:
         if not outline.unclosed:
             raise UnreadableError
-        outline.unclosed.pop()
+        opener = outline.unclosed.pop()
         self.depth -= 1
-        outline.add(token, ends_command=True)
+        outline.add("done" if opener == "for {" else token, ends_command=True)
         holder, start = Simple(), self.at
         while self.take_match(_BLANKS) and self._redirect(holder):
             holder.text = f"{token} {self.text[start : self.at].strip()}"
@@ -172,6 +172,10 @@ class Reader(WordReader):
                 header.words = self._words_before(r"(?=[;\n])")
         self.take_match(r"[ \t]*;")
         self._open(outline, "for", "v", "in", outline.name(header), ";")
+        self._skip_lines()
+        if self.take_match(r"\{" + _END):  # bash takes braces for `do` and `done`
+            outline.unclosed[-1] = "for {"
+            outline.add("do")
 
     def _case_pattern(self, outline: Outline) -> None:
         self._skip_lines()
@@ -257,10 +261,11 @@ class Reader(WordReader):
 
     def _heredoc(self, redirect: Redirect, written_delimiter: str) -> None:
         delimiter = re.sub(r"""\\(.)|'([^']*)'|"([^"]*)["]""", r"\1\2\3", written_delimiter)
+        is_literal = delimiter != written_delimiter
         lines = []
         while self.peek():
             start = self.at
-            line = self._closed(r"(.*)\n?")
+            line = self._closed(r"(.*)\n?") if is_literal else self._continued_line()
             line = line.lstrip("\t") if redirect.operator == "<<-" else line
             if line == delimiter:
                 break
@@ -269,5 +274,7 @@ class Reader(WordReader):
                 break
             lines.append(line + "\n")
         body = "".join(lines)
-        is_literal = delimiter != written_delimiter
         redirect.target = [Text(body, True)] if is_literal else Reader(body, self.depth).heredoc_body()
+
+    def _continued_line(self) -> str:
+        return self._closed(r"(?s)((?:[^\\\n]+|\\.?)*+)\n?").replace("\\\n", "")

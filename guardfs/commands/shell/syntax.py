@@ -1,6 +1,6 @@
 """The tree that a line is read into. Plain classes, because they cost a hook nothing to import."""
 
-MAX_CHARACTERS = 1_000_000
+MAX_CHARACTERS = 250_000
 MAX_NESTING = 40
 MAX_COMMANDS = 5_000
 
@@ -63,10 +63,14 @@ class Simple:
 
 
 class Block:
-    """Commands that may each run, in order: a list, or the branches of `if`, `while` and `case`."""
+    """Commands that may each run, in order."""
 
     def __init__(self, items: "list[Node]") -> None:
         self.items = items
+
+
+class Branches(Block):
+    """The branches of `if` and `case`. Each starts in the same folder."""
 
 
 class Pipeline:
