@@ -87,7 +87,7 @@ class Grants:
 
     def pass_on(self, request: Request) -> None:
         """An approved command's children are approved with it, and an installer gets its folders."""
-        process = request.actor and request.actor.identity
+        process = request.actor.identity if request.actor else None
         if process is None:
             return
         self._new(Scope.COMMAND, Kind.COMMAND, ANY_COMMAND, False, process, request.raw_command)

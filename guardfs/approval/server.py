@@ -10,8 +10,7 @@ from contextlib import suppress
 import trio
 
 from guardfs.base import wire
-from guardfs.base.client import socket_address
-from guardfs.base.errors import GuardfsError, ProtocolError, SetupError
+from guardfs.base.errors import GuardfsError, ProtocolError
 from guardfs.base.wire import Message
 
 MAX_CLIENTS = 128
@@ -102,22 +101,6 @@ class Connection:
 
 Handler = Callable[[Message, Connection], Awaitable[Message]]
 Handlers = Mapping[str, Handler]
-
-
-def listen(path: str, mode: int = 0o600) -> socket.socket:
-    """The path appears only once the socket takes connections."""
-    listener = socket.socket(socket.AF_UNIX)
-    draft = os.path.join(os.path.dirname(path), f".{os.urandom(4).hex()}")
-    try:
-        with socket_address(draft) as address:
-            listener.bind(address)
-        os.chmod(draft, mode)
-        listener.listen(MAX_CLIENTS)
-        os.rename(draft, path)
-    except OSError as error:
-        listener.close()
-        raise SetupError(f"Cannot create the socket {path}: {error.strerror}. Check its folder.") from error
-    return listener
 
 
 def outsiders_only(connection: Connection) -> str | None:

@@ -1,5 +1,8 @@
 """Failures that a person can act on. The command line prints their text, with no traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class GuardfsError(Exception):
     """Its message names the cause and the remedy."""
@@ -27,3 +30,15 @@ class ProtocolError(GuardfsError):
 
 class GuardGoneError(ProtocolError):
     """Nothing answers on a guard's socket."""
+
+
+@contextmanager
+def sole_error() -> Iterator[None]:
+    """Trio wraps a task's failure in groups. Raise the failure itself."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise error from None

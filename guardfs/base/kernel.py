@@ -30,6 +30,14 @@ def renameat2(old_folder: int, old_name: bytes, new_folder: int, new_name: bytes
     checked(_libc.renameat2(old_folder, old_name, new_folder, new_name, ctypes.c_uint(flags)))
 
 
+def inotify_on(folders: list[str], events: int) -> int:
+    """A non-blocking inotify descriptor."""
+    descriptor = checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+    for folder in folders:
+        checked(_libc.inotify_add_watch(descriptor, os.fsencode(folder), ctypes.c_uint32(events)))
+    return descriptor
+
+
 def borrow_descriptor(pid: int, descriptor: int) -> int:
     """A duplicate of another process's descriptor, with exactly its rights."""
     handle = os.pidfd_open(pid)

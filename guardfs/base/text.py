@@ -1,5 +1,8 @@
 """Untrusted text made safe to show."""
 
+import sys
+from contextlib import suppress
+
 _SHORT_ESCAPES = {"\n": "\\n", "\t": "\\t", "\r": "\\r"}
 
 
@@ -27,3 +30,9 @@ def printable_lines(text: str) -> str:
 
 def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def say(line: str) -> None:
+    """A line from guardfs on stderr. An indented one continues the line before."""
+    with suppress(OSError):  # the terminal may be gone
+        print(printable(line if line.startswith(" ") else f"guardfs: {line}"), file=sys.stderr, flush=True)

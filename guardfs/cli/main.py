@@ -46,7 +46,7 @@ def main(argv: list[str] | None = None) -> int:
     try:
         options = build_parser(subcommand).parse_args(arguments)
         status: int = options.handler(options)
-        sys.stdout and sys.stdout.flush()
+        print(end="", flush=True)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

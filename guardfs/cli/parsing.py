@@ -1,11 +1,14 @@
 """What the subcommands' parsers share."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable
 from typing import NoReturn
 
 from guardfs import __version__
+from guardfs.base import places
+from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
 from guardfs.base.text import printable
 
@@ -43,9 +46,16 @@ def _add_help(parser: Parser) -> None:
 def top_parser() -> tuple[Parser, Subcommands]:
     parser = Parser(
         prog="guardfs",
-        description=tr("Let a coding agent work freely in its workspace, and pause every other write until you answer."),
+        description=tr(
+            "Let a coding agent work freely in its workspace, and pause every other write until you answer."
+        ),
         add_help=False,
     )
     _add_help(parser)
     parser.add_argument("--version", action="version", version=f"guardfs {__version__}", help=tr("show the version"))
     return parser, Subcommands(parser)
+
+
+def require_outside_sandbox() -> None:
+    if places.ASK_SOCKET_VARIABLE in os.environ:
+        raise UsageError(tr("This is not possible from inside a guard. Run it in another terminal."))

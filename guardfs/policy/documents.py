@@ -37,7 +37,7 @@ def read_document(path: str, project: bool = False) -> Table:
     with suppress(OSError, ValueError, EOFError, TypeError), open(cached, "rb") as file:
         cached_key, content = marshal.loads(file.read())
         if cached_key == key:
-            return content
+            return dict(content)
 
     from guardfs.policy.models import validated
 

@@ -1,4 +1,4 @@
-"""Reads git's config format exactly as git does, or refuses: a lenient reader could be shown one thing and git another."""
+"""Reads git's config format as git does, or refuses: a lenient reader could be shown one thing and git another."""
 
 import re
 from typing import NamedTuple

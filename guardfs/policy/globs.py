@@ -51,14 +51,12 @@ class State(Generic[Value]):
         self.repeats = repeats
         self.values: list[Value] = []
 
-    def reachable(self, through_deep: bool = True) -> Iterator[Value]:
-        """The values of all globs that go on from here. Without `through_deep`, a `**` may only end a glob."""
+    def reachable(self) -> Iterator[Value]:
+        """The values of all globs that end here or go on from here."""
         yield from self.values
-        if self.repeats and not through_deep:
-            return
         for following in (*self.literal.values(), *self.wild.values(), self.deep):
             if following is not None:
-                yield from following.reachable(through_deep)
+                yield from following.reachable()
 
 
 class GlobTree(Generic[Value]):

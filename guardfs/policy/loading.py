@@ -28,6 +28,11 @@ def profile_names() -> list[str]:
     return [os.path.basename(path).removesuffix(".toml") for path in _shipped_files("profiles")]
 
 
+def profile_for(command: Sequence[str]) -> str | None:
+    name = os.path.basename(command[0])
+    return name if name in profile_names() else None
+
+
 def load_policy(
     workspaces: Sequence[str],
     *,

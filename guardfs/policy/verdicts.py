@@ -93,18 +93,14 @@ class Policy:
         decision = self.decide("write", path, rules, exempt)
         if not beneath:
             return decision
-        spelled_out = {id(rule): rule for state in states for rule in state.reachable(through_deep=False)}
-        for state in states:
-            if state.repeats:  # a project's `output/**/*.html` binds the folders under `output`
-                spelled_out |= {id(rule): rule for rule in state.reachable() if _binds_a_subtree(rule)}
-        restricting = [
-            rule
-            for rule in spelled_out.values()
-            if restricts(rule, "write") and not rule.table.get("quiet") and not rule.table.get("discard")
-        ]
         here = matching(states)
-        below = [rule for rule in restricting if rule not in here]
-        return strictest(decision, *(self.decide("write", path, [*rules, rule], exempt) for rule in below))
+        below = {
+            id(rule): rule
+            for state in states
+            for rule in state.reachable()
+            if restricts(rule, "write") and rule not in here and not (state.repeats and applies_anywhere(rule))
+        }
+        return strictest(decision, *(self.decide("write", path, [*rules, rule], exempt) for rule in below.values()))
 
     def decide(self, access: Access, path: str, rules: Iterable[Rule], exempt: Exempt | None = None) -> Decision:
         """The verdict, given the rules that match `path`."""
@@ -134,11 +130,12 @@ def matching(states: Iterable[State[Rule]]) -> list[Rule]:
 
 
 def restricts(rule: Rule, access: Access) -> bool:
-    return bool(rule.table.get(access, "allow") != "allow")
+    """The built-in allowances' own refusals are about noise, and protect nothing."""
+    return rule.layer is not Layer.ALLOWANCE and rule.table.get(access, "allow") != "allow"
 
 
-def _binds_a_subtree(rule: Rule) -> bool:
-    return not rule.floating and not rule.glob.startswith(("**", "~/**", "/**")) and rule.layer is not Layer.ALLOWANCE
+def applies_anywhere(rule: Rule) -> bool:
+    return rule.floating or rule.glob.startswith(("**", "~/**", "/**"))
 
 
 def _outranks(rule: Rule, proposed: Decision, standing: Decision) -> bool:

@@ -1,0 +1,72 @@
+"""`guardfs pending`, `approve` and `deny`."""
+
+import argparse
+import json
+import os
+import time
+
+from guardfs.base import client
+from guardfs.base.errors import GuardGoneError, ProtocolError
+from guardfs.base.language import tr
+from guardfs.base.terms import Scope
+from guardfs.base.text import printable, shortened
+from guardfs.base.wire import Message
+from guardfs.cli.parsing import Subcommands, require_outside_sandbox
+from guardfs.ui.risks import risk_label, severity_label
+
+
+def register(commands: Subcommands) -> None:
+    parser = commands.add("pending", pending, tr("list the questions that wait for an answer"))
+    parser.add_argument("--json", action="store_true", help=tr("print JSON"))
+
+    parser = commands.add("approve", approve, tr("let a waiting operation go ahead"))
+    parser.add_argument("id", metavar="ID", help=tr("the question, as `guardfs pending` names it"))
+    parser.add_argument(
+        "--scope", choices=[scope.value for scope in Scope], default="once", help=tr("how far the approval goes")
+    )
+    parser.add_argument("--path", metavar="DIR", help=tr("approve all beneath this folder"))
+
+    parser = commands.add("deny", deny, tr("refuse a waiting operation"))
+    parser.add_argument("id", metavar="ID", help=tr("the question, as `guardfs pending` names it"))
+    parser.add_argument("--reason", metavar="TEXT", help=tr("what to tell the refused process"))
+
+
+def pending(options: argparse.Namespace) -> int:
+    require_outside_sandbox()
+    replies = client.request_all({"type": "pending"})
+    questions = sorted((each for reply in replies for each in reply["questions"]), key=lambda each: each["asked_at"])
+    if options.json:
+        print(json.dumps(questions))
+    else:
+        print("\n\n".join(map(_described, questions)) or tr("No question is waiting."))
+    return 0
+
+
+def _described(question: Message) -> str:
+    left = tr("{seconds} s left", seconds=max(0, round(question["expires_at"] - time.time())))
+    risk = f"{risk_label(question['risk_type'])}, {severity_label(question['severity'])}"
+    lines = [question["approval_message"], question["explanation"], *question["notes"]]
+    lines.append(f"$ {shortened(question['raw_command'], 500)}")
+    return "\n".join([f"{question['id']}  {risk}  ({left})", *(f"  {printable(line)}" for line in lines if line)])
+
+
+def approve(options: argparse.Namespace) -> int:
+    folder = options.path and os.path.realpath(os.path.expanduser(options.path))
+    return _answer({"type": "approve", "id": options.id, "scope": options.scope, "path": folder})
+
+
+def deny(options: argparse.Namespace) -> int:
+    return _answer({"type": "deny", "id": options.id, "reason": options.reason})
+
+
+def _answer(message: Message) -> int:
+    require_outside_sandbox()
+    session = client.session_of(message["id"])
+    unknown = ProtocolError(tr("No question {id} is waiting. `guardfs pending` lists them.", id=message["id"]))
+    if session not in client.sessions():
+        raise unknown
+    try:
+        client.request(client.control_socket(session), message | {"approver": "cli"})
+    except GuardGoneError as error:
+        raise unknown from error
+    return 0

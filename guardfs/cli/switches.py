@@ -1,0 +1,78 @@
+"""`guardfs status`, `on`, `off` and `lang`."""
+
+import argparse
+import json
+import shlex
+from functools import partial
+
+from guardfs.base import client, settings
+from guardfs.base.errors import UsageError
+from guardfs.base.language import LANGUAGES, language, tr
+from guardfs.base.text import printable, shortened
+from guardfs.base.wire import Message
+from guardfs.cli.parsing import Subcommands, require_outside_sandbox
+
+
+def register(commands: Subcommands) -> None:
+    parser = commands.add("status", status, tr("show whether guardfs is on, and the running guards"))
+    parser.add_argument("--json", action="store_true", help=tr("print JSON"))
+    for name, summary in (("on", tr("switch guarding on")), ("off", tr("let writes pass with no question"))):
+        parser = commands.add(name, partial(switch, name == "on"), summary)
+        parser.add_argument("--session", metavar="ID", help=tr("only this guard, and do not remember it"))
+    parser = commands.add("lang", lang, tr("choose the language"))
+    parser.add_argument("language", nargs="?", choices=LANGUAGES, help=tr("zh for Chinese, en for English"))
+
+
+def status(options: argparse.Namespace) -> int:
+    inside = client.ask_socket()
+    guards = [client.request(inside, {"type": "status"})] if inside else client.request_all({"type": "status"})
+    enabled = guards[0]["enabled"] if inside else settings.guard_enabled()
+    if options.json:
+        listed = [{key: value for key, value in guard.items() if key not in ("v", "ok")} for guard in guards]
+        print(json.dumps({"enabled": enabled, "language": language(), "inside": bool(inside), "guards": listed}))
+        return 0
+    print(_state_line(enabled))
+    print("\n".join(map(_guard_line, guards)) or tr("No guard is running."))
+    return 0
+
+
+def _state_line(enabled: bool) -> str:
+    return tr("guardfs is on.") if enabled else tr("guardfs is off: writes pass with no question.")
+
+
+def _guard_line(guard: Message) -> str:
+    state = tr("on") if guard["enabled"] else tr("off")
+    waiting = tr("{count} waiting", count=guard["pending"])
+    command = shortened(shlex.join(guard["command"]), 100)
+    return printable(f"{guard['session']}  {state}  {waiting}  {', '.join(guard['workspaces'])}  $ {command}")
+
+
+def switch(enabled: bool, options: argparse.Namespace) -> int:
+    message = {"type": "switch", "enabled": enabled}
+    if inside := client.ask_socket():
+        replies = [client.request(inside, message, timeout=None)]
+    elif options.session is None:
+        settings.save("enabled", enabled)
+        replies = client.request_all(message)
+    elif options.session in client.sessions():
+        replies = [client.request(client.control_socket(options.session), message)]
+    else:
+        raise UsageError(tr("No guard {id} is running. `guardfs status` lists them.", id=options.session))
+    print(_state_line(enabled))
+    for reply in (reply for reply in replies if reply["enabled"] != enabled):
+        print(tr("The guard {id} stays as it is: a variable in its environment decides.", id=reply["session"]))
+    if not inside and settings.forced_state() not in (None, enabled):
+        print(tr("In this shell, GUARDFS or PI_WORKSPACE_GUARD outranks that."))
+    return 0
+
+
+def lang(options: argparse.Namespace) -> int:
+    if options.language is not None:
+        require_outside_sandbox()
+        settings.save("language", options.language)
+        language.cache_clear()
+        client.request_all({"type": "language"})
+    print(tr("guardfs speaks English."))
+    if options.language not in (None, language()):
+        print(tr("In this shell, GUARDFS_LANG or PI_LANG outranks that."))
+    return 0

@@ -1,0 +1,129 @@
+"""The second half of `run`: serve the overlay and the questions until the sandbox has ended."""
+
+import signal
+import socket
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import NamedTuple
+
+import trio
+
+from guardfs.approval.actors import Family, identify
+from guardfs.base.errors import SetupError, sole_error
+from guardfs.base.text import say
+from guardfs.guard.covers import watch_covers
+from guardfs.guard.footprint import Footprint
+from guardfs.guard.gating import gate_commands
+from guardfs.guard.session import Guard, open_guard
+from guardfs.guard.starting import RunOptions, with_advice
+from guardfs.guard.summary import job_lines, refusal_lines
+from guardfs.guard.terminal import attached_terminal
+from guardfs.overlay.device import unmount
+from guardfs.overlay.mounting import serving_overlay
+from guardfs.policy.loading import profile_names
+from guardfs.policy.verdicts import Policy
+from guardfs.sandbox.plan import MountPlan
+from guardfs.sandbox.running import Event, Sandbox, Whom
+from guardfs.sandbox.spawning import Spawned
+from guardfs.sandbox.streams import Inheritance
+
+# A terminal sends the first three to a whole job.
+_FORWARDED: dict[int, Whom] = {
+    **dict.fromkeys((signal.SIGINT, signal.SIGQUIT, signal.SIGHUP), "group"),
+    **dict.fromkeys((signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM), "command"),
+}
+
+
+class Prepared(NamedTuple):
+    options: RunOptions
+    policy: Policy
+    plan: MountPlan
+    footprint: Footprint
+    inheritance: Inheritance
+    device: int
+    spawned: Spawned
+    ask_listener: socket.socket
+    job: dict[str, object]
+
+
+def supervise(prepared: Prepared) -> int:
+    try:
+        with sole_error():
+            return trio.run(_guard_the_command, prepared)
+    finally:
+        prepared.spawned.process.kill()
+
+
+async def _guard_the_command(prepared: Prepared) -> int:
+    options, plan = prepared.options, prepared.plan
+    sandbox = Sandbox(prepared.spawned, prepared.job)
+    jobs: list[list[bytes]] = []
+    sandbox.on("job", lambda event: jobs.append(event.values[0]))
+    forwarded = [number for number in _FORWARDED if number not in prepared.inheritance.ignored_signals]
+    with trio.open_signal_receiver(signal.SIGTERM, *forwarded) as signals:
+        async with (
+            open_guard(
+                prepared.policy,
+                prepared.footprint,
+                Family(profile_names(), options.command),
+                mode=options.prompt,
+                timeout=options.timeout,
+                command=options.command,
+                ask_listener=prepared.ask_listener,
+                watched_only=plan.watched_only,
+                facts={"kind": "run", "exec_gate": options.exec_gate},
+            ) as guard,
+            serving_overlay(
+                prepared.device,
+                "/",
+                policy=guard.policy,
+                broker=guard.broker,
+                family=guard.family,
+                observer=guard.observer,
+                empty_folder=guard.footprint.empty_folder,
+                report_fault=guard.report_fault,
+                pinned=plan.pinned,
+            ) as overlay,
+            attached_terminal(guard, sandbox, prepared.inheritance),
+        ):
+            sandbox.on("ready", partial(_note_ready, guard))
+            sandbox.on("command", partial(_note_command, guard))
+            if options.exec_gate:
+                gate_commands(guard, sandbox)
+            watch_covers(guard, sandbox, plan.covers)
+            last_questions = trio.CancelScope()
+            guard.nursery.start_soon(_forward_signals, signals, guard, sandbox, last_questions)
+            try:
+                status = guard.exit_status = await sandbox.run()
+            except SetupError as error:
+                raise with_advice(error, guard.policy.writable) from error
+            overlay.close_all()
+            with last_questions:
+                await overlay.settle_staged()
+    added = [line for part in guard.summary_parts for line in part()]
+    for line in (*refusal_lines(guard.broker), *job_lines(jobs), *added, *guard.faults):
+        say(line)
+    return status
+
+
+def _note_ready(guard: Guard, event: Event) -> None:
+    async def take_mount_off_the_host() -> None:
+        await trio.to_thread.run_sync(unmount, guard.footprint.fusermount, guard.footprint.mountpoint)
+        guard.footprint.tell_janitor(MOUNTED="")
+
+    guard.family.init_pid = event.sender
+    guard.nursery.start_soon(take_mount_off_the_host)
+
+
+def _note_command(guard: Guard, event: Event) -> None:
+    found = identify(event.sender)
+    guard.family.first = found[0] if found else None
+
+
+async def _forward_signals(
+    signals: AsyncIterator[int], guard: Guard, sandbox: Sandbox, last_questions: trio.CancelScope
+) -> None:
+    async for number in signals:
+        sandbox.signal(number, _FORWARDED[number])
+        if guard.exit_status is not None or number in (signal.SIGTERM, signal.SIGHUP):
+            last_questions.cancel()

@@ -1,0 +1,86 @@
+"""What `run` and `mount` share: a broker with its sockets, its record and its explanations."""
+
+import os
+import socket
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+import trio
+
+from guardfs.approval import server
+from guardfs.approval.actors import Family
+from guardfs.approval.broker import Broker
+from guardfs.approval.changes import ChangeObserver
+from guardfs.approval.control import Control
+from guardfs.approval.requests import Request
+from guardfs.approval.saved_grants import SavedGrants
+from guardfs.approval.telling import tell_refused
+from guardfs.base import settings
+from guardfs.base.listening import listen
+from guardfs.base.terms import PromptMode
+from guardfs.base.wire import Message
+from guardfs.guard.asking import ask_handlers
+from guardfs.guard.explaining import explain_questions
+from guardfs.guard.footprint import Footprint
+from guardfs.guard.records import recording
+from guardfs.policy.verdicts import Policy
+
+_MAX_FAULTS = 5
+
+
+@dataclass
+class Guard:
+    session: str
+    policy: Policy
+    broker: Broker
+    family: Family
+    footprint: Footprint
+    nursery: trio.Nursery  # for tasks that last until the guard ends
+    command: Sequence[str]
+    watched_only: Sequence[str]
+    facts: Message  # for `status`
+    observer: ChangeObserver = field(default_factory=ChangeObserver)
+    summary_parts: list[Callable[[], list[str]]] = field(default_factory=list)
+    before_command: list[Callable[[Request], Awaitable[None]]] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    exit_status: int | None = None
+
+    def report_fault(self, text: str) -> None:
+        """A failure of the guard's own. It has refused the operation, and the closing summary will say so."""
+        if len(self.faults) < _MAX_FAULTS and text not in self.faults:
+            self.faults.append(text)
+            self.broker.publish({"event": "warning", "text": text})
+
+
+@asynccontextmanager
+async def open_guard(
+    policy: Policy,
+    footprint: Footprint,
+    family: Family,
+    *,
+    mode: PromptMode,
+    timeout: float,
+    command: Sequence[str],
+    ask_listener: socket.socket | None,
+    watched_only: Sequence[str] = (),
+    facts: Message | None = None,
+) -> AsyncIterator[Guard]:
+    saved = SavedGrants(policy.workspaces[0] if policy.workspaces else policy.guarded[-1])
+    broker = Broker(footprint.session, policy.home, mode, timeout, saved)
+    broker.enabled = settings.guard_enabled()
+    broker.on_refusal.append(tell_refused)
+    facts = {"pid": os.getpid(), "started": time.time(), "command": command, "workspaces": policy.workspaces} | (
+        facts or {}
+    )
+    async with trio.open_nursery() as nursery:
+        guard = Guard(footprint.session, policy, broker, family, footprint, nursery, command, watched_only, facts)
+        async with recording(guard) as guard.observer:
+            explain_questions(guard)
+            control = listen(footprint.control_socket)
+            nursery.start_soon(server.serve, control, Control(broker, facts).handlers(), server.outsiders_only)
+            if ask_listener is not None:
+                nursery.start_soon(server.serve, ask_listener, ask_handlers(guard))
+            yield guard
+        nursery.cancel_scope.cancel()

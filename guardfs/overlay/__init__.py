@@ -1,0 +1,1 @@
+"""The FUSE overlay: a passthrough whose every change goes through one gate."""

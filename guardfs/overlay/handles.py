@@ -1,0 +1,46 @@
+"""Open files and folders."""
+
+import mmap
+import os
+from dataclasses import dataclass, field
+
+from guardfs.overlay.gate import Passage
+from guardfs.overlay.nodes import Node
+
+
+@dataclass(eq=False, slots=True)
+class OpenFile:
+    """Its descriptor is also its handle's number."""
+
+    fd: int
+    node: Node
+    flags: int
+    passages: list[Passage] = field(default_factory=list)  # they end when the file is closed
+    judged_for: int | None = None  # the thread to hold to account, where the content must pass before it is written
+    remove_if_empty: bool = False
+
+    @property
+    def writable(self) -> bool:
+        return self.flags & os.O_ACCMODE != os.O_RDONLY
+
+    def write(self, offset: int, data: bytes) -> int:
+        if self._appends(offset):
+            # The kernel's idea of the end is stale if the host has appended since.
+            written = os.pwritev(self.fd, [data], offset, os.RWF_APPEND)
+        else:
+            written = os.pwrite(self.fd, data, offset)
+        self.node.size = max(self.node.size, offset + written)
+        return written
+
+    def _appends(self, offset: int) -> bool:
+        if not self.flags & os.O_APPEND:
+            return False
+        could_be_mapped_page = offset % mmap.PAGESIZE == 0 and offset < self.node.size
+        return self.flags & os.O_ACCMODE == os.O_WRONLY or not could_be_mapped_page
+
+
+@dataclass(eq=False, slots=True)
+class OpenFolder:
+    fd: int
+    node: Node
+    names: list[str] = field(default_factory=list)  # fixed at the start of a listing, so that offsets stay valid

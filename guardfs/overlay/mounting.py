@@ -1,0 +1,61 @@
+"""Mounts the overlay, and serves it."""
+
+import os
+import resource
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+
+import pyfuse3
+import trio
+
+from guardfs.approval.actors import Family
+from guardfs.approval.broker import MAX_WAITING, Broker
+from guardfs.approval.changes import ChangeObserver
+from guardfs.overlay.gate import Gate
+from guardfs.overlay.naming import Overlay
+from guardfs.overlay.nodes import NodeTable
+from guardfs.overlay.pausing import Pauses
+from guardfs.policy.own_files import hidden_folders
+from guardfs.policy.verdicts import Policy
+
+# Each paused request holds one task, so there must always be more tasks than pauses.
+_MAX_TASKS = 4 * MAX_WAITING
+
+
+@asynccontextmanager
+async def serving_overlay(
+    device: int,
+    root: str,
+    *,
+    policy: Policy,
+    broker: Broker,
+    family: Family,
+    observer: ChangeObserver,
+    empty_folder: str,
+    report_fault: Callable[[str], None],
+    pinned: Sequence[str] = (),
+    on_unmount: Callable[[], None] = lambda: None,
+) -> AsyncIterator[Overlay]:
+    """Answer the requests on `device`, a mounted /dev/fuse, with the tree at `root`. It is closed afterwards."""
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    main_folder = policy.home if root == "/" else root
+    nodes = NodeTable(root, os.stat(main_folder).st_dev, empty_folder)
+    for path in pinned:
+        nodes.pin(path)
+
+    async def serve() -> None:
+        await pyfuse3.main(max_tasks=_MAX_TASKS)
+        on_unmount()
+
+    async with trio.open_nursery() as nursery:
+        gate = Gate(policy, broker, family, Pauses(broker, nursery), observer)
+        overlay = Overlay(nodes, gate, main_folder, hidden_folders(), report_fault)
+        pyfuse3.init(overlay, f"/dev/fd/{device}", set())
+        nursery.start_soon(serve)
+        try:
+            yield overlay
+        finally:
+            overlay.close_all()
+            nursery.cancel_scope.cancel()
+    pyfuse3.close(unmount=False)

@@ -1,0 +1,249 @@
+"""The overlay's operations that make, remove and move names."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+
+import trio
+from pyfuse3 import RENAME_EXCHANGE, RENAME_NOREPLACE, EntryAttributes, FileInfo, RequestContext
+
+from guardfs.base.kernel import renameat2
+from guardfs.overlay.gate import DiscardError, Passage
+from guardfs.overlay.intents import Intent, Judge
+from guardfs.overlay.nodes import STAGED, Node, proc_path
+from guardfs.overlay.reading import handler
+from guardfs.overlay.staging import Staging, is_temp_name, put_copy_in_place
+from guardfs.overlay.writing import FORWARDED_FLAGS, Writing, file_info
+
+
+class Overlay(Writing):
+    @cached_property
+    def staging(self) -> Staging:
+        return Staging(self.nodes)
+
+    @handler
+    async def create(
+        self, parent_inode: int, name: bytes, mode: int, flags: int, ctx: RequestContext
+    ) -> tuple[FileInfo, EntryAttributes]:
+        parent = self.visible_folder(parent_inode)
+
+        def plan(judge: Judge) -> Intent:
+            return judge.create(self.nodes.path_in(parent, name), stat.S_IFREG, flags)
+
+        says_too_little = flags & os.O_EXCL and is_temp_name(name) and self.gate.would_ask(ctx.pid, plan)
+        if says_too_little and (staged := self._stage(parent, name, mode, flags, ctx, discarded=False)):
+            return staged
+        try:
+            passage = await self.gate.admit(ctx.pid, plan, (parent.id,))
+        except DiscardError:
+            if staged := self._stage(parent, name, mode, flags, ctx, discarded=True):
+                return staged
+            raise
+        passage.begin()
+        try:
+            with _umask(ctx.umask):
+                exclusive = flags & FORWARDED_FLAGS | os.O_CREAT | os.O_EXCL
+                fd = os.open(name, exclusive, stat.S_IMODE(mode), dir_fd=self._real_folder(parent))
+        except OSError as error:
+            passage.end()
+            if error.errno != errno.EEXIST or flags & os.O_EXCL:
+                raise
+            return await self._open_what_appeared(parent, name, flags, ctx.pid)
+        found = os.fstat(fd)
+        node = self.nodes.register(parent, name, found)
+        self.nodes.give_fd(node, os.open(proc_path(fd), os.O_PATH))
+        self.gate.note_created(passage, found)
+        file = self.track(fd, node, flags, passage)
+        if passage.intent.judges_writes:
+            file.judged_for, file.remove_if_empty = ctx.pid, True
+        node.lookups += 1
+        return file_info(file), self.attributes(node, found)
+
+    async def _open_what_appeared(
+        self, parent: Node, name: bytes, flags: int, tid: int
+    ) -> tuple[FileInfo, EntryAttributes]:
+        """The host made the file after the kernel had looked."""
+        node, _ = self.nodes.find(parent, name)
+        if node.kind != stat.S_IFREG:
+            raise OSError(errno.ESTALE, "look again")
+        info = await self.open_node(node, flags, tid)
+        node.lookups += 1
+        return info, self.attributes(node, os.fstat(node.fd))
+
+    def _stage(
+        self, parent: Node, name: bytes, mode: int, flags: int, ctx: RequestContext, discarded: bool
+    ) -> tuple[FileInfo, EntryAttributes] | None:
+        process = self.gate.family.actor(ctx.pid).process
+        if self.nodes.absent_folders(parent):
+            return None
+        with _umask(ctx.umask):
+            node = self.staging.stage(parent, name, stat.S_IMODE(mode), process.command if process else "", discarded)
+        if node is None:
+            return None
+        return (file_info(self.track(os.dup(node.fd), node, flags)), self.entry(parent, name))
+
+    @handler
+    async def mkdir(self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext) -> EntryAttributes:
+        return await self._make(parent_inode, name, mode, ctx, lambda at: os.mkdir(name, mode & 0o7777, dir_fd=at))
+
+    @handler
+    async def mknod(self, parent_inode: int, name: bytes, mode: int, rdev: int, ctx: RequestContext) -> EntryAttributes:
+        return await self._make(parent_inode, name, mode, ctx, lambda at: os.mknod(name, mode, rdev, dir_fd=at))
+
+    @handler
+    async def symlink(self, parent_inode: int, name: bytes, target: bytes, ctx: RequestContext) -> EntryAttributes:
+        return await self._make(parent_inode, name, stat.S_IFLNK, ctx, lambda at: os.symlink(target, name, dir_fd=at))
+
+    async def _make(
+        self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext, make: Callable[[int], None]
+    ) -> EntryAttributes:
+        parent, kind = self.visible_folder(parent_inode), stat.S_IFMT(mode)
+        bounce_at = () if kind == stat.S_IFSOCK else (parent.id,)  # `bind` does not retry
+        passage = await self.gate.admit(
+            ctx.pid, lambda judge: judge.create(self.nodes.path_in(parent, name), kind), bounce_at
+        )
+        with passage, _umask(ctx.umask):
+            make(self._real_folder(parent))
+        self.gate.note_created(passage, os.lstat(name, dir_fd=self.nodes.fd(parent)))
+        return self.entry(parent, name)
+
+    @handler
+    async def unlink(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
+        parent = self.visible_folder(parent_inode)
+        if self.staging.named(parent, name):
+            self.staging.drop(parent, name)
+            return
+        with suppress(DiscardError), await self._admit_removal(parent, name, ctx.pid, folder=False):
+            os.unlink(name, dir_fd=self.nodes.fd(parent))
+
+    @handler
+    async def rmdir(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
+        parent = self.visible_folder(parent_inode)
+        node, _ = self.nodes.find(parent, name)
+        with suppress(PermissionError), os.scandir(proc_path(self.nodes.fd(node))) as listing:
+            if node.overrides or any(listing):  # a question would be for nothing
+                raise OSError(errno.ENOTEMPTY, "not empty")
+        with await self._admit_removal(parent, name, ctx.pid, folder=True):
+            os.rmdir(name, dir_fd=self.nodes.fd(parent))
+
+    async def _admit_removal(self, parent: Node, name: bytes, tid: int, folder: bool) -> Passage:
+        return await self.gate.admit(
+            tid, lambda judge: judge.delete(self.nodes.path_in(parent, name), folder), (parent.id,)
+        )
+
+    @handler
+    async def rename(
+        self, old_inode: int, old_name: bytes, new_inode: int, new_name: bytes, flags: int, ctx: RequestContext
+    ) -> None:
+        old_parent, new_parent = self.visible_folder(old_inode), self.visible_folder(new_inode)
+        bounce_at = (old_parent.id, new_parent.id)
+        exchange = bool(flags & RENAME_EXCHANGE)
+        staged = self.staging.named(old_parent, old_name)
+        if flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE) or (
+            exchange and (staged or self.staging.named(new_parent, new_name))
+        ):
+            raise OSError(errno.EINVAL, "unsupported kind of rename")
+        if staged:
+            with suppress(DiscardError):
+                await self._land(staged, new_parent, new_name, flags, ctx.pid, bounce_at)
+            if (old_parent, old_name) != (new_parent, new_name):
+                self.staging.drop(new_parent, new_name)
+            self.staging.drop(old_parent, old_name)
+            return
+
+        def plan(judge: Judge) -> Intent:
+            source, target = self.nodes.path_in(old_parent, old_name), self.nodes.path_in(new_parent, new_name)
+            return judge.rename(source, target, exchange)
+
+        ends = ((old_parent, old_name), (new_parent, new_name))
+        if any(name in (parent.overrides or ()) and not self.staging.named(parent, name) for parent, name in ends):
+            self.gate.refuse_if_denied(ctx.pid, plan)
+            raise OSError(errno.EBUSY, "a mount of the sandbox lies beneath it")
+        with await self.gate.admit(ctx.pid, plan, bounce_at) as passage:
+            source, target = self.nodes.fd(old_parent), self._real_folder(new_parent)
+            if passage.intent.judged is None:
+                renameat2(source, old_name, target, new_name, flags)
+            else:
+                mode = os.lstat(old_name, dir_fd=source).st_mode
+                put_copy_in_place(passage.intent.judged, mode, target, new_name, flags)
+                os.unlink(old_name, dir_fd=source)
+        self.staging.drop(new_parent, new_name)
+        for parent, name in ends[not exchange :]:
+            with suppress(OSError):
+                self.nodes.forget(self.nodes.find(parent, name)[0], 0)
+
+    @handler
+    async def link(self, inode: int, new_parent_inode: int, new_name: bytes, ctx: RequestContext) -> EntryAttributes:
+        node, parent = self.nodes.by_id[inode], self.visible_folder(new_parent_inode)
+        if node.role == STAGED:
+            await self._land(node, parent, new_name, RENAME_NOREPLACE, ctx.pid, (parent.id,))
+            return self.entry(parent, new_name)
+
+        def plan(judge: Judge) -> Intent:
+            holder = proc_path(self.nodes.fd(node))
+            return judge.link(self.nodes.paths(node), self.nodes.path_in(parent, new_name), holder)
+
+        with await self.gate.admit(ctx.pid, plan, (parent.id,)) as passage:
+            source, target = self.nodes.fd(node), self._real_folder(parent)
+            if passage.intent.judged is None:
+                os.link(proc_path(source), new_name, dst_dir_fd=target, follow_symlinks=True)
+            else:
+                put_copy_in_place(passage.intent.judged, os.fstat(source).st_mode, target, new_name, RENAME_NOREPLACE)
+        return self.entry(parent, new_name)
+
+    async def _land(
+        self, node: Node, parent: Node, name: bytes, flags: int, tid: int, bounce_at: tuple[int, ...]
+    ) -> None:
+        def plan(judge: Judge) -> Intent:
+            holder, target = proc_path(self.nodes.fd(node)), self.nodes.path_in(parent, name)
+            landed_before = node.role != STAGED
+            return judge.link(self.nodes.paths(node), target, holder) if landed_before else judge.land(holder, target)
+
+        command = self.staging.files[node].command if not tid else None
+        with await self.gate.admit(tid, plan, bounce_at, command) as passage:
+            folder = self._real_folder(parent)
+            if passage.intent.judged is not None:
+                put_copy_in_place(passage.intent.judged, os.fstat(node.fd).st_mode, folder, name, flags)
+                return
+            self.staging.land(node, parent, name, replace=not flags & RENAME_NOREPLACE)
+            for file in self.files.values():
+                if file.node is node and file.writable:
+                    file.passages.append(passage.begin())
+
+    async def settle_staged(self, older_than: float = 0) -> None:
+        """Ask about each closed temp file that was neither renamed nor removed. Unless approved, it is dropped."""
+
+        async def settle(node: Node, parent: Node, name: bytes) -> None:
+            with suppress(OSError, KeyError):  # the sandbox may remove it meanwhile
+                if not self.staging.files[node].discarded:
+                    await self._land(node, parent, name, RENAME_NOREPLACE, 0, ())
+            if self.staging.named(parent, name) is node:
+                self.staging.drop(parent, name)
+
+        in_use = {file.node for file in self.files.values()}
+        async with trio.open_nursery() as nursery:
+            for node, staged in self.staging.files.items():
+                if node.parent and node not in in_use and trio.current_time() - staged.since >= older_than:
+                    nursery.start_soon(settle, node, node.parent, node.name)
+
+    def _real_folder(self, node: Node) -> int:
+        """An admitted change in a folder that the overlay has only been showing brings that folder into being."""
+        for absent in self.nodes.absent_folders(node):
+            with suppress(FileExistsError):
+                os.mkdir(absent.name, dir_fd=self.nodes.fd(absent.parent or absent))
+        if self.nodes.absent_folders(node):
+            raise OSError(errno.ENOTDIR, "the host has something else there")
+        return self.nodes.fd(node)
+
+
+@contextmanager
+def _umask(mask: int) -> Iterator[None]:
+    """The guard's own umask must not narrow the caller's."""
+    own = os.umask(mask)
+    try:
+        yield
+    finally:
+        os.umask(own)

@@ -1,0 +1,222 @@
+"""The table of inodes that the kernel knows, and their descriptors."""
+
+import errno
+import os
+import stat
+from collections import OrderedDict
+from contextlib import suppress
+from itertools import count
+
+from guardfs.base.paths import child, segments
+
+ROOT_ID = 1
+_LOCATE = os.O_PATH | os.O_NOFOLLOW
+_INODE_BITS = 48
+_SYNTHETIC_IDS = 1 << 62
+_DELETED = " (deleted)"
+# The kernel seldom says `forget`, so idle descriptors are closed, the least recently used first.
+MAX_IDLE_FOLDERS = 768
+MAX_IDLE_FILES = 256
+
+
+class Node:
+    __slots__ = ("aliases", "fd", "holds", "id", "kind", "lookups", "name", "overrides", "parent", "role", "size")
+
+    def __init__(self, identifier: int, kind: int, parent: "Node | None", name: bytes) -> None:
+        self.id = identifier
+        self.kind = kind
+        self.parent = parent
+        self.name = name
+        self.aliases: set[tuple[Node, bytes]] | None = None  # its other hard links, as far as they were seen
+        self.overrides: dict[bytes, Node] | None = None  # children that are not looked up on the host
+        self.fd = -1
+        self.lookups = 0
+        self.holds = 0  # while above zero the descriptor stays open
+        self.size = 0  # as the kernel was last told
+        self.role = PLAIN
+
+
+PLAIN = 0
+PINNED = 1  # a mount point of the sandbox, or a folder above one: dropping its entry would detach the mount
+ABSENT = 2  # pinned, and shown as an empty folder until the host has it
+STAGED = 3  # a temp file that only the sandbox sees
+
+
+def proc_path(fd: int) -> str:
+    """Reaches the very file that an O_PATH descriptor holds, for calls that will not take one."""
+    return f"/proc/self/fd/{fd}"
+
+
+class NodeTable:
+    """`empty_folder` stands in for absent mount points. Inodes on `main_device` keep their numbers."""
+
+    def __init__(self, root: str, main_device: int, empty_folder: str) -> None:
+        self.root = Node(ROOT_ID, stat.S_IFDIR, None, b"")
+        self.root.fd = os.open(root, _LOCATE | os.O_DIRECTORY)
+        self.root.holds = 1
+        self.by_id = {ROOT_ID: self.root}
+        self._empty_fd = os.open(empty_folder, _LOCATE | os.O_DIRECTORY)
+        self._devices = {main_device: 0}
+        self._numbered: dict[tuple[int, int], int] = {}
+        self._synthetic = count(_SYNTHETIC_IDS)
+        self._idle_folders: OrderedDict[Node, None] = OrderedDict()
+        self._idle_files: OrderedDict[Node, None] = OrderedDict()
+
+    def id_of(self, found: os.stat_result) -> int:
+        """pyfuse3 uses st_ino as the node id. Where it can stay the host's, git's index is valid on both sides."""
+        if self._numbered and (number := self._numbered.get((found.st_dev, found.st_ino))):
+            return number
+        device = self._devices.setdefault(found.st_dev, len(self._devices))
+        if ROOT_ID < found.st_ino < 1 << _INODE_BITS:
+            return device << _INODE_BITS | found.st_ino
+        return self._numbered.setdefault((found.st_dev, found.st_ino), next(self._synthetic))
+
+    def fd(self, node: Node) -> int:
+        """Valid until the next `await`."""
+        if node.fd < 0:
+            return self._reopen(node)
+        if not node.holds:
+            (self._idle_folders if node.kind == stat.S_IFDIR else self._idle_files).move_to_end(node)
+        return node.fd
+
+    def find(self, parent: Node, name: bytes, locate: bool = True) -> tuple[Node, os.stat_result]:
+        """With `locate` the node holds its file, so that an `open` after the host's atomic save is not torn."""
+        if parent.overrides and (node := parent.overrides.get(name)):
+            return node, os.fstat(self.fd(node))
+        folder = self.fd(parent)
+        found = os.lstat(name, dir_fd=folder)
+        node = self.by_id.get(self.id_of(found))
+        if node is not None and node.fd >= 0 and node.name == name and node.parent is parent:
+            return node, found
+        if not locate:
+            return self.register(parent, name, found), found
+        fd = os.open(name, _LOCATE, dir_fd=folder)
+        found = os.fstat(fd)
+        node = self.register(parent, name, found)
+        self.give_fd(node, fd)
+        return node, found
+
+    def register(self, parent: Node, name: bytes, found: os.stat_result) -> Node:
+        identifier, kind = self.id_of(found), stat.S_IFMT(found.st_mode)
+        node = self.by_id.get(identifier)
+        if node is None:
+            node = self.by_id[identifier] = Node(identifier, kind, parent, name)
+        elif node.role == PLAIN and (node.parent is not parent or node.name != name or node.kind != kind):
+            # Renamed, linked, or another file with a reused inode number.
+            if found.st_nlink > 1 and kind != stat.S_IFDIR and node.parent is not None:
+                node.aliases = node.aliases or set()
+                node.aliases.add((node.parent, node.name))
+            if not node.holds:
+                self._close(node)
+            node.parent, node.name, node.kind = parent, name, kind
+        return node
+
+    def give_fd(self, node: Node, fd: int) -> None:
+        if node.fd >= 0:
+            os.close(node.fd)
+        node.fd = fd
+        if not node.holds:
+            self._let_idle(node)
+
+    def hold(self, node: Node) -> None:
+        self.fd(node)
+        node.holds += 1
+        self._idle_folders.pop(node, None)
+        self._idle_files.pop(node, None)
+
+    def let_go(self, node: Node) -> None:
+        node.holds -= 1
+        if not node.holds and node.fd >= 0:
+            self._let_idle(node)
+        self.forget(node, 0)
+
+    def forget(self, node: Node, lookups: int) -> None:
+        node.lookups -= lookups
+        if node.lookups <= 0 and not node.holds:
+            self._close(node)
+            if self.by_id.get(node.id) is node:
+                del self.by_id[node.id]
+
+    def pin(self, path: str) -> None:
+        """Fix each folder on the way to `path`, which is relative to the root, for as long as the guard runs."""
+        node = self.root
+        for name in map(os.fsencode, segments(path)):
+            parent = node
+            try:
+                node, _ = self.find(parent, name)
+            except FileNotFoundError:
+                node = Node(next(self._synthetic), stat.S_IFDIR, parent, name)
+                node.role = ABSENT
+                self.by_id[node.id] = node
+            if node.role == PLAIN:
+                node.role = PINNED
+            self.hold(node)
+            parent.overrides = (parent.overrides or {}) | {name: node}
+
+    def path(self, node: Node) -> str:
+        """Asked of the kernel, so it is true even after the host has moved the folder."""
+        fd = self.fd(node)
+        if node.role in (ABSENT, STAGED) and node.parent is not None:
+            return self.path_in(node.parent, node.name)
+        path = os.readlink(proc_path(fd))
+        if path.endswith(_DELETED) and not self._names(path, node):
+            return path.removesuffix(_DELETED)
+        return path
+
+    def path_in(self, parent: Node, name: bytes) -> str:
+        return child(self.path(parent), os.fsdecode(name))
+
+    def paths(self, node: Node) -> list[str]:
+        """All its known names, the one last used first."""
+        paths = [self.path(node)]
+        for parent, name in node.aliases or ():
+            with suppress(OSError):
+                if self._names(path := self.path_in(parent, name), node):
+                    paths.append(path)
+        return list(dict.fromkeys(paths))
+
+    def absent_folders(self, node: Node) -> list[Node]:
+        """What the host must get before anything can be put into `node`, outermost first."""
+        self.fd(node)
+        return [*self.absent_folders(node.parent), node] if node.role == ABSENT and node.parent else []
+
+    def _names(self, path: str, node: Node) -> bool:
+        try:
+            return self.id_of(os.lstat(path)) == node.id
+        except OSError:
+            return False
+
+    def _reopen(self, node: Node) -> int:
+        for parent, name in ((node.parent, node.name), *(node.aliases or ())):
+            if parent is None:
+                continue
+            try:
+                fd = os.open(name, _LOCATE, dir_fd=self.fd(parent))
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            found = os.fstat(fd)
+            if node.role == ABSENT and stat.S_ISDIR(found.st_mode):
+                node.role = PINNED
+                self._numbered[found.st_dev, found.st_ino] = node.id
+            if self.id_of(found) == node.id and stat.S_IFMT(found.st_mode) == node.kind:
+                self.give_fd(node, fd)
+                return fd
+            os.close(fd)
+        if node.role == ABSENT:
+            return self._empty_fd
+        raise OSError(errno.ESTALE, "the host has moved or removed it")
+
+    def _let_idle(self, node: Node) -> None:
+        folder = node.kind == stat.S_IFDIR
+        idle = self._idle_folders if folder else self._idle_files
+        idle[node] = None
+        idle.move_to_end(node)
+        if len(idle) > (MAX_IDLE_FOLDERS if folder else MAX_IDLE_FILES):
+            self._close(next(iter(idle)))
+
+    def _close(self, node: Node) -> None:
+        if node.fd >= 0:
+            self._idle_folders.pop(node, None)
+            self._idle_files.pop(node, None)
+            os.close(node.fd)
+            node.fd = -1

@@ -1,0 +1,96 @@
+"""Files that tools rewrite all day, but that can also name code to run. Their new content decides."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+
+from guardfs.base.paths import is_within_any
+from guardfs.policy.git_config import Entry, GitConfigError, parse_git_config
+from guardfs.policy.verdicts import Policy
+
+MAX_JUDGED_BYTES = 16 << 20
+# Git writes these in place, in one call. The others arrive whole, by a rename.
+WRITTEN_IN_PLACE = frozenset({"git-commondir", "git-file"})
+
+_ROUTINE_GIT_KEYS = r"""(?x)
+    core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf
+        |safecrlf|eol|sparsecheckout|sparsecheckoutcone|quotepath|untrackedcache|longpaths|commitgraph|abbrev)
+    | extensions\.(worktreeconfig|objectformat|partialclone|relativeworktrees)
+    | user\.(name|email) | (advice|color|rerere|rebase|index|feature)\.[^.]+ | color\.\*\..+
+    | branch\.(autosetupmerge|autosetuprebase|sort) | branch\.\*\.(?!mergeoptions|remote|pushremote).+
+    | remote\.\*\.(fetch|push|tagopt|prune|promisor|partialclonefilter|gh-resolved|skipdefaultupdate)
+    | submodule\.(active|recurse) | submodule\.\*\.(active|branch|ignore|shallow)
+    | pull\.(rebase|ff) | push\.(default|autosetupremote|followtags) | fetch\.prune | init\.defaultbranch
+    | (commit|tag)\.gpgsign | (gc|maintenance)\.(auto|autodetach) | merge\.(conflictstyle|ff)
+    | lfs\.repositoryformatversion | lfs\.\*\.(access|locksverify)
+"""
+_URL_KEYS = r"remote\.\*\.(url|pushurl)|remote\.pushdefault|branch\.\*\.(remote|pushremote)|submodule\.\*\.url"
+# `helper::address` and unknown schemes start a program, and a leading dash can become an option of ssh.
+_PLAIN_URL = r"(?!.*::)(?!-|.*[/@]-)((https?|ssh|git|file)://|(?!.*://))[^\n]+"
+
+
+def is_harmless(check: str, policy: Policy, path: str, old: bytes, new: bytes | None) -> bool:
+    """`new` is None for a removal."""
+    if len(old) > MAX_JUDGED_BYTES or len(new or b"") > MAX_JUDGED_BYTES:
+        return False
+    if new is None and check in WRITTEN_IN_PLACE:
+        return True
+    return _CHECKS[check](policy, path, old, new or b"")
+
+
+def _git_config(policy: Policy, path: str, old: bytes, new: bytes) -> bool:
+    def unusual(raw: bytes) -> list[Entry]:
+        return [entry for entry in parse_git_config(raw) if not _is_routine(entry, policy, path)]
+
+    try:
+        return unusual(old) == unusual(new)
+    except GitConfigError:
+        return False
+
+
+def _is_routine(entry: Entry, policy: Policy, path: str) -> bool:
+    value = entry.value or ""
+    if re.fullmatch(_URL_KEYS, entry.name):
+        return re.fullmatch(_PLAIN_URL, value) is not None
+    if entry.name == "submodule.*.update":
+        return value in ("checkout", "rebase", "merge", "none")
+    if entry.name == "extensions.refstorage":
+        return value in ("files", "reftable")
+    if entry.name == "core.worktree":  # the host's next checkout writes there
+        worktree = os.path.realpath(os.path.join(os.path.dirname(path), value))
+        return is_within_any(worktree, policy.workspaces) and "/.git/" not in worktree + "/"
+    return re.fullmatch(_ROUTINE_GIT_KEYS, entry.name) is not None
+
+
+def _git_commondir(policy: Policy, path: str, old: bytes, new: bytes) -> bool:
+    return new in (b"", b"../..", b"../..\n") and path.split("/")[-3] == "worktrees"
+
+
+def _git_file(policy: Policy, path: str, old: bytes, new: bytes) -> bool:
+    """It may point only to a folder whose own settings are guarded."""
+    found = re.fullmatch(rb"gitdir: ([^\0\r\n]+)\n?", new)
+    if found is None:
+        return not new
+    git_dir = os.path.realpath(os.path.join(os.path.dirname(path), os.fsdecode(found[1])))
+    return policy.judge_write(f"{git_dir}/config").content == "git-config"
+
+
+def _mcp_servers(policy: Policy, path: str, old: bytes, new: bytes) -> bool:
+    def servers(raw: bytes) -> object:
+        state = json.loads(raw or b"{}")
+        scopes = {None: state, **state.get("projects", {})}
+        return {name: scope["mcpServers"] for name, scope in scopes.items() if scope.get("mcpServers")}
+
+    try:
+        return servers(old) == servers(new)
+    except (ValueError, AttributeError, TypeError, RecursionError):
+        return False
+
+
+_CHECKS: dict[str, Callable[[Policy, str, bytes, bytes], bool]] = {
+    "git-config": _git_config,
+    "git-commondir": _git_commondir,
+    "git-file": _git_file,
+    "mcp-servers": _mcp_servers,
+}

@@ -1,0 +1,56 @@
+"""A moved folder is judged by what lies beneath it, at both ends."""
+
+import os
+from collections.abc import Iterator
+from functools import cache
+
+from guardfs.base.terms import Verdict
+from guardfs.policy.globs import State, step
+from guardfs.policy.rules import Decision, Layer, Rule
+from guardfs.policy.verdicts import Access, Exempt, Policy, matching, restricts
+
+Finding = tuple[Access, str, Decision]
+
+
+def beneath_a_move(policy: Policy, source: str, target: str, exempt: Exempt | None) -> Iterator[Finding]:
+    """The rules that stand against moving what `source` holds. An unreadable folder raises `OSError`."""
+    stack = [(source, target, policy.tree.states_at(source), policy.tree.states_at(target))]
+    while stack:
+        old_folder, new_folder, old_states, new_states = stack.pop()
+        # Where the same built-in names apply before and after, a move plants nothing and uncovers nothing.
+        if not any(map(_matters, old_states ^ new_states)) and not any(map(_binds, old_states)):
+            continue
+        with os.scandir(old_folder) as listing:
+            entries = list(listing)
+        for entry in entries:
+            old, new = entry.path, f"{new_folder}/{entry.name}"
+            if entry.is_dir(follow_symlinks=False):
+                stack.append((old, new, step(old_states, entry.name), step(new_states, entry.name)))
+            findings = at_both_ends(policy, old, new, entry.is_dir(follow_symlinks=False), entry.is_symlink(), exempt)
+            yield from (each for each in findings if each[2].layer > Layer.ALLOWANCE)
+
+
+def at_both_ends(
+    policy: Policy, old: str, new: str, folder: bool, symlink: bool, exempt: Exempt | None
+) -> Iterator[Finding]:
+    """A second name for a file is a way to write it, and to read it."""
+    yield "write", old, policy.judge_write(old, folder=folder, exempt=exempt)
+    yield "write", new, policy.judge_write(new, beneath=symlink, folder=folder, exempt=exempt)
+    if not folder:
+        secret = policy.judge_read(old, exempt)
+        if secret.verdict is not Verdict.ALLOW:
+            afterwards = policy.decide("read", old, matching(policy.tree.states_at(new)), exempt)
+            if afterwards.strictness < secret.strictness:
+                yield "read", old, secret
+
+
+@cache
+def _binds(state: State[Rule]) -> bool:
+    return any(
+        (restricts(rule, "write") or restricts(rule, "read")) and not rule.floating for rule in state.reachable()
+    )
+
+
+@cache
+def _matters(state: State[Rule]) -> bool:
+    return any(rule.layer is not Layer.ALLOWANCE for rule in state.reachable())

@@ -1,0 +1,75 @@
+"""Turns a mount plan into bubblewrap's arguments."""
+
+import os
+from typing import NamedTuple
+
+from guardfs.base import places
+from guardfs.base.paths import segments
+from guardfs.sandbox.plan import Kind, Mount, MountPlan
+
+ISOLATION = (
+    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"),
+    *("--die-with-parent", "--new-session", "--as-pid-1"),
+)
+
+
+class Sources(NamedTuple):
+    """The host's folders that the plan's mounts come from."""
+
+    overlay: str  # a mount point that shows the host's root
+    private: str
+    scratch: str
+
+    def backing(self, mount: Mount) -> str:
+        name = mount.path.strip("/").replace("%", "%25").replace("/", "%2F")
+        return os.path.join(self.private if mount.kind is Kind.PRIVATE else self.scratch, name)
+
+
+def mount_arguments(plan: MountPlan, sources: Sources) -> list[str]:
+    return [word for mount in plan.mounts for word in _arguments(mount, sources)]
+
+
+def _arguments(mount: Mount, sources: Sources) -> tuple[str, ...]:
+    path, source = mount.path, mount.source or mount.path
+    match mount.kind:
+        case Kind.READ_ONLY:
+            return "--ro-bind", source, path
+        case Kind.OVERLAY:
+            return "--bind", sources.overlay + path, path
+        case Kind.NATIVE:
+            return "--bind", source, path
+        case Kind.PRIVATE | Kind.SCRATCH:
+            return "--bind", sources.backing(mount), path
+        case Kind.MEMORY:
+            return "--perms", "0700", "--tmpfs", path
+        case Kind.HIDDEN:
+            return "--tmpfs", path, "--remount-ro", path
+        case Kind.MASKED:
+            return "--ro-bind", "/dev/null", path
+        case Kind.EXPOSED:
+            return "--dev-bind", source, path
+        case Kind.SYMLINK:
+            return "--symlink", source, path
+        case Kind.DEVICES:
+            return "--dev", path
+        case Kind.PROCESSES:
+            return "--proc", path
+
+
+def prepare_sources(plan: MountPlan, sources: Sources) -> None:
+    for mount in plan.mounts:
+        if mount.kind is Kind.PRIVATE:
+            places.make_private(sources.backing(mount))
+        elif mount.kind is Kind.SCRATCH:
+            os.makedirs(sources.backing(mount), exist_ok=True)
+            os.chmod(sources.backing(mount), 0o1777)
+        if (above := plan.mount_above(mount)).kind is Kind.PRIVATE:
+            _clear_the_way(sources.backing(above), mount.path.removeprefix(above.path))
+
+
+def _clear_the_way(folder: str, relative: str) -> None:
+    """bubblewrap would follow a symlink that an earlier sandbox left where a mount point belongs."""
+    for name in segments(relative):
+        folder = os.path.join(folder, name)
+        if os.path.islink(folder):
+            os.unlink(folder)
