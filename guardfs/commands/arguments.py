@@ -68,7 +68,8 @@ class Arguments:
         """A flag may be asked for with its value, as `--prune=now`. `--force=false` is not `--force`."""
         for flag in flags:
             for name, value in self.options:
-                if name == flag or (abbreviated and len(name) > 2 and name[1] == "-" and flag.startswith(name)):
+                is_short_for = abbreviated and len(name) > 2 and flag.startswith(name) and "=" not in flag
+                if name == flag or is_short_for:
                     if value not in ("false", "none"):
                         return True
                 elif value is not None and flag == f"{name}={value}":

@@ -19,11 +19,11 @@ VALUED = {
     "npm": "-w -C -c --workspace --prefix --registry --cache --userconfig --loglevel --location --tag --omit --call",
     "pnpm": "-F -C --filter --filter-prod --dir --registry --reporter --loglevel --store-dir --workspace-concurrency",
     "yarn": "--cwd --registry --cache-folder --modules-folder --network-timeout --mutex --prefix --from --include "
-    "--exclude -j --jobs",
+    "--exclude -j --jobs --network-concurrency",
     "bun": "-F -c -e --filter --cwd --config --eval",
     "pip": "-r -c -e -t -i -f --python --proxy --log --timeout --retries --cache-dir --cert --trusted-host --target "
     "--prefix --root --index-url",
-    "uv": "-p --python --directory --project --package --config-file --cache-dir --color --group --extra --target",
+    "uv": "-o -p --python --directory --project --package --config-file --cache-dir --color --group --extra --target",
     "poetry": "-C -P -G --directory --project --group",
     "pdm": "-p -c -G --project --config --group",
     "conda": _CONDA,
@@ -32,7 +32,7 @@ VALUED = {
     "cargo": "-C -Z -p --config --color --manifest-path --package --root",
     "go": "-C",
     "composer": "-d --working-dir",
-    "bundle": "-j -r --gemfile --jobs --retry --path",
+    "bundle": "-j -r --gemfile --jobs --retry --path --with --without",
     "apt": _APT,
     "apt-get": _APT,
     "aptitude": _APT,

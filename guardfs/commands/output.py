@@ -13,12 +13,13 @@ from guardfs.commands.shell.values import DOWNLOADED, FOUND, TEMPORARY, UNKNOWN,
 DOWNLOADERS = frozenset(
     ("curl", "wget", "wget2", "fetch", "http", "https", "xh", "aria2c", "nc", "ncat", "lynx", "GET")
 )
+_LINE_FILTERS = ("grep", "head", "tail", "sort", "uniq", "tac")
 _SILENT = frozenset((":", "true", "false", "test", "[", "set", "mkdir", "touch", "sleep", "exit", "return"))
 
 
 def printed(program: str, words: Sequence[str], stdin: str, shell: Shell, content: Callable[[str], str]) -> str:
     """`content` gives what the same line put into a file."""
-    if program in DOWNLOADERS:
+    if program in DOWNLOADERS or (program == "gh" and "api" in words[:1]):
         return DOWNLOADED
     if program in _SILENT:
         return ""
@@ -33,6 +34,8 @@ def printed(program: str, words: Sequence[str], stdin: str, shell: Shell, conten
     files = [stdin if word == "-" else content(word) for word in words if word == "-" or not word.startswith("-")]
     if program == "cat":
         return joined(files or [stdin])
+    if program in _LINE_FILTERS and stdin != UNKNOWN and not Arguments(words).has("-c", "-o", "-q", "-l"):
+        return stdin  # Any of these lines may come through.
     if program == "base64" and Arguments(words).has("-d", "-D", "--decode") and is_known(stdin) and not files:
         return _decoded(stdin)
     if program == "awk" and DOWNLOADED not in stdin:
@@ -107,6 +110,7 @@ def _of_operand(change: Callable[[str], str]) -> Callable[[Sequence[str]], str]:
 
 _FROM_WORDS: dict[str, Callable[[Sequence[str]], str]] = {
     "echo": _echo,
+    "yes": _echo,
     "printf": formatted,
     "mktemp": temporary_name,
     "find": lambda words: "".join(f"{root.rstrip('/')}/{FOUND}\n" for root in find_arguments(words)[0].operands),

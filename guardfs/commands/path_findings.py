@@ -16,7 +16,9 @@ from guardfs.policy.rules import Decision, Layer
 from guardfs.policy.verdicts import SCRATCH_FOLDERS, Policy
 
 _SINKS = r"/dev/(?:null|zero|full|u?random|tty|std(?:in|out|err)|(?:fd|pts|tcp|udp)/.*)|/proc/(?:self|\d+|\*)/fd/.*"
-_BLOCK_DEVICES = r"/dev/(?:[shv]d[a-z*]|xvd[a-z]|nvme|mmcblk|loop|md|dm-|nbd|sr\d|r?disk|mapper/|block/|zram|root$)"
+_BLOCK_DEVICES = (
+    r"/dev/(?:[shv]d[a-z*]|xvd[a-z]|nvme|mmcblk|loop|md|dm-|nbd|sr\d|r?disk|mapper/|block/|zram|root$|vg\w*/)"
+)
 _LOOK_ALIKES = {
     RiskType.WRITE_OUTSIDE_WORKSPACE: "cp /etc/hosts fixtures/hosts",
     RiskType.PROTECTED_PATH: "cat ~/.bashrc",

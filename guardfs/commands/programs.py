@@ -66,7 +66,7 @@ def base_name(path: str) -> str:
 def program_name(path: str) -> str:
     """`/usr/bin/python3.12` is `python`, and `mkfs.ext4` is `mkfs`."""
     name = base_name(path)
-    if (stem := name.rstrip("0123456789.-")) in _VERSIONED:
+    if (stem := name.removesuffix("t").rstrip("0123456789.-")) in _VERSIONED:
         name = stem
     return "mkfs" if name.startswith("mkfs.") else _ALIASES.get(name, name)
 

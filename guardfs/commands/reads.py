@@ -7,7 +7,7 @@ from guardfs.base.terms import Operation
 from guardfs.commands import targets
 from guardfs.commands.arguments import Arguments
 from guardfs.commands.calls import Target
-from guardfs.commands.invocation import Invocation
+from guardfs.commands.invocation import VALUED, Invocation
 from guardfs.commands.programs import program_name
 
 # These look at names, or at nothing.
@@ -59,6 +59,8 @@ def _paths(program: str, words: Sequence[str]) -> tuple[list[str], bool]:
     arguments = Arguments(words, _KEY_FLAGS)
     values = [value for name, value in arguments.options if value and name not in _KEY_FLAGS]
     paths = arguments.operands + values
+    if program in VALUED or program == "make":  # Their bare words are subcommands and names, not files.
+        paths = [path for path in paths if "/" in path or "." in path]
     if program in ("curl", "http", "https", "xh"):
         paths += [word.partition("@")[2] for word in words]
     return paths, program in ("zip", "7z", "diff")

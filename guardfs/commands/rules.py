@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any
 
 from guardfs.base.errors import PolicyError
@@ -35,8 +36,9 @@ class Rule:
     def subcommand_in(self, invocation: Invocation, stdin: str) -> list[str] | None:
         """The words that made up the subcommand, if the rule matches. `except_form` is the caller's to check."""
         table = self.table
-        found = (_leading(pattern, invocation.words) for pattern in table.get("subcommand") or ["**"])
-        subcommand = next((words for words in found if words is not None), None)
+        for pattern in table.get("subcommand") or ["**"]:
+            if (subcommand := _leading(pattern, invocation.words)) is not None:
+                break
         if subcommand is None or invocation.has(self.listed("no_flag")):
             return None
         if not all(invocation.has(flags) for flags in (table.get("any_flag"), *table.get("all_flags", ())) if flags):
@@ -76,21 +78,24 @@ class Rule:
         )
 
 
-def _fits(pattern: str, word: str) -> bool:
-    return any(fnmatchcase(word, option) if "*" in option else word == option for option in pattern.split("|"))
+@cache
+def _choices(pattern: str) -> list[tuple[set[str], list[str]]]:
+    """For each word of a pattern: its plain spellings, and those with a wildcard."""
+    words = [word.split("|") for word in pattern.split()]
+    return [(set(options), [option for option in options if "*" in option]) for options in words]
 
 
 def _leading(pattern: str, words: list[str]) -> list[str] | None:
-    """`tool install|upgrade` fits the first two words. A leading `**` skips any number. `` fits no words at all."""
-    expected = pattern.split()
-    if not expected:
+    """`tool install|upgrade` fits the first two words. A leading `**` skips up to eight. `` fits no words at all."""
+    if not pattern:
         return None if words else []
-    floats = expected[0] == "**"
-    expected = expected[floats:]
-    for start in range(min(len(words), 8) + 1 if floats else 1):
-        given = words[start : start + len(expected)]
-        if len(given) == len(expected) and all(map(_fits, expected, given)):
-            return words[: start + len(expected)]
+    expected = _choices(pattern.removeprefix("**"))
+    for end in range(len(expected), min(len(words), len(expected) + 8 * pattern.startswith("**")) + 1):
+        for word, (plain, wild) in zip(words[end - len(expected) : end], expected, strict=True):
+            if word not in plain and not (wild and any(fnmatchcase(word, option) for option in wild)):
+                break
+        else:
+            return words[:end]
     return None
 
 

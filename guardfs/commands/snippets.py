@@ -13,7 +13,7 @@ _STRING = (
     "(?s:" + "|".join(rf"{quote}(?:(?!{quote})[^\\]|\\.?)*+(?:{quote})?" for quote in ('"""', "'''", *"\"'`")) + ")"
 )
 _CALLS = {
-    "python": "system|popen",
+    "python": "system|popen|execvp?",
     "node": "exec|execSync|spawn|spawnSync|execFile|execFileSync",
     "perl": "system|exec",
     "ruby": "system|exec|spawn|popen|capture[23]e?",
@@ -25,21 +25,27 @@ _CALLS = {
 _SUBPROCESS_CALLS = "|run|call|check_call|check_output|Popen|getoutput|getstatusoutput"
 _RUNS_BACKTICKS = ("perl", "ruby", "php")
 _NEEDS = {"python": ("subprocess", "os"), "node": ("child_process",)}
+_ASSIGNMENT = r"""(?<![\w$])(?P<name>\$?\w++)\s*+=\s*+(?=f?["'`\[])"""
 _QUOTE_LIKE = r"(?:\bqx|%x)(?:\(([^()]*)\)|\{([^{}]*)\}|/([^/]*)/)"
 
 
 def shell_calls(language: str, code: str) -> list[str]:
     """The shell text of each call whose command starts with a literal."""
+    language = "node" if language == "bun" else language
     if language not in _CALLS or not any(word in code for word in _NEEDS.get(language, ("",))):
         return []
     comment = "//.*" if language == "node" else r"(?<![$\w])#.*"
     names = _CALLS[language] + (_SUBPROCESS_CALLS if language == "python" and "subprocess" in code else "")
     call = rf"(?<!/)\b(?:{names})\b\s*+\(?\s*+(?:args\s*=\s*)?(?:shlex\.split\()?"
-    scanner = re.compile(rf"(?P<string>{_STRING})|{comment}|(?P<call>{call})|(?P<quoted>{_QUOTE_LIKE})")
+    scanner = re.compile(rf"(?P<string>{_STRING})|{comment}|(?P<call>{call})|(?P<quoted>{_QUOTE_LIKE})|{_ASSIGNMENT}")
     texts = []
+    assigned: dict[str, int] = {}  # where each variable was last given a literal
     for found in scanner.finditer(code):
         if found["call"]:
-            texts.append(_command_at(language, code, found.end()))
+            name = re.compile(r"(\$?\w+)\s*[,)]").match(code, found.end())
+            texts.append(_command_at(language, code, assigned.get(name[1], found.end()) if name else found.end()))
+        elif found["name"]:
+            assigned[found["name"]] = found.end()
         elif language in _RUNS_BACKTICKS and found["quoted"]:
             texts.append(found["quoted"].removeprefix("qx").removeprefix("%x")[1:-1])
         elif language in _RUNS_BACKTICKS and found[0].startswith("`"):
@@ -73,9 +79,14 @@ def _is_piped(code: str, string: re.Match[str]) -> bool:
 
 def _command_at(language: str, code: str, position: int) -> str:
     """One string is shell text. Several, or a list of them, are a program and its arguments."""
+    if language == "perl" and (quoted := re.compile(r"q[qw]?[({/]([^)}/]*)").match(code, position)):
+        return quoted[1]
     item = re.compile(rf"\s*+([\[(]?)\s*+(?:[rbf]{{0,2}}({_STRING})|(sys\.executable)|[\w.$]++(?=\s*[,\])]))\s*(,?)")
-    words, is_list = [], False
+    words: list[str] = []
+    is_list = False
     while found := item.match(code, position):
+        if found[1] and len(words) == 1 and language == "python" and not is_list:
+            words = []  # `execvp(program, argv)` names the program twice
         is_list = is_list or bool(found[1])
         if not (found[2] or found[3] or is_list):
             break

@@ -48,7 +48,7 @@ def of_interpreter(call: Call, content: Content) -> str:
         return "".join(Arguments(words, AWK_VALUED.split()).operands[:1])
     if program in ("deno", "bun", "pwsh") and call.argv[-1] in ("-", "pwsh"):
         return call.stdin
-    script = script_of(program, words)
+    script = script_of("node" if program == "bun" else program, words)
     if not script or script.module or script.arguments.has("--version", "--help", "-V"):
         return UNKNOWN
     source = (script.arguments.operands or ["-"])[0]

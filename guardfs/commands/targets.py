@@ -24,7 +24,7 @@ _EACH_OPERAND = {
     "shred": (Operation.WRITE, "-n -s --iterations --size --random-source", 0),
     "dos2unix": (Operation.WRITE, "", 0),
     "unix2dos": (Operation.WRITE, "", 0),
-    "sudoedit": (Operation.WRITE, "-u", 0),
+    **dict.fromkeys(("sudoedit", "ed", "ex", "vi", "vim", "nvim", "nano"), (Operation.WRITE, "-u -c -S -p --cmd", 0)),
     "virtualenv": (Operation.CREATE, "-p --python --prompt", 0),
     "venv": (Operation.CREATE, "--prompt", 0),
     "rename": (Operation.RENAME, "", 1),

@@ -19,6 +19,7 @@ from guardfs.commands.wrappers import inner_commands
 _MAX_STEPS = 4 * syntax.MAX_COMMANDS
 _MAX_WORK = 16 * syntax.MAX_CHARACTERS
 _MAX_LOOP_ROUNDS = 64
+_MAX_WILDCARDS = 64
 
 
 class Walker:
@@ -35,7 +36,7 @@ class Walker:
         self._uncalled: dict[Node, Shell] = {}
         self._running: list[Node] = []
         self._runner: Call | None = None
-        self._depth = self._steps = self._work = 0
+        self._depth = self._steps = self._work = self._wildcards = 0
         self._rounds = 1
 
     def follow(self, line: str, shell: Shell) -> None:
@@ -125,7 +126,12 @@ class Walker:
             self._files[name] = printed
             return name
 
-        return Expander(shell, substitute, self._matches)
+        return Expander(shell, substitute, self._wildcard)
+
+    def _wildcard(self, pattern: str, cwd: str) -> list[str]:
+        """Past the limit a pattern is judged as it is written."""
+        self._wildcards += 1
+        return self._matches(pattern, cwd) if self._wildcards <= _MAX_WILDCARDS else []
 
     def _simple(self, command: Simple, shell: Shell, stdin: str) -> str:
         expander = self._expander(shell, stdin)

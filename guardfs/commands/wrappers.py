@@ -47,7 +47,8 @@ _CONTAINER = Wrapper(
 )
 _PLAIN = (
     "nohup setsid builtin busybox toybox chronic unbuffer fakeroot eatmydata catchsegv valgrind torsocks caffeinate "
-    "dbus-run-session corepack noglob nocorrect tini dumb-init cross-env firejail systemd-inhibit prlimit"
+    "dbus-run-session corepack noglob nocorrect tini dumb-init cross-env firejail systemd-inhibit prlimit "
+    "shx retry"
 )
 _WRAPPERS = dict.fromkeys(_PLAIN.split(), Wrapper()) | {
     "env": Wrapper("-u -a --unset --argv0", folder_flags="-C --chdir"),
@@ -70,6 +71,10 @@ _WRAPPERS = dict.fromkeys(_PLAIN.split(), Wrapper()) | {
     "entr": Wrapper(joins=True),
     "watchexec": Wrapper("-e -w -i -f --exts --watch --ignore --filter", joins=True),
     "hyperfine": Wrapper("-w -r -m --warmup --runs", text_flags="-p -s -c --prepare --setup --cleanup", joins=True),
+    "concurrently": Wrapper("-n -c --names --prefix-colors"),
+    "screen": Wrapper("-S -c -t", idle_flags="-r -x -X -ls"),
+    "perf stat": Wrapper("-e -o -r"),
+    "perf record": Wrapper("-e -o -F"),
     "xvfb-run": Wrapper("-n -s -e -f --server-num --server-args"),
     "proxychains": Wrapper("-f"),
     "proxychains4": Wrapper("-f"),
@@ -169,7 +174,7 @@ def _unwrap(program: str, wrapper: Wrapper, words: Sequence[str]) -> list[Inner]
         return []
     command, folder = arguments.operands, arguments.value(*folder_flags)
     texts = arguments.values(*text_flags)
-    if program == "hyperfine":
+    if program in ("hyperfine", "concurrently"):
         texts += command
     elif wrapper.joins and command and not (program == "watch" and arguments.has("-x", "--exec")):
         texts.append(" ".join(command))
@@ -288,6 +293,7 @@ _SPECIAL: dict[str, Callable[[Sequence[str], str], list[Inner]]] = {
     "find": _find,
     "fd": _fd,
     "pipx": _pipx,
+    "gdb": _after("--args"),
     "nix": _after("-c", "--command"),
     **dict.fromkeys(("bwrap", "guardfs", "aws-vault", "infisical", "dotenvx"), _after("--")),
     **dict.fromkeys(("at", "batch"), lambda _, stdin: [Inner(text=stdin)]),

@@ -1,0 +1,88 @@
+"""`guardfs check`, as a process."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+FIELDS = {"rule", "raw_command", "tool", "effective_subcommand", "scope_hint", "risk_type", "severity"}
+FIELDS |= {"approval_message", "false_positive_guard"}
+
+
+@pytest.fixture
+def check(workspace):
+    def run(*arguments, stdin=b"", python=()):
+        command = [sys.executable, *python, "-m", "guardfs", "check", *map(str, arguments)]
+        return subprocess.run(command, cwd=workspace, input=stdin, capture_output=True, timeout=60)
+
+    return run
+
+
+def test_json_has_the_promised_fields(check):
+    result = check("--json", "pnpm --filter web update")
+
+    report = json.loads(result.stdout)
+    (finding,) = report["findings"]
+    assert (result.returncode, report["decision"]) == (3, "ask")
+    assert finding.keys() >= FIELDS
+    assert (finding["tool"], finding["effective_subcommand"], finding["scope_hint"]) == (
+        "pnpm",
+        "update",
+        "--filter web",
+    )
+
+
+def test_the_exit_status_is_the_verdict(check, scratch):
+    policy = scratch / "policy.toml"
+    policy.write_text('[[command]]\nprogram = "make"\nverdict = "deny"')
+
+    assert [check("--policy", policy, line).returncode for line in ("ls", "", "npm ci", "npm ci; make")] == [0, 0, 3, 4]
+
+
+def test_the_line_is_never_run(check, workspace):
+    assert check("touch $(touch a) b").returncode == 0
+    assert list(workspace.iterdir()) == []
+
+
+def test_the_folder_and_the_workspace_can_be_named(check, workspace, home):
+    assert check("--cwd", home / "other", "touch a").returncode == 0
+    assert check("--cwd", home / "other", "-w", workspace, "touch a").returncode == 3
+
+
+@pytest.mark.parametrize("arguments", [[], ["--batch", "ls"], ["--policy", "missing.toml", "ls"], ["-w", "..", "ls"]])
+def test_a_mistake_exits_2_with_a_message(check, arguments):
+    result = check(*arguments)
+
+    assert (result.returncode, result.stdout) == (2, b"")
+    assert result.stderr and b"Traceback" not in result.stderr
+
+
+def test_a_batch_gets_one_result_a_line_and_denies_a_bad_one(check):
+    good = [b'\xef\xbb\xbf{"command": "ls"}\r', b'{"command": "npm ci", "other": 1}']
+    bad = [b"ls", b"", b"[]", b'{"command": 1}', b"{}", b"\xff", b"[" * 100_000]
+
+    result = check("--batch", stdin=b"\n".join(good + bad))
+
+    assert result.returncode == 0
+    assert [json.loads(row)["decision"] for row in result.stdout.splitlines()] == ["allow", "ask"] + ["deny"] * len(bad)
+
+
+def test_text_output_shows_the_script_and_no_control_character(check, workspace):
+    (workspace / "package.json").write_text('{"scripts": {"build": "tsc \\u001b[2J"}}')
+
+    output = check("npm run build; rm -r '\x1b[2J'").stdout.decode()
+
+    assert output.startswith("ask\n")
+    assert "runs: tsc \\x1b[2J" in output
+    assert "\x1b" not in output
+
+
+def test_a_warm_check_imports_nothing_heavy(check):
+    check("ls")
+
+    imports = check("cd a && npm ci | tail > log", python=["-X", "importtime"]).stderr.decode()
+
+    modules = {row.rpartition("|")[2].strip() for row in imports.splitlines()}
+    assert "tree_sitter" in modules
+    assert not modules & {"pydantic", "tomllib", "bashlex", "bracex", "importlib.resources", "dataclasses"}

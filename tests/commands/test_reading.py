@@ -1,0 +1,164 @@
+"""The shell reader against bash itself, against random input, and at its limits."""
+
+import json
+import random
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from guardfs.commands.shell import grammar, syntax
+from guardfs.commands.shell.expansion import Shell
+from guardfs.commands.walker import Walker
+
+CWD = "/home/u/proj"
+LINES = [json.loads(row)["command"] for row in Path(__file__).with_name("cases.jsonl").read_text("utf-8").splitlines()]
+DEBRIS = [*"'\"`\\$(){}[]<>|&;#~*=\n\t \0é中\udcff", "$(", "${", "((", "<<", "<<E\n", "\nE\n", "-", "--", "..", "/", ""]
+
+
+def walked(line):
+    walker = Walker(lambda pattern, cwd: [])
+    walker.follow(line, Shell(CWD, {"HOME": ["/home/u"]}))
+    return walker
+
+
+def test_words_get_the_values_that_bash_gives_them():
+    pieces = [
+        "a",
+        "-r",
+        "'b c'",
+        '"d e"',
+        "''",
+        "\\ ",
+        "\\\\",
+        '"\\a\\$"',
+        "$'\\x41\\t'",
+        "$v.",
+        '"$v"',
+        "${v}",
+        "${e}",
+    ]
+    pieces += ['"${e:-x y}"', "${v%q}", '"${v/p/z}"', '"${l[@]}"', "${l[1]}", "$(echo f g)", '"`echo h`"', "\\\n", "é"]
+    pieces += ['"\'"', "'$v'", "x#", "-{i,j}", "-{1..3}", "-{}", "=", "/~"]
+    chance = random.Random(1)
+    lines = [
+        "v='p q'; e=; l=(m 'n o'); printf '<%s>' start "
+        + " ".join("".join(chance.choices(pieces, k=chance.randint(1, 3))) for _ in range(3))
+        + " end"
+        for _ in range(400)
+    ]
+
+    script = "\n".join(f"{line}; printf '\\0'" for line in lines)
+    printed = subprocess.run(["bash"], input=script, capture_output=True, encoding="utf-8", check=True, timeout=30)
+
+    for line, expected in zip(lines, printed.stdout.split("\0")[:-1], strict=True):
+        assert "".join(f"<{word}>" for word in walked(line).calls[-1].argv[2:]) == expected, line
+
+
+def test_a_dangerous_command_is_found_in_any_nest_and_is_data_once_quoted(labelled):
+    nests = [
+        "a && {}\n",
+        "a | b | c\n{}\n",
+        "( {}\n)",
+        "{{ {}\n}} 2>&1",
+        'x="$( {}\n)"',
+        "if a; then {}\nfi",
+        "cat <( {}\n)",
+    ]
+    nests += [
+        "for i in 1; do {}\ndone",
+        "case a in b) {}\n;; esac",
+        "cat <<'E'\n'\nE\n{}\n",
+        "while a; do {}\ndone | b",
+    ]
+    chance = random.Random(2)
+    for _ in range(300):
+        line = chance.choice(["rm -rf a", "git reset --hard", "sudo id"])
+        for _ in range(chance.randint(1, 5)):
+            line = chance.choice(nests).format(line) if chance.random() < 0.8 else f"bash -c {shlex.quote(line)}"
+
+        assert [finding.risk_type for finding in labelled.classify_line(line, CWD).findings] == ["dangerous_command"], (
+            line
+        )
+        assert not labelled.classify_line(f"echo {shlex.quote(line)}", CWD).findings, line
+
+
+def test_damaged_lines_get_a_verdict(labelled):
+    chance = random.Random(3)
+    for _ in range(3000):
+        line = chance.choice(LINES)
+        for _ in range(chance.randint(1, 4)):
+            at = chance.randint(0, len(line))
+            line = line[:at] + chance.choice(DEBRIS) + line[at + chance.choice([0, 0, 1, 4, 99]) :]
+
+        for report in (
+            labelled.classify_line(line, CWD),
+            labelled.classify_argv(line.replace("\0", "").split(" "), CWD),
+        ):
+            assert json.loads(json.dumps(report.to_json()))["decision"] in ("allow", "ask", "deny"), line
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "cd a && b | c > d; (cd e; f) 2> g & h",
+        "a | b && cd /etc && { c; } > d | e",
+        "f() { cd /; a; } > b; for i in 1 2; do f $i; done; while c; do d; done > e",
+    ],
+)
+def test_both_libraries_read_a_line_alike(line, monkeypatch):
+    first = walked(line)
+    monkeypatch.setattr(grammar, "read_with_tree_sitter", grammar.read_with_bashlex)
+    second = walked(line)
+
+    assert (first.calls, first.accesses, first.unread) == (second.calls, second.accesses, [])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        pytest.param("echo " + "a" * syntax.MAX_CHARACTERS, id="size"),
+        pytest.param("a;" * (syntax.MAX_COMMANDS + 1), id="commands"),
+        pytest.param("echo " + "$(" * 5000 + ")" * 5000, id="substitutions"),
+        pytest.param("( " * 5000 + "a" + " )" * 5000, id="subshells"),
+        pytest.param("env " * 100 + "ls", id="wrappers"),
+        pytest.param("echo " + "{a,b}" * 40, id="braces"),
+        pytest.param("a=x;" + "a=$a$a;" * 64, id="doubling"),
+        pytest.param("a=(x);" + 'a+=("${a[@]}");' * 64, id="array doubling"),
+        pytest.param("f0() { a; };" + "".join(f"f{n + 1}() {{ f{n}; f{n}; }};" for n in range(30)) + "f30", id="calls"),
+        pytest.param('c=\'eval "$c"\'; eval "$c"', id="eval"),
+    ],
+)
+def test_a_line_past_a_limit_is_unparsed(labelled, line):
+    (finding,) = labelled.classify_line(line, CWD).findings
+
+    assert (finding.risk_type, finding.verdict) == ("unparsed_command", "ask")
+    assert "limits" in finding.approval_message
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        pytest.param("true && " * 4000, id="chain"),
+        pytest.param("cat | " * 1000, id="pipeline"),
+        pytest.param("cat > a <<EOF\n" + "some $text, it's long\n" * 9000 + "EOF\n", id="heredoc"),
+        pytest.param("\ufeffls\r\ncat <<EOF\r\na\r\nEOF\r\n", id="byte-order mark and CRLF"),
+    ],
+)
+def test_a_long_or_odd_line_is_read_to_its_end(labelled, start):
+    assert [finding.rule for finding in labelled.classify_line(start + "rm -r a", CWD).findings] == ["rm-recursive"]
+
+
+def test_a_line_lists_folders_for_only_so_many_wildcards():
+    listed = []
+    walker = Walker(lambda pattern, cwd: listed.append(pattern) or [])
+
+    walker.follow("ls " + "/usr/*/* " * 5000, Shell(CWD, {}))
+
+    assert (len(listed), len(walker.calls[0].argv)) == (64, 5001)
+
+
+def test_text_that_imitates_a_temporary_name_is_not_trusted(labelled):
+    assert labelled.classify_line("rm -rf src/\ud802", CWD).decision == "ask"
+    assert labelled.classify_line("rm -rf $'src/\\ud802'", CWD).decision == "ask"
