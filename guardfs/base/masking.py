@@ -11,7 +11,7 @@ _VALUE = r"""(?:"[^"\n]{0,4096}+"|'[^'\n]{0,4096}+'|["']?[^\s"'&;|]++)"""
 _START = r"(?<![\w.-])"
 _SECRET_WORD = re.compile(
     r"(?:pass(?:word|wd|phrase)|secret|token|credentials?|(?:api|access|private|auth)key)(?![a-z])"
-    r"|(?<![a-z])(?:pass|pat|auth|sig|signature|cookie)$|[_.-](?:key|pwd)(?:[_.-]base)?$"
+    r"|(?<![a-z])(?:pass|pat|auth|sig|signature|cookie)$|[a-z0-9][_.-](?:key|pwd)(?:[_.-]base)?$"
 )
 # Such a name says where a credential is, or how many there may be.
 _ABOUT_A_SECRET = re.compile(r"[_.-](?:file|path|dir|stdin|fd|url|name|id|type|limit|count)$|^-*no-")

@@ -11,6 +11,7 @@ class LogSettings(StrictModel):
 
 
 class UndoSettings(StrictModel):
+    max_days: PositiveInt | None = None
     max_megabytes: PositiveInt | None = None
 
 

@@ -1,0 +1,1 @@
+"""The record: the log, the watcher for escapes, and undo."""

@@ -1,0 +1,95 @@
+"""Tells guardfs's own changes from everyone else's."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+
+from guardfs.approval.changes import Change, ChangeObserver
+from guardfs.audit.files import lineage
+from guardfs.audit.flights import Flights
+from guardfs.audit.journal import Action, Journal, Stage, Step
+from guardfs.audit.survey import Stamp, stamp_of
+from guardfs.base.errors import StorageError
+from guardfs.base.terms import Operation
+
+_REMEMBERED_SECONDS = 120
+_PRUNE_AT = 4096
+
+
+class Alibis(ChangeObserver):
+    """This guard's overlay reports to it. The undo store speaks for other guards, and for `guardfs undo`."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._lock = threading.Lock()
+        self._flights = Flights()
+        self._left: dict[str, tuple[Stamp | None, float]] = {}
+        self._moved: dict[str, float] = {}
+        self._prune_at = _PRUNE_AT
+
+    def begin(self, change: Change) -> None:
+        with self._lock:
+            self._flights.begin(change)
+
+    def end(self, change: Change) -> None:
+        with self._lock:
+            now = time.time()
+            for name in self._flights.end(change):
+                self._left[name] = stamp_of(name), now
+                if change.operation is Operation.RENAME and (change.folder or change.exchange):
+                    self._moved[name] = now
+            if len(self._left) > self._prune_at:
+                self._left = {name: left for name, left in self._left.items() if now - left[1] < _REMEMBERED_SECONDS}
+                self._moved = {name: at for name, at in self._moved.items() if now - at < _REMEMBERED_SECONDS}
+                self._prune_at = 2 * len(self._left) + _PRUNE_AT
+
+    def check(self, path: str, since: float) -> tuple[Stamp | None, bool]:
+        """How the name looks now, and whether a change by guardfs since then accounts for that."""
+        with self._lock:
+            now = stamp_of(path)
+            if any(name in self._flights for name in lineage(path)):
+                return now, True
+            left, moment = self._left.get(path, (None, 0.0))
+            if moment >= since and is_unchanged(left, now):
+                return now, True
+            if any(_came_with(now, self._moved.get(name, 0.0), since) for name in lineage(os.path.dirname(path))):
+                return now, True
+        with suppress(StorageError):
+            return now, self._is_in_the_undo_store(path, now, since)
+        return now, False
+
+    def _is_in_the_undo_store(self, path: str, now: Stamp | None, since: float) -> bool:
+        for name in lineage(path):
+            for session, touched, step in self._journal.naming(name, since):
+                if step.stage in (Stage.OPEN, Stage.UNDOING) and (name == path or step.target is not None):
+                    if self._journal.is_busy(session):
+                        return True
+                elif _came_with(now, touched, since) and _accounts_for(step, path, now):
+                    return True
+        return False
+
+
+def is_unchanged(old: Stamp | None, new: Stamp | None) -> bool:
+    """Gaining or losing another name changes a file's ctime, and nothing that matters."""
+    if old and new and old.links != new.links:
+        return old._replace(changed=new.changed, links=new.links) == new
+    return old == new
+
+
+def _came_with(now: Stamp | None, moment: float, since: float) -> bool:
+    """Whether a change at that moment is news, and nothing has touched the name after it."""
+    return moment >= since and (now is None or now.changed <= moment * 1e9)
+
+
+def _accounts_for(step: Step, path: str, now: Stamp | None) -> bool:
+    if path not in step.names or step.action is Action.EXCHANGE:
+        return step.target is not None
+    undone = step.stage is Stage.UNDONE
+    if step.target is None:
+        left = step.before if undone else step.after
+    else:
+        left = step.after if (path == step.path) == undone else None
+    if left is None or now is None:
+        return left is None and now is None
+    return left.mode == now.mode and (now.is_folder or (left.size, left.modified) == (now.size, now.modified))

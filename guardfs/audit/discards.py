@@ -1,0 +1,157 @@
+"""Keeps what an approved command is about to destroy in a native folder, where the overlay sees nothing."""
+
+import math
+import os
+import shlex
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
+from typing import NamedTuple
+
+from guardfs.approval.requests import Request
+from guardfs.audit.copies import Copies
+from guardfs.audit.files import facts_of, opened_parent, same
+from guardfs.audit.git_queries import ask_git
+from guardfs.audit.journal import Stage, Step
+from guardfs.base.paths import child, is_within, is_within_any, outermost
+from guardfs.policy.verdicts import Policy
+
+MAX_ENTRIES = 50_000
+_GIT_VALUED_FLAGS = ("-C", "-c", "--git-dir", "--work-tree")
+
+
+class Stakes(NamedTuple):
+    names: list[str]  # a folder comes after its entries, as when they are removed
+    beyond: list[str]  # what is too big to keep, or cannot be read
+
+
+class Discards:
+    """Its methods block, and belong in a thread."""
+
+    def __init__(self, copies: Copies, policy: Policy) -> None:
+        self._copies = copies
+        self._writable = policy.writable
+        self._git_dirs = policy.git_dirs
+
+    def glance(self, request: Request, seconds: float) -> Stakes | None:
+        """A survey, unless it would take longer than that."""
+        with suppress(TimeoutError):
+            return self.survey(request, time.monotonic() + seconds) if _git_arguments(request) is None else None
+        return None
+
+    def survey(self, request: Request, deadline: float = math.inf) -> Stakes:
+        stakes, room = Stakes([], []), self._copies.room()
+        for root, skipped in self._roots(request):
+            names, size, unread = [], 0, []
+            for path, found in _tree(root, skipped):
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                names.append(path)
+                if found and stat.S_ISREG(found.st_mode):
+                    size += found.st_size
+                if found and not stat.S_ISLNK(found.st_mode) and not os.access(path, os.R_OK):
+                    unread.append(path)
+                if size > room or len(names) + len(stakes.names) > MAX_ENTRIES:
+                    stakes.beyond.append(root)
+                    break
+            else:
+                stakes.names.extend(reversed(names))
+                stakes.beyond.extend(unread)
+                room -= size
+        return stakes
+
+    def keep(self, request: Request) -> list[Step]:
+        stakes = self.survey(request)
+        steps: list[Step] = []
+        try:
+            for name in stakes.names:
+                steps.append(self._copies.take(name))
+                steps[-1].stage = Stage.OPEN
+            self._copies.add(steps)
+        except BaseException:
+            self._copies.remove(steps)
+            raise
+        self._copies.missed.update(dict.fromkeys(stakes.beyond))
+        return steps
+
+    def settle(self, request: Request, steps: list[Step]) -> None:
+        """Call this when the command has ended. Copies of what it left alone are dropped."""
+        only_removes = _git_arguments(request) is None or _cleans(request)
+        for step in steps:
+            with suppress(OSError):
+                step.after, step.stage = facts_of(step.path), Stage.SETTLED
+            if only_removes and step.stage is Stage.SETTLED and not same(step.before, step.after):
+                step.after = None  # whatever is there now came from a later command
+        self._copies.update([step for step in steps if step.is_pending])
+        self._copies.remove([step for step in steps if not step.is_pending])
+
+    def _roots(self, request: Request) -> list[tuple[str, str]]:
+        """Each with the name of a folder in it that the command leaves alone, if any."""
+        named = [child(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in request.discards]
+        if _git_arguments(request) is None:
+            return [(root, "") for root in self._native_parts(named)]
+        roots = []
+        for top in (top for top in named if self._native_parts([top])):
+            listed = self._lost_to_git(top, request)
+            if listed is None:
+                roots += [(root, child(top, ".git")) for root in self._native_parts([top])]
+            else:
+                roots += [(root, "") for root in self._native_parts(listed)]
+        return roots
+
+    def _native_parts(self, paths: list[str]) -> list[str]:
+        inside = [path for path in paths if is_within_any(path, self._writable)]
+        return outermost(inside + [each for each in self._writable if is_within_any(each, paths)])
+
+    def _lost_to_git(self, top: str, request: Request) -> list[str] | None:
+        """Only these need a copy: what is committed is safe, and ignored folders are often huge."""
+        if _cleans(request):
+            flags = [word for word in _git_arguments(request) or () if word[:1] == "-" and word[:2] != "--"]
+            ignored_too = any("x" in flag.lower() for flag in flags)
+            arguments = ["ls-files", "-z", "--others", "--directory", *([] if ignored_too else ["--exclude-standard"])]
+            prefix = 0
+        else:
+            arguments = ["status", "--porcelain", "-z", "--no-renames", "--untracked-files=no"]
+            prefix = len("XY ")
+        output = ask_git(top, self._git_dirs, arguments)
+        if output is None:
+            return None
+        paths = [
+            os.path.normpath(os.path.join(top, os.fsdecode(each[prefix:]))) for each in output.split(b"\0") if each
+        ]
+        return [path for path in paths if is_within(path, top)]
+
+
+def _git_arguments(request: Request) -> list[str] | None:
+    try:
+        words = shlex.split(request.raw_command)
+    except ValueError:
+        return None
+    return words[1:] if words and os.path.basename(words[0]) == "git" else None
+
+
+def _cleans(request: Request) -> bool:
+    pairs = pairwise(["", *(_git_arguments(request) or ())])
+    operands = (word for previous, word in pairs if word[:1] != "-" and previous not in _GIT_VALUED_FLAGS)
+    return next(operands, "") == "clean"
+
+
+def _tree(root: str, skipped: str) -> Iterator[tuple[str, os.stat_result | None]]:
+    """A folder comes before its entries. A missing root counts: git may be about to put it back."""
+    try:
+        with opened_parent(root) as (folder, name):
+            found = os.lstat(name, dir_fd=folder)
+    except OSError:
+        yield root, None
+        return
+    yield root, found
+    unread = [root] if stat.S_ISDIR(found.st_mode) else []
+    while unread:
+        with suppress(OSError), os.scandir(unread.pop()) as entries:
+            for entry in (entry for entry in entries if entry.path != skipped):
+                with suppress(FileNotFoundError):
+                    yield entry.path, entry.stat(follow_symlinks=False)
+                    if entry.is_dir(follow_symlinks=False):
+                        unread.append(entry.path)

@@ -1,0 +1,223 @@
+"""The undo store: each run's steps in order, and copies of the files that they replaced."""
+
+import json
+import os
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from guardfs.approval.actors import Identity, identify, is_alive
+from guardfs.audit.database import Database
+from guardfs.audit.files import Facts, copy_out, same
+from guardfs.audit.limits import Limits
+from guardfs.base import places
+from guardfs.base.errors import StorageError
+
+VERSION = 1
+_SCHEMA = """
+CREATE TABLE runs (session TEXT PRIMARY KEY, time REAL NOT NULL, size INTEGER NOT NULL, pid INTEGER, ticks INTEGER);
+CREATE TABLE steps (
+    id INTEGER PRIMARY KEY, session TEXT NOT NULL, touched REAL NOT NULL, path BLOB NOT NULL, target BLOB,
+    action TEXT NOT NULL, stage TEXT NOT NULL, before TEXT NOT NULL, after TEXT NOT NULL, copy TEXT
+);
+CREATE INDEX by_session ON steps (session);
+CREATE INDEX by_path ON steps (path);
+CREATE INDEX by_target ON steps (target) WHERE target IS NOT NULL
+"""
+_COLUMNS = "id, path, target, action, stage, before, after, copy"
+_BATCH = 500
+
+
+class Action(StrEnum):
+    CHANGE = "change"
+    METADATA = "metadata"  # leaves the content alone, and so needs no copy
+    MOVE = "move"
+    EXCHANGE = "exchange"
+
+
+class Stage(StrEnum):
+    OPEN = "open"  # the change is under way, so `after` may be out of date
+    SETTLED = "settled"
+    UNDOING = "undoing"
+    UNDONE = "undone"
+
+
+@dataclass(eq=False)
+class Step:
+    """One name going from `before` to `after`. With a `target`, what `path` held moved there, and is `after`."""
+
+    path: str
+    before: Facts | None
+    after: Facts | None
+    copy: str | None = None  # names the copy of the earlier content
+    target: str | None = None
+    action: Action = Action.CHANGE
+    stage: Stage = Stage.SETTLED
+    id: int = 0
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.path,) if self.target is None else (self.path, self.target)
+
+    @property
+    def lacks_copy(self) -> bool:
+        return self.action is Action.CHANGE and self.before is not None and self.before.is_file and self.copy is None
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether there may be something to take back."""
+        if self.stage is not Stage.SETTLED:
+            return self.stage is not Stage.UNDONE
+        return not same(self.before, self.after) if self.target is None else self.after is not None
+
+
+class Journal:
+    """Any thread may use it. Nothing is created until something is kept."""
+
+    def __init__(self) -> None:
+        self.folder = os.path.join(places.state_dir(), "undo")
+        self._database = Database(os.path.join(self.folder, "steps.sqlite"), VERSION, _SCHEMA)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def claim(self, session: str) -> bool:
+        """Mark this process as the one at work on a run. False if another still is."""
+        identity = identify(os.getpid())
+        with self._database.writing() as connection:
+            if self.is_busy(session):
+                return False
+            connection.execute(
+                "INSERT INTO runs VALUES (?, ?, 0, ?, ?) ON CONFLICT DO UPDATE SET pid = ?3, ticks = ?4",
+                (session, time.time(), *(identity[0] if identity else (None, None))),
+            )
+        places.make_private(os.path.join(self.folder, session))
+        return True
+
+    def release(self, session: str) -> None:
+        size = sum(
+            os.lstat(f"{top}/{name}").st_size for top, _, names in os.walk(self.place(session)) for name in names
+        )
+        with self._database.writing() as connection:
+            connection.execute(
+                "UPDATE runs SET pid = NULL, size = ?, time = ? WHERE session = ?", (size, time.time(), session)
+            )
+
+    def is_busy(self, session: str) -> bool:
+        found = self._select("SELECT pid, ticks FROM runs WHERE session = ? AND pid IS NOT NULL", session)
+        return any(is_alive(Identity(*each)) for each in found)
+
+    def place(self, session: str, *names: str) -> str:
+        return os.path.join(self.folder, session, *names)
+
+    def keep_copy(self, session: str, folder: int, name: str) -> str:
+        copy = os.urandom(8).hex()
+        copy_out(folder, name, self.place(session, copy))
+        return copy
+
+    def drop_copy(self, session: str, step: Step) -> None:
+        if step.copy is not None:
+            with suppress(OSError):
+                os.unlink(self.place(session, step.copy))
+
+    def add(self, session: str, steps: Sequence[Step]) -> None:
+        for batch in _batches(steps):
+            with self._database.writing() as connection:
+                for step in batch:
+                    names = (os.fsencode(step.path), step.target and os.fsencode(step.target))
+                    states = (step.stage, json.dumps(step.before), json.dumps(step.after), step.copy)
+                    cursor = connection.execute(
+                        "INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                        (session, time.time(), *names, step.action, *states),
+                    )
+                    step.id = cursor.lastrowid or 0
+
+    def update(self, session: str, steps: Sequence[Step]) -> None:
+        for batch in _batches(steps):
+            with self._database.writing() as connection:
+                connection.executemany(
+                    "UPDATE steps SET touched = ?, stage = ?, after = ? WHERE id = ? AND session = ?",
+                    [(time.time(), step.stage, json.dumps(step.after), step.id, session) for step in batch],
+                )
+
+    def remove(self, session: str, steps: Sequence[Step]) -> None:
+        for batch in _batches(steps):
+            with self._database.writing() as connection:
+                rows = [(step.id, session) for step in batch]
+                connection.executemany("DELETE FROM steps WHERE id = ? AND session = ?", rows)
+            for step in batch:
+                self.drop_copy(session, step)
+
+    def sessions(self) -> list[str]:
+        """Those with steps, the one that changed something last coming first."""
+        return [row[0] for row in self._select("SELECT session FROM steps GROUP BY session ORDER BY max(id) DESC")]
+
+    def steps(self, session: str) -> list[Step]:
+        rows = self._select(f"SELECT {_COLUMNS} FROM steps WHERE session = ? ORDER BY id", session)
+        return [self._step(*row) for row in rows]
+
+    def naming(self, path: str, since: float) -> list[tuple[str, float, Step]]:
+        """Every run's steps that name `path` and are unfinished, or were touched since then."""
+        query = (
+            f"SELECT session, touched, {_COLUMNS} FROM steps WHERE (path = ?1 OR target = ?1) "
+            "AND (touched >= ?2 OR stage IN ('open', 'undoing'))"
+        )
+        return [(row[0], row[1], self._step(*row[2:])) for row in self._select(query, os.fsencode(path), since)]
+
+    def prune(self, limits: Limits) -> None:
+        """Drop whole runs, the oldest first. The newest goes only when it is too old."""
+        total = 0
+        runs = self._select("SELECT session, time, size, pid FROM runs ORDER BY time DESC")
+        for position, (session, moment, size, pid) in enumerate(runs):
+            if pid is not None:
+                if not self.is_busy(session):
+                    self.release(session)  # it was killed, and never said how much it had kept
+                continue
+            total += size
+            if moment < time.time() - limits.seconds or (position and total > limits.size):
+                self._forget(session)
+
+    def _forget(self, session: str) -> None:
+        import shutil
+
+        with self._database.writing() as connection:
+            connection.execute("DELETE FROM steps WHERE session = ?", (session,))
+        shutil.rmtree(self.place(session), ignore_errors=True)
+        with self._database.writing() as connection:
+            connection.execute("DELETE FROM runs WHERE session = ?", (session,))
+
+    def _select(self, query: str, *values: object) -> list[Any]:
+        if not self._database.exists():
+            return []
+        with self._database.reading() as connection:
+            return connection.execute(query, values).fetchall()
+
+    def _step(
+        self,
+        identifier: int,
+        path: bytes,
+        target: bytes | None,
+        action: str,
+        stage: str,
+        before: str,
+        after: str,
+        copy: str | None,
+    ) -> Step:
+        try:
+            moved_to = os.fsdecode(target) if target else None
+            states = _facts(before), _facts(after)
+            return Step(os.fsdecode(path), *states, copy, moved_to, Action(action), Stage(stage), identifier)
+        except (ValueError, TypeError) as error:
+            raise StorageError(f"{self._database.path} is damaged. Move it away to start afresh.") from error
+
+
+def _facts(stored: str) -> Facts | None:
+    fields = json.loads(stored)
+    return None if fields is None else Facts(*fields)
+
+
+def _batches(steps: Sequence[Step]) -> Iterable[Sequence[Step]]:
+    return (steps[start : start + _BATCH] for start in range(0, len(steps), _BATCH))

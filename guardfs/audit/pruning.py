@@ -1,0 +1,18 @@
+"""Holds the log and the undo store to the policy's limits."""
+
+from collections.abc import Callable
+from contextlib import closing
+
+from guardfs.audit.journal import Journal
+from guardfs.audit.limits import log_limits, undo_limits
+from guardfs.audit.log import Log
+from guardfs.policy.verdicts import Policy
+
+
+def prune(policy: Policy, go_on: Callable[[], bool] = lambda: True) -> None:
+    """Blocks, and needs no guard. It stops early, after one batch at least, once `go_on` says no."""
+    with closing(Log()) as log:
+        if log.exists():
+            log.prune(log_limits(policy), go_on)
+    with closing(Journal()) as journal:
+        journal.prune(undo_limits(policy))

@@ -1,0 +1,120 @@
+"""Turns what happens in one run into rows of the log."""
+
+import shlex
+import threading
+from collections.abc import Callable, Hashable, Sequence
+
+from guardfs.approval.requests import Answer, Record, Request
+from guardfs.audit.log import Log, Row
+from guardfs.base.terms import Operation, Scope
+from guardfs.base.text import shortened
+from guardfs.base.wire import Message
+
+MAX_TEXT = 4096
+_MASKED_TEXT = 16 * MAX_TEXT
+_REMEMBERED = 4096
+
+
+class RunLog:
+    """A question has one row, which gains its decision. `stored` hears of each row, in the thread that wrote it."""
+
+    def __init__(
+        self, log: Log, session: str, command: Sequence[str], workspaces: Sequence[str], stored: Callable[[Row], None]
+    ) -> None:
+        self._log = log
+        self._session = session
+        self._stored = stored
+        self._command = command
+        self._workspaces = workspaces
+        self._started = False
+        self._start_lock = threading.Lock()
+        self._waiting: dict[str | None, Row] = {}
+        self._approved: dict[Hashable, Answer] = {}
+
+    def start(self) -> None:
+        """Store the run's first row, unless it is there already."""
+        with self._start_lock:
+            if not self._started:
+                details = {"command": _masked(shlex.join(self._command)), "workspaces": list(self._workspaces)}
+                self._stored(self._log.append(self._session, "session", {"event": "started", **details}))
+                self._started = True
+
+    def note(self, event: str, **details: object) -> None:
+        self.start()
+        self._stored(self._log.append(self._session, "session", {"event": event, **details}))
+
+    def escape(self, path: str, operation: str) -> None:
+        self.start()
+        self._stored(self._log.append(self._session, "escape", escape_details(operation), path))
+
+    def record(self, record: Record) -> None:
+        """For `Broker.recorders`."""
+        request, answer = record.request, record.answer
+        if record.event == "passed" and answer and self._is_in_an_answer(request, answer):
+            return
+        self.start()
+        asked = self._waiting.get(record.question_id)
+        # By the time of the answer the process may be gone, and its command line with it.
+        details = (asked.details if asked else _described(request)) | {"event": record.event}
+        if record.question_id is not None:
+            details["question"] = record.question_id
+        if answer is not None:
+            details |= {"approver": answer.approver, "scope": answer.scope, "reason": _masked(answer.reason)}
+        kind = "command" if request.operation in (Operation.EXEC, Operation.CONTROL) else "file"
+        decision = answer.outcome.value if answer else None
+        row = self._log.append(self._session, kind, details, request.path, request.target, decision, replacing=asked)
+        if record.event == "asked":
+            self._waiting[record.question_id] = row
+        elif record.event == "answered":
+            self._waiting.pop(record.question_id, None)
+            if answer and answer.allowed:
+                self._remember(request, answer)
+        self._stored(row)
+
+    def _remember(self, request: Request, answer: Answer) -> None:
+        for subject in _subjects(request):
+            self._approved.pop(subject, None)
+            self._approved[subject] = answer
+        while len(self._approved) > _REMEMBERED:
+            del self._approved[next(iter(self._approved))]
+
+    def _is_in_an_answer(self, request: Request, leave: Answer) -> bool:
+        """`once` stands for a whole save of its file. A wider answer stands for the first change that it lets by."""
+        subjects = _subjects(request)
+        if not subjects or not all(subject in self._approved for subject in subjects):
+            return False
+        scopes = {self._approved[subject].scope for subject in subjects}
+        if leave.scope is Scope.ONCE:
+            return scopes == {Scope.ONCE}
+        for subject in subjects:
+            del self._approved[subject]
+        return Scope.ONCE not in scopes
+
+
+def escape_details(operation: str) -> Message:
+    return {"event": "escape", "operation": operation, "reason": "The watcher cannot tell who made this change."}
+
+
+def _subjects(request: Request) -> set[Hashable]:
+    """What a row names, and so what it can stand for."""
+    if request.path is None:
+        return set(request.needs)
+    return {(request.operation is Operation.READ, path) for path in (request.path, request.target) if path}
+
+
+def _described(request: Request) -> Message:
+    return {
+        "operation": request.operation,
+        "command": _masked(request.raw_command),
+        "pid": request.pid,
+        "risk_type": request.risk_type,
+        "severity": request.severity,
+        "rule": request.rule,
+    }
+
+
+def _masked(text: str) -> str:
+    from guardfs.base.masking import mask_credentials
+
+    # Masking comes before the cut that is kept: half a credential has lost the shape that gives it away.
+    return text and shortened(mask_credentials(text[:_MASKED_TEXT]), MAX_TEXT)

@@ -1,0 +1,106 @@
+"""Undo's part in a running guard: it keeps what changes and commands destroy, and says when it cannot."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+import trio
+
+from guardfs.approval.questions import Question
+from guardfs.approval.requests import Request
+from guardfs.audit.copies import Copies
+from guardfs.audit.discards import Discards, Stakes
+from guardfs.audit.journal import Journal, Step
+from guardfs.audit.keeping import Keeper
+from guardfs.audit.limits import undo_limits
+from guardfs.base.errors import StorageError
+from guardfs.base.language import tr
+from guardfs.base.text import printable, shortened
+from guardfs.policy.verdicts import Policy
+
+_GLANCE_SECONDS = 0.01
+_NAMED = 3
+
+
+class Safekeeping:
+    """`updated` shows a changed question to its approvers again."""
+
+    def __init__(
+        self, session: str, policy: Policy, nursery: trio.Nursery, updated: Callable[[Question], None]
+    ) -> None:
+        self._copies = Copies(Journal(), session, undo_limits(policy))
+        self.keeper = Keeper(self._copies)
+        self._discards = Discards(self._copies, policy)
+        self._nursery = nursery
+        self._updated = updated
+        self._settling = trio.Lock()
+        self._running: dict[int, tuple[Request, list[Step]]] = {}
+
+    def annotate(self, question: Question) -> None:
+        request = question.request
+        if not request.discards:
+            if path := self.keeper.cannot_keep(request):
+                question.notes.append(_cannot_be_undone([path]))
+        elif (stakes := self._discards.glance(request, _GLANCE_SECONDS)) is not None:
+            question.notes += _notes(stakes)
+        else:
+            question.notes.append(checking := tr("Still checking whether this can be taken back."))
+            self._nursery.start_soon(self._annotate_later, question, checking)
+
+    async def before_command(self, request: Request) -> None:
+        with trio.CancelScope(shield=True):
+            steps = await trio.to_thread.run_sync(self._discards.keep, request)
+        if steps:
+            self._running[id(steps)] = request, steps
+            self._nursery.start_soon(self._settle_after, request.pid, id(steps))
+
+    async def close(self) -> None:
+        """Call this once the overlay and the commands have ended."""
+        while self._running:
+            await self._settle(next(iter(self._running)))
+        async with self._settling:
+            await trio.to_thread.run_sync(self._close)
+
+    def summary(self) -> list[str]:
+        missed = list(self._copies.missed)
+        return [*([_cannot_be_undone(missed)] if missed else []), *map(printable, self._copies.troubles)]
+
+    def _close(self) -> None:
+        self.keeper.close()
+        try:
+            self._copies.close()
+        except StorageError as error:
+            self._copies.troubles[str(error)] = None
+        self._copies.journal.close()
+
+    async def _annotate_later(self, question: Question, checking: str) -> None:
+        stakes = await trio.to_thread.run_sync(self._discards.survey, question.request, abandon_on_cancel=True)
+        question.notes.remove(checking)
+        question.notes += _notes(stakes)
+        self._updated(question)
+
+    async def _settle_after(self, pid: int | None, key: int) -> None:
+        if pid is None:
+            return
+        with suppress(OSError):
+            process = os.pidfd_open(pid)
+            try:
+                await trio.lowlevel.wait_readable(process)
+            finally:
+                os.close(process)
+        await self._settle(key)
+
+    async def _settle(self, key: int) -> None:
+        with trio.CancelScope(shield=True):
+            async with self._settling:
+                if key in self._running:
+                    await trio.to_thread.run_sync(self._discards.settle, *self._running.pop(key))
+
+
+def _notes(stakes: Stakes) -> list[str]:
+    return [_cannot_be_undone(stakes.beyond)] if stakes.beyond else []
+
+
+def _cannot_be_undone(paths: list[str]) -> str:
+    named = ", ".join(shortened(printable(path), 200) for path in paths[:_NAMED]) + (", …" if paths[_NAMED:] else "")
+    return tr("This cannot be undone, being too big to keep or unreadable: {paths}", paths=named)

@@ -1,0 +1,149 @@
+"""Remembers how the watched names look, and finds those that look different now."""
+
+import os
+import stat
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from guardfs.audit.spots import Spot, Spots
+from guardfs.base.paths import child
+from guardfs.policy.globs import State, step
+
+_LOOKED_UP_BY_NAME = 6  # with more names than this, listing the folder is quicker
+_MAX_PASSED_FOLDERS = 1_000  # in one folder, that a wildcard only leads through
+
+
+class Stamp(NamedTuple):
+    mode: int
+    inode: int
+    owner: int
+    size: int = 0
+    modified: int = 0
+    changed: int = 0
+    links: int = 0
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.mode)
+
+
+def stamp_of(path: str) -> Stamp | None:
+    """A folder's stamp does not follow its entries."""
+    try:
+        found = os.lstat(path)
+    except OSError:
+        return None
+    if stat.S_ISDIR(found.st_mode):
+        return Stamp(found.st_mode, found.st_ino, found.st_uid)
+    times = (found.st_mtime_ns, found.st_ctime_ns)
+    return Stamp(found.st_mode, found.st_ino, found.st_uid, found.st_size, *times, found.st_nlink)
+
+
+class _Folder:
+    __slots__ = ("entries", "states")
+
+    def __init__(self, states: set[State[Spot]]) -> None:
+        self.states = states
+        self.entries: dict[str, Stamp] = {}
+
+
+class Survey:
+    """`differs` hears of a name, its earlier stamp and its new one, and whether its content decides.
+
+    `entering` hears of a folder before it is read, so that a watch placed then misses nothing.
+    """
+
+    def __init__(self, spots: Spots, differs: Callable[[str, Stamp | None, Stamp | None, bool], None]) -> None:
+        self.entering: Callable[[str], None] = lambda folder: None
+        self.overfull: set[Spot] = set()
+        self._spots = spots
+        self._differs = differs
+        self._folders: dict[str, _Folder] = {}
+        self._counts: Counter[Spot] = Counter()
+        self._unread: deque[tuple[str, set[State[Spot]]]] = deque()
+
+    @property
+    def size(self) -> int:
+        return sum(len(folder.entries) for folder in self._folders.values())
+
+    def compare_all(self) -> None:
+        self._unread += [(root, self._spots.tree.states_at(root)) for root in self._spots.roots]
+        self._read_folders()
+
+    def compare(self, folder: str, name: str) -> None:
+        if folder in self._folders:
+            self._compare(folder, self._folders[folder], name, throughout=False)
+            self._read_folders()
+
+    def _read_folders(self) -> None:
+        """Level by level, so that a limit cuts off what lies deepest."""
+        while self._unread:
+            path, states = self._unread.popleft()
+            folder = self._folders.get(path) or self._folders.setdefault(path, _Folder(states))
+            self.entering(path)
+            for name in _candidates(path, states) | folder.entries.keys():
+                self._compare(path, folder, name, throughout=True)
+
+    def _compare(self, parent: str, folder: _Folder, name: str, throughout: bool) -> None:
+        states = step(folder.states, name)
+        if not states:
+            return
+        path, old = child(parent, name), folder.entries.get(name)
+        new = stamp_of(path)
+        if new != old:
+            spots = [spot for state in states for spot in state.values]
+            if old is None and new is not None and not self._has_room(folder, new, spots):
+                return
+            self._note(path, folder, name, new, spots)
+        if new and new.is_folder and (throughout or new != old) and _leads_on(states):
+            if not self._spots.is_skipped(path):
+                self._unread.append((path, states))
+        elif new != old:
+            self._forget(path)
+
+    def _note(self, path: str, folder: _Folder, name: str, new: Stamp | None, spots: list[Spot]) -> None:
+        old = folder.entries.pop(name, None)
+        if new is not None:
+            folder.entries[name] = new
+        if (old is None) != (new is None):
+            for spot in set(spots):
+                self._counts[spot] += 1 if old is None else -1
+        if spots or (new and new.is_link):
+            self._differs(path, old, new, any(spot.by_content for spot in spots))
+
+    def _has_room(self, folder: _Folder, new: Stamp, spots: list[Spot]) -> bool:
+        if not spots:
+            return (new.is_folder or new.is_link) and len(folder.entries) < _MAX_PASSED_FOLDERS
+        if any(self._counts[spot] < spot.limit for spot in spots):
+            return True
+        self.overfull.update(spots)
+        return False
+
+    def _forget(self, top: str) -> None:
+        gone = [top]
+        while gone:
+            path = gone.pop()
+            if folder := self._folders.pop(path, None):
+                for name in list(folder.entries):
+                    spots = [spot for state in step(folder.states, name) for spot in state.values]
+                    self._note(child(path, name), folder, name, None, spots)
+                    gone.append(child(path, name))
+
+
+def _leads_on(states: set[State[Spot]]) -> bool:
+    return any(state.repeats or state.literal or state.wild for state in states)
+
+
+def _candidates(path: str, states: set[State[Spot]]) -> set[str]:
+    named = {name for state in states for name in state.literal}
+    is_open = any(state.repeats or state.wild for state in states)
+    if is_open or len(named) > _LOOKED_UP_BY_NAME:
+        with suppress(OSError):
+            return set(os.listdir(path)) if is_open else named.intersection(os.listdir(path))
+    return named

@@ -1,0 +1,50 @@
+"""The log's rows as lines for a person."""
+
+import time
+
+from wcwidth import wcswidth
+
+from guardfs.audit.log import Row
+from guardfs.base.language import tr
+from guardfs.base.paths import is_within
+from guardfs.base.text import printable, shortened
+
+_WIDTHS = (19, 8, 9, 9, 18)
+_MAX_SUBJECT = 300
+
+
+def heading() -> str:
+    return _line(tr("TIME"), tr("RUN"), tr("EVENT"), tr("DECISION"), tr("BY"), tr("WHAT"))
+
+
+def line(row: Row, home: str) -> str:
+    details = row.details
+    moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(row.time))
+    event = details.get("operation") if row.kind in ("file", "command") else details.get("event")
+    decision = row.decision or (tr("waiting") if details.get("event") == "asked" else "-")
+    approver = tr("unknown") if row.kind == "escape" else details.get("approver", "-")
+    scope = f" ({details['scope']})" if details.get("scope") else ""
+    return _line(
+        moment, row.session, str(event), decision, approver + scope, shortened(_subject(row, home), _MAX_SUBJECT)
+    )
+
+
+def _subject(row: Row, home: str) -> str:
+    details = row.details
+    if "status" in details:
+        return tr("exit status {status}", status=details["status"])
+    if row.path is None:
+        return str(details.get("text") or details.get("command") or "")
+    paths = " -> ".join(_from_home(path, home) for path in (row.path, row.target) if path is not None)
+    remark = details.get("operation") if row.kind == "escape" else details.get("command")
+    return f"{paths}  ({remark})" if remark else paths
+
+
+def _from_home(path: str, home: str) -> str:
+    return "~" + path[len(home) :] if home != "/" and is_within(path, home) else path
+
+
+def _line(*cells: str) -> str:
+    *columns, last = map(printable, cells)
+    padded = (cell + " " * (width - wcswidth(cell)) for cell, width in zip(columns, _WIDTHS, strict=True))
+    return "  ".join([*padded, last]).rstrip()

@@ -1,0 +1,214 @@
+"""Reports escapes: changes to watched names for which guardfs has no record.
+
+inotify only says where to look. What counts is a name's difference from the survey.
+"""
+
+import os
+import select
+import stat
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from guardfs.audit.alibis import Alibis, is_unchanged
+from guardfs.audit.journal import Journal
+from guardfs.audit.spots import Spots, lost_its_repository
+from guardfs.audit.survey import Stamp, Survey
+from guardfs.base.language import tr
+from guardfs.base.terms import Operation
+from guardfs.policy.contents import MAX_JUDGED_BYTES, is_harmless
+from guardfs.policy.documents import read_regular_file
+from guardfs.policy.verdicts import Policy
+
+if TYPE_CHECKING:
+    from guardfs.audit.notifier import Notifier
+
+WARM_UP_SECONDS = 0.4  # a shorter run is only compared at its end: the kernel is slow to close an inotify instance
+SETTLE_SECONDS = 0.1  # lets a save of several steps count as one change
+BLIND_SECONDS = 2.0  # between comparisons, where inotify cannot be had
+_REPEAT_SECONDS = 0.5  # each report of a name delays its next one by this much more
+_MAX_REPEAT_SECONDS = 60.0
+_COMPARED_AT_THE_END = 5_000
+_DRAFTS = ".guardfs-"
+
+
+class Watcher:
+    """Needs no guard. `report` gets a path and an operation, and `warn` a sentence, both in the watcher's thread.
+
+    An overlay tells `alibis` of its changes. `names` are paths to watch beside the policy's.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        report: Callable[[str, Operation], None],
+        warn: Callable[[str], None],
+        names: Sequence[str] = (),
+    ) -> None:
+        self._journal = Journal()
+        self.alibis = Alibis(self._journal)
+        self._policy = policy
+        self._report = report
+        self._warn = warn
+        self._names = names
+        self._began = time.time()
+        self._is_first_look = True
+        self._suspects: dict[str, Stamp | None] = {}
+        self._cleared: dict[str, tuple[Stamp | None, float]] = {}
+        self._reports: dict[str, tuple[int, float]] = {}
+        self._contents: dict[str, bytes] = {}
+        self._warned: set[str] = set()
+        self._notifier: Notifier | None = None
+        self._stopping = os.eventfd(0, os.EFD_CLOEXEC)
+        self._thread = threading.Thread(target=self._run, name="watcher", daemon=True)
+        self.surveyed = threading.Event()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Blocks for a last comparison."""
+        os.eventfd_write(self._stopping, 1)
+        self._thread.join()
+        os.close(self._stopping)
+
+    def _run(self) -> None:
+        try:
+            self._spots = Spots(self._policy, self._names)
+            self._survey = Survey(self._spots, self._differs)
+            self._survey.compare_all()
+            self._is_first_look = False
+            self.surveyed.set()
+            if not self._wait(WARM_UP_SECONDS - (time.time() - self._began)):
+                self._follow()
+            self._compare(everything=self._is_blind or self._survey.size <= _COMPARED_AT_THE_END)
+            self._judge_suspects(last=True)
+        except Exception as error:  # a fault here must not pass for silence
+            self._warn(tr("The watcher stopped, so escapes go unreported: {cause}", cause=repr(error)))
+        finally:
+            self.surveyed.set()
+            self._journal.close()
+            if self._notifier is not None:
+                threading.Thread(target=self._notifier.close, daemon=True).start()
+
+    @property
+    def _is_blind(self) -> bool:
+        return self._notifier is None or self._notifier.ran_out
+
+    def _follow(self) -> None:
+        from guardfs.audit.notifier import Notifier
+
+        with suppress(OSError):
+            self._notifier = Notifier()
+            self._survey.entering = self._notifier.watch
+        self._compare(everything=True)
+        compared_at = time.monotonic()
+        while not (self._suspects and self._wait(SETTLE_SECONDS)):
+            self._compare(everything=False)
+            due = self._judge_suspects()
+            if self._is_blind:
+                self._warn_once(
+                    tr(
+                        "inotify has run out, so the watcher rescans every {seconds} seconds. "
+                        "Raise fs.inotify.max_user_watches and fs.inotify.max_user_instances.",
+                        seconds=f"{BLIND_SECONDS:g}",
+                    )
+                )
+                due = min(due or BLIND_SECONDS, BLIND_SECONDS)
+            if self._wait(due, self._notifier) or self._wait(SETTLE_SECONDS):
+                return
+            if self._is_blind and time.monotonic() - compared_at >= BLIND_SECONDS:
+                self._compare(everything=True)
+                compared_at = time.monotonic()
+
+    def _wait(self, seconds: float | None, notifier: "Notifier | None" = None) -> bool:
+        """True once the watcher is to stop."""
+        poller = select.poll()
+        for source in filter(None, (self._stopping, notifier)):
+            poller.register(source, select.POLLIN)
+        return self._stopping in dict(poller.poll(None if seconds is None else max(0, seconds) * 1000))
+
+    def _compare(self, everything: bool) -> None:
+        touched = self._notifier.read() if self._notifier else set()
+        if touched is None:
+            self._warn_once(
+                tr("inotify overflowed, so the watcher rescanned. A short-lived file may have been missed.")
+            )
+        if touched is None or everything:
+            self._survey.compare_all()
+        else:
+            for folder, name in touched:
+                self._survey.compare(folder, name)
+        for spot in self._survey.overfull:
+            if spot.folder in self._spots.listed:
+                text = tr("Only {count} names in {folder} are watched.", count=spot.limit, folder=spot.folder)
+                self._warn_once(text)
+
+    def _differs(self, path: str, old: Stamp | None, new: Stamp | None, by_content: bool) -> None:
+        if not self._is_first_look:
+            self._suspects.setdefault(path, old)
+        elif new and self._began * 1e9 < new.changed <= time.time_ns():
+            self._suspects[path] = new._replace(modified=0, changed=0)
+        elif by_content:
+            self._contents[path] = _content(path, new) or b""
+
+    def _judge_suspects(self, last: bool = False) -> float | None:
+        """Returns how soon a suspect that had to wait is due."""
+        delays = []
+        for path in sorted(self._suspects):
+            count, reported_at = self._reports.get(path, (0, 0.0))
+            delay = min(count * _REPEAT_SECONDS, _MAX_REPEAT_SECONDS) - (time.monotonic() - reported_at)
+            if delay > 0 and count and not last:
+                delays.append(delay)
+            elif operation := self._escape(path, self._suspects.pop(path)):
+                self._reports[path] = count + 1, time.monotonic()
+                self._report(path, operation)
+        return min(delays, default=None)
+
+    def _escape(self, path: str, old: Stamp | None) -> Operation | None:
+        if os.path.basename(path).startswith(_DRAFTS):
+            return None
+        link = os.path.islink(path)
+        folder = not link and (os.path.isdir(path) or (not os.path.exists(path) and bool(old and old.is_folder)))
+        decision = self._spots.decision(path, folder, link)
+        if decision is None:
+            return None
+        old, since = self._cleared.get(path, (old, self._began))
+        moment = time.time()
+        now, is_accounted_for = self.alibis.check(path, since)
+        if is_unchanged(old, now):
+            return None
+        self._cleared[path] = now, moment
+        if decision.content is not None and not link:
+            earlier, content = self._contents.get(path, b""), _content(path, now)
+            self._contents[path] = content or b""
+            if is_harmless(decision.content, self._policy, path, earlier, content):
+                return None
+        if is_accounted_for or (now is None and lost_its_repository(path)):
+            return None
+        return _operation(old, now)
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._warn(text)
+
+
+def _content(path: str, stamp: Stamp | None) -> bytes | None:
+    if stamp is None or not stat.S_ISREG(stamp.mode):
+        return None
+    try:
+        return read_regular_file(path, MAX_JUDGED_BYTES)
+    except FileNotFoundError:
+        return None
+    except OSError:
+        return b"\0"  # no check lets this pass
+
+
+def _operation(old: Stamp | None, now: Stamp | None) -> Operation:
+    if old is None or now is None:
+        return Operation.CREATE if old is None else Operation.DELETE
+    same_content = (old.inode, old.size, old.modified) == (now.inode, now.size, now.modified)
+    return Operation.METADATA if same_content and (old.mode, old.owner) != (now.mode, now.owner) else Operation.WRITE

@@ -1,0 +1,90 @@
+import os
+import shlex
+import subprocess
+
+import pytest
+
+from guardfs.approval.requests import Request
+from guardfs.audit.discards import Discards
+from guardfs.base.terms import Operation, RiskType, Severity
+from guardfs.policy.loading import load_policy
+
+
+def request_for(command, *paths):
+    risk = (RiskType.DANGEROUS_COMMAND, Severity.HIGH)
+    return Request(Operation.EXEC, *risk, "", (), command=command, discards=tuple(map(str, paths)))
+
+
+def discards_of(run, workspace):
+    return Discards(run.copies, load_policy([str(workspace)]))
+
+
+def approve(run, workspace, command, *paths):
+    discards, request = discards_of(run, workspace), request_for(command, *paths)
+    steps = discards.keep(request)
+    subprocess.run(shlex.split(command), cwd=workspace, check=True, capture_output=True, timeout=30)
+    discards.settle(request, steps)
+
+
+@pytest.fixture
+def repository(workspace):
+    (workspace / "src").mkdir()
+    for name in ("src/edited", "src/staged", "src/removed", "clean"):
+        (workspace / name).write_text("committed")
+    (workspace / ".gitignore").write_text("ignored\n")
+    script = """git init -q; git add .; git -c user.name=n -c user.email=e@example.com commit -qm first
+        echo work > src/edited; chmod +x src/edited; echo work > src/staged; echo work > src/added
+        git add src/staged src/added; rm src/removed
+        mkdir -p new/empty ignored; echo work > 'new/a b'; echo work > ignored/file"""
+    subprocess.run(["sh", "-ec", script], cwd=workspace, check=True, timeout=30)
+    return workspace
+
+
+def without_git(seen):
+    return {path: each for path, each in seen.items() if "/.git/" not in path}
+
+
+@pytest.mark.parametrize("command", ["git reset --hard", "git checkout .", "git clean -fd", "git -C . clean -fdx"])
+def test_what_git_discards_comes_back(run, repository, picture, command):
+    before = without_git(picture(repository))
+    approve(run, repository, command, repository)
+    assert without_git(picture(repository)) != before
+
+    assert run.undo().refusals == []
+    assert without_git(picture(repository)) == before
+
+
+def test_a_huge_ignored_folder_does_not_stop_a_reset_from_being_kept(new_run, repository):
+    (repository / "ignored/huge").write_bytes(b"x" * 2000)
+    discards = discards_of(new_run(size=1000), repository)
+
+    assert discards.survey(request_for("git reset --hard", repository)).beyond == []
+    assert discards.survey(request_for("git clean -fdx", repository)).beyond == [str(repository / "ignored")]
+
+
+def test_a_removed_tree_comes_back_with_its_folders_modes_and_times(run, repository, picture):
+    (repository / "src/link").symlink_to("edited")
+    os.mkfifo(repository / "src/pipe")
+    (repository / "src").chmod(0o750)
+    os.utime(repository / "src", (1, 1))
+    before = picture(repository)
+    approve(run, repository, "rm -rf src", repository / "src")
+
+    assert run.undo().refusals == []
+    assert picture(repository) == before
+    assert (repository / "src").stat().st_mtime == 1
+
+
+def test_only_what_the_command_destroyed_stays_in_the_store(run, repository):
+    approve(run, repository, "find src -name edited -delete", repository / "src")
+
+    assert [step.path for step in run.journal.steps(run.session)] == [str(repository / "src/edited")]
+    assert len(os.listdir(run.journal.place(run.session))) == 1
+
+
+def test_nothing_outside_is_copied_through_a_link(run, workspace, outside):
+    (outside / "secret").write_text("secret")
+    (workspace / "link").symlink_to(outside)
+    request = request_for("rm -r link link/secret", workspace / "link", workspace / "link/secret")
+
+    assert discards_of(run, workspace).survey(request).names == [str(workspace / "link")]

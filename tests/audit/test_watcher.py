@@ -1,0 +1,226 @@
+import ctypes
+import errno
+import os
+import queue
+import shutil
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from guardfs.audit import notifier
+from guardfs.audit import watcher as watcher_module
+from guardfs.audit.watcher import Watcher
+from guardfs.policy.loading import load_policy
+
+PATIENCE = 20
+
+
+class Watching:
+    def __init__(self, workspace, policy_file):
+        self.escapes, self.warnings = queue.Queue(), []
+        self.watcher = Watcher(
+            load_policy([str(workspace)], policy_file=policy_file),
+            lambda path, operation: self.escapes.put((Path(path), operation)),
+            self.warnings.append,
+        )
+        self.running = True
+        self.watcher.start()
+        assert self.watcher.surveyed.wait(PATIENCE)
+
+    def next(self):
+        return self.escapes.get(timeout=PATIENCE)
+
+    def rest(self):
+        if self.running:
+            self.running = False
+            self.watcher.stop()
+        return sorted(self.escapes.queue)
+
+
+@pytest.fixture
+def watch(workspace, scratch, monkeypatch):
+    monkeypatch.setattr(watcher_module, "SETTLE_SECONDS", 0.03)
+    started = []
+
+    def start(policy="", live=True):
+        monkeypatch.setattr(watcher_module, "WARM_UP_SECONDS", 0 if live else 1000)
+        (scratch / "policy").mkdir(exist_ok=True)
+        (scratch / "policy/policy.toml").write_text(policy)
+        started.append(watching := Watching(workspace, str(scratch / "policy/policy.toml")))
+        if live:  # a second report can only have come through the loop that follows events
+            for name in (".zlogin", ".zprofile"):
+                (workspace.parent / name).touch()
+                assert watching.next() == (workspace.parent / name, "create")
+        return watching
+
+    yield start
+    for each in started:
+        each.rest()
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=n", "-c", "user.email=e@example.com"]
+    subprocess.run(["git", *identity, *arguments], cwd=folder, check=True, capture_output=True, timeout=30)
+
+
+def test_each_kind_of_change_is_reported_while_it_runs(watch, home):
+    for name in (".bashrc", ".profile", ".zshrc", ".zshenv"):
+        (home / name).write_text("old")
+    watching = watch()
+
+    (home / ".bashrc").write_text("new")
+    assert watching.next() == (home / ".bashrc", "write")
+    (home / "draft").write_text("old")
+    (home / "draft").rename(home / ".profile")
+    assert watching.next() == (home / ".profile", "write")
+    (home / ".zshrc").chmod(0o777)
+    assert watching.next() == (home / ".zshrc", "metadata")
+    (home / ".zshenv").unlink()
+    assert watching.next() == (home / ".zshenv", "delete")
+    assert (watching.rest(), watching.warnings) == ([], [])
+
+
+def test_a_path_whose_folders_did_not_exist_is_watched_from_then_on(watch, home):
+    watching = watch()
+    program = home / ".local/bin/ls"
+    program.parent.mkdir(parents=True)
+    program.write_text("one")
+    assert watching.next() == (program, "create")
+
+    shutil.rmtree(home / ".local")
+    assert watching.next() == (program, "delete")
+    program.parent.mkdir(parents=True)
+    program.write_text("two")
+    assert watching.next() == (program, "create")
+
+
+def test_a_short_run_is_compared_at_its_end(watch, workspace):
+    (workspace / ".envrc").write_text("old")
+    watching = watch(live=False)
+    (workspace / ".envrc").unlink()
+    (workspace / ".mcp.json").write_text("{}")
+    (workspace / ".vscode").symlink_to("elsewhere")
+
+    assert watching.rest() == [
+        (workspace / ".envrc", "delete"),
+        (workspace / ".mcp.json", "create"),
+        (workspace / ".vscode", "create"),
+    ]
+
+
+def test_a_change_before_the_first_survey_is_reported(workspace, home):
+    escapes = []
+    watcher = Watcher(load_policy([str(workspace)]), lambda path, _: escapes.append(path), escapes.append)
+    threading.Event().wait(0.02)  # file times come from a coarse clock
+    (home / ".bashrc").write_text("new")
+    watcher.start()
+    watcher.stop()
+
+    assert escapes == [str(home / ".bashrc")]
+
+
+def test_ordinary_work_is_no_escape(watch, workspace, home):
+    watching = watch()
+    git(workspace, "init", "-q")
+    (workspace / "file").write_text("work")
+    git(workspace, "add", ".")
+    git(workspace, "commit", "-qm", "first")
+    git(workspace, "remote", "add", "origin", "https://example.com/repo.git")
+    git(workspace, "worktree", "add", "tree")
+    git(workspace, "clone", "-q", ".", "copy")
+    git(workspace, "gc", "-q")
+    (home / ".bash_history").write_text("ls")
+    (home / "notes").write_text("the user's own")
+    (home / ".bashrc").touch()
+    assert watching.next() == (home / ".bashrc", "create")
+    shutil.rmtree(workspace / "copy")
+
+    assert watching.rest() == []
+
+
+@pytest.mark.parametrize("folder", [".", "nested"])
+def test_hooks_and_dangerous_settings_of_a_new_repository_are_escapes(watch, workspace, folder):
+    watching = watch(live=False)
+    git(workspace, "init", "-q", folder)
+    git(workspace / folder, "config", "core.fsmonitor", "./run")
+    (workspace / folder / ".git/hooks/pre-commit").write_text("run")
+
+    names = [str(path.relative_to(workspace / folder)) for path, _ in watching.rest()]
+    assert names == [".git/config", ".git/hooks/pre-commit"]
+
+
+def test_listed_folders_and_the_users_rules_are_watched(watch, home, workspace):
+    (home / "papers/deep").mkdir(parents=True)
+    (workspace / "refs").mkdir()
+    watching = watch('[watch]\nfolders = ["~/papers"]\n[[path]]\nglob = ["refs/**"]\nwrite = "deny"')
+
+    for path in (home / "papers/deep/新", workspace / "refs/a"):
+        path.touch()
+        assert watching.next() == (path, "create")
+
+
+def test_the_home_is_not_watched_throughout(watch, home):
+    for number in range(50):
+        (home / f"documents/{number}").mkdir(parents=True)
+    watch('[[path]]\nglob = ["~/**/*.pem"]\nwrite = "deny"')
+
+    descriptions = "".join(path.read_text() for path in Path("/proc/self/fdinfo").iterdir() if path.exists())
+    assert f"ino:{home.stat().st_ino:x} " in descriptions
+    assert f"ino:{(home / 'documents').stat().st_ino:x} " not in descriptions
+
+
+@pytest.mark.parametrize("own", [True, False], ids=["this guard", "another guard"])
+async def test_approved_changes_and_their_undoing_are_no_escapes(watch, new_run, home, own):
+    (home / ".profile").write_text("old")
+    (home / ".ssh").mkdir()
+    (home / ".ssh/config").write_text("old")
+    watching = watch()
+    run = new_run(observers=[watching.watcher.alibis] if own else [])
+
+    await run.write(home / ".profile", b"approved")
+    await run.write(home / ".zshrc", b"approved")
+    await run.rename(home / ".ssh", home / "ssh-old")
+    (home / ".bashrc").touch()
+    assert watching.next() == (home / ".bashrc", "create")
+
+    assert run.undo().refusals == []
+    (home / ".bash_login").touch()
+    assert watching.next() == (home / ".bash_login", "create")
+    assert watching.rest() == []
+
+
+async def test_a_later_edit_of_an_approved_file_is_an_escape(watch, new_run, home):
+    watching = watch(live=False)
+    await new_run(observers=[watching.watcher.alibis]).write(home / ".profile", b"approved")
+    (home / ".profile").write_text("not approved")
+
+    assert watching.rest() == [(home / ".profile", "create")]
+
+
+def test_an_overflow_is_announced_and_loses_nothing(watch, home, monkeypatch):
+    watching = watch()
+    flooded, read = threading.Event(), notifier.Notifier.read
+    monkeypatch.setattr(notifier.Notifier, "read", lambda self: flooded.wait(PATIENCE) and read(self))
+    for name in "ab":
+        (home / name).touch()
+    for number in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 10):
+        os.utime(home / "ab"[number % 2])
+    (home / ".bashrc").touch()
+    flooded.set()
+
+    assert watching.next() == (home / ".bashrc", "create")
+    assert ["overflowed" in warning for warning in watching.warnings] == [True]
+
+
+@pytest.mark.parametrize(("call", "code"), [("inotify_add_watch", errno.ENOSPC), ("inotify_init", errno.EMFILE)])
+def test_without_inotify_it_says_so_and_rescans(watch, monkeypatch, call, code):
+    def run_out(*arguments):
+        ctypes.set_errno(code)
+        return -1
+
+    monkeypatch.setattr(notifier, call, run_out)
+    monkeypatch.setattr(watcher_module, "BLIND_SECONDS", 0.05)
+
+    assert ["max_user_watches" in warning for warning in watch().warnings] == [True]
