@@ -40,12 +40,19 @@ def build_parser(subcommand: str | None = None) -> "ArgumentParser":
     return parser
 
 
+def _dispatch(subcommand: str, arguments: list[str]) -> int:
+    if subcommand == "hook" and len(arguments) == 2 and not arguments[1].startswith("-"):
+        # An agent calls this before each of its tools, and argparse would be a good part of the cost.
+        return int(import_module("guardfs.cli.hook").answer(arguments[1]))
+    options = build_parser(subcommand).parse_args(arguments)
+    return int(options.handler(options))
+
+
 def main(argv: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
     subcommand = arguments[0] if arguments else ""
     try:
-        options = build_parser(subcommand).parse_args(arguments)
-        status: int = options.handler(options)
+        status = _dispatch(subcommand, arguments)
         print(end="", flush=True)
     except KeyboardInterrupt:
         return 130
