@@ -1,0 +1,1 @@
+"""guardfs inside the agents: hooks, their installation, and the MCP server."""

@@ -1,0 +1,109 @@
+"""Judges a tool call: its command line by the classifier, and its paths by the policy."""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from guardfs.agents.calls import ToolCall
+from guardfs.base.errors import ProtocolError
+from guardfs.base.terms import Operation, Verdict
+from guardfs.base.text import printable, shortened
+from guardfs.commands.report import Finding, Report
+from guardfs.policy.rules import Layer
+from guardfs.policy.verdicts import Policy
+
+if TYPE_CHECKING:
+    from guardfs.commands.classifier import Classifier
+
+_MAX_PATH_BYTES = 4096
+_MAX_SHOWN = 2000
+_MAX_FINDINGS_SHOWN = 6
+
+
+class CallJudge:
+    """`sandboxed` says that the agent has its own /tmp and caches, about which nobody need be asked."""
+
+    def __init__(self, policy: Policy, sandboxed: bool = False) -> None:
+        self.policy = policy
+        self._sandboxed = sandboxed
+
+    @cached_property
+    def _classifier(self) -> "Classifier":
+        from guardfs.commands.classifier import Classifier
+
+        return Classifier(self.policy)
+
+    def report(self, call: ToolCall) -> Report:
+        cwd = os.path.realpath(_checked(call.cwd))
+        report = Report() if call.command is None else self._classifier.classify_line(call.command, cwd)
+        findings = [*report.findings, *self._file_findings(call, cwd)]
+        if self._sandboxed:
+            findings = [each for each in findings if not self._is_in_a_private_copy(each)]
+        return report._replace(findings=tuple(sorted(findings, key=_strictness, reverse=True)))
+
+    def while_off(self, report: Report) -> Report:
+        """What still stands when guarding is switched off: self-protection."""
+        return report._replace(findings=tuple(filter(self._is_self_protection, report.findings)))
+
+    def _file_findings(self, call: ToolCall, cwd: str) -> Iterator[Finding]:
+        for operation, path in dict.fromkeys(_accesses(call, cwd)):
+            judge = self.policy.judge_read if operation is Operation.READ else self.policy.judge_write
+            # Only a path that is in question pays for the classifier's imports.
+            if judge(path).verdict is not Verdict.ALLOW or os.path.isdir(path):
+                yield from self._findings_at(operation, path, call)
+
+    def _findings_at(self, operation: Operation, path: str, call: ToolCall) -> list[Finding]:
+        from guardfs.commands.calls import Call, Target
+        from guardfs.commands.disk import Disk
+        from guardfs.commands.path_findings import PathJudge
+
+        target = Target(path, operation, beneath=operation in (Operation.READ, Operation.DELETE))
+        return PathJudge(self.policy, Disk()).findings(target, path, Call([call.tool], call.cwd, call.text))
+
+    def _is_in_a_private_copy(self, finding: Finding) -> bool:
+        path = finding.path
+        return path is not None and self.policy.is_private(path) and not self._is_self_protection(finding)
+
+    def _is_self_protection(self, finding: Finding) -> bool:
+        judge = self.policy.judge_read if finding.operation is Operation.READ else self.policy.judge_write
+        return finding.path is not None and judge(finding.path).layer is Layer.SELF
+
+
+def reason(call: ToolCall, report: Report, ending: str = "") -> str:
+    """For the agent and its user: the command, then each risk type and severity, then how the question ended."""
+    lines = [f"guardfs: {shortened(call.text, _MAX_SHOWN)}"]
+    lines += [
+        f"[{finding.risk_type}, {finding.severity}] {shortened(finding.explanation, _MAX_SHOWN)}"
+        for finding in report.findings[:_MAX_FINDINGS_SHOWN]
+    ]
+    if len(report.findings) > _MAX_FINDINGS_SHOWN:
+        lines.append(f"(+{len(report.findings) - _MAX_FINDINGS_SHOWN})")
+    return "\n".join(map(printable, filter(None, [*lines, ending])))
+
+
+def _accesses(call: ToolCall, cwd: str) -> Iterator[tuple[Operation, str]]:
+    for name in call.writes:
+        path = os.path.realpath(os.path.join(cwd, _checked(name)))
+        if os.path.lexists(path):  # a tool reads the file that it edits or replaces
+            yield from ((Operation.WRITE, path), (Operation.READ, path))
+        else:
+            yield Operation.CREATE, path
+    for name in call.deletes:
+        folder, last = os.path.split(os.path.normpath(os.path.join(cwd, _checked(name))))
+        yield Operation.DELETE, os.path.join(os.path.realpath(folder), last)
+    for name in call.reads:
+        yield Operation.READ, os.path.realpath(os.path.join(cwd, _checked(name)))
+
+
+def _checked(path: str) -> str:
+    try:
+        if "\0" not in path and len(os.fsencode(path)) <= _MAX_PATH_BYTES:
+            return path
+    except UnicodeError:
+        pass
+    raise ProtocolError(f"{printable(shortened(path, 200))} is not a path that Linux takes. Name another.")
+
+
+def _strictness(finding: Finding) -> tuple[int, int]:
+    return finding.verdict.rank, finding.severity.rank
