@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from guardfs.base import places, settings
+from guardfs.base import places
 from guardfs.base.errors import SetupError, UsageError
 from guardfs.base.language import tr
 from guardfs.base.listening import listen
@@ -13,6 +13,7 @@ from guardfs.base.paths import is_within, is_within_any
 from guardfs.base.programs import find_program
 from guardfs.base.terms import PromptMode
 from guardfs.base.text import say
+from guardfs.guard.environment import ASK_SOCKET_INSIDE, job_for, notices
 from guardfs.guard.footprint import Footprint
 from guardfs.overlay.device import mount_device
 from guardfs.policy.loading import load_policy, profile_for
@@ -20,11 +21,10 @@ from guardfs.policy.own_files import code_paths, hidden_folders
 from guardfs.policy.verdicts import Policy
 from guardfs.sandbox.bubblewrap import Sources, mount_arguments, prepare_sources
 from guardfs.sandbox.host import plan_for
-from guardfs.sandbox.plan import Kind, Mount, MountPlan
+from guardfs.sandbox.plan import Kind, Mount
 from guardfs.sandbox.spawning import spawn
-from guardfs.sandbox.streams import INSIDE_DIR, Inheritance, inherited
+from guardfs.sandbox.streams import inherited
 
-ASK_SOCKET_INSIDE = f"{INSIDE_DIR}/ask.sock"
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 
 
@@ -57,7 +57,7 @@ def run(options: RunOptions) -> int:
         plan = plan_for(policy, options.native_workspace, options.expose, extra)
         sources = Sources(footprint.mountpoint, os.path.join(places.cache_dir(), "private"), footprint.scratch)
         prepare_sources(plan, sources)
-        for notice in _notices(policy, plan):
+        for notice in notices(policy, plan):
             say(notice)
         footprint.tell_janitor(MOUNTED=footprint.mountpoint)
         try:
@@ -68,7 +68,7 @@ def run(options: RunOptions) -> int:
 
         from guardfs.guard.running import Prepared, supervise
 
-        job = _job(options, policy, plan, inheritance)
+        job = job_for(options.command, policy, plan, inheritance)
         return supervise(Prepared(options, policy, plan, footprint, inheritance, device, spawned, ask_listener, job))
 
 
@@ -116,43 +116,3 @@ def _load_no_code_from(writable: Sequence[str]) -> None:
     sys.path[:] = [
         each for each in sys.path if is_within_any(real[each], own) or not is_within_any(real[each], writable)
     ]
-
-
-def _notices(policy: Policy, plan: MountPlan) -> list[str]:
-    notices = [*policy.notices, *dict.fromkeys(plan.notices)]
-    if not settings.guard_enabled():
-        notices.append(tr("The guard is off: writes pass with no question. `guardfs on` switches it on."))
-    if inside := [path for path in code_paths() if is_within_any(os.path.realpath(path), policy.workspaces)]:
-        notices.append(
-            tr(
-                "guardfs itself runs from {path}, in the workspace. That is read-only here: install guardfs elsewhere.",
-                path=inside[0],
-            )
-        )
-    for folder in policy.allowed:
-        if not os.path.isdir(folder) and plan.mount_at(folder).kind is not Kind.OVERLAY:
-            notices.append(tr("The allowed folder {folder} does not exist. Create it first.", folder=folder))
-    return notices
-
-
-def _job(options: RunOptions, policy: Policy, plan: MountPlan, inheritance: Inheritance) -> dict[str, object]:
-    sandbox = policy.section("sandbox")
-    unset = {os.fsencode(name) for name in sandbox.get("unset", ())}
-    wanted = {name: os.path.expanduser(value) for name, value in sandbox.get("env", {}).items()}
-    cwd = os.getcwd()
-    if not plan.shows_host(cwd):
-        cwd = wanted["PWD"] = policy.workspaces[0]
-    if os.path.isabs(temp := os.environ.get("TMPDIR", "")):
-        temp = os.path.realpath(temp)
-        if temp not in ("/tmp", "/var/tmp") and not is_within_any(temp, policy.writable):
-            wanted["TMPDIR"] = "/tmp"
-    wanted[places.ASK_SOCKET_VARIABLE] = ASK_SOCKET_INSIDE
-    environment = {name: value for name, value in inheritance.environment.items() if name not in unset}
-    return {
-        "argv": [os.fsencode(word) for word in options.command],
-        "environment": environment | {os.fsencode(name): os.fsencode(value) for name, value in wanted.items()},
-        "cwd": cwd,
-        "umask": inheritance.umask,
-        "open_files": inheritance.open_files,
-        "ignored_signals": inheritance.ignored_signals,
-    }

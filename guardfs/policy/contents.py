@@ -4,14 +4,19 @@ import json
 import os
 import re
 from collections.abc import Callable
+from typing import Any
 
 from guardfs.base.paths import is_within_any
 from guardfs.policy.git_config import Entry, GitConfigError, parse_git_config
 from guardfs.policy.verdicts import Policy
 
+Check = Callable[[Policy, str, bytes, bytes], bool]
 MAX_JUDGED_BYTES = 16 << 20
-# Git writes these in place, in one call. The others arrive whole, by a rename.
-WRITTEN_IN_PLACE = frozenset({"git-commondir", "git-file"})
+# Their tools write these in place, in one call. The others arrive whole, by a rename.
+WRITTEN_IN_PLACE = frozenset({"git-commondir", "git-file", "pi-login", "pi-settings"})
+_ROUTINE_PI_SETTINGS = frozenset(
+    {"lastChangelogVersion", "defaultProvider", "defaultModel", "defaultThinkingLevel", "hideThinkingBlock", "theme"}
+)
 
 _ROUTINE_GIT_KEYS = r"""(?x)
     core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf
@@ -34,9 +39,9 @@ def is_harmless(check: str, policy: Policy, path: str, old: bytes, new: bytes | 
     """`new` is None for a removal."""
     if len(old) > MAX_JUDGED_BYTES or len(new or b"") > MAX_JUDGED_BYTES:
         return False
-    if new is None and check in WRITTEN_IN_PLACE:
-        return True
-    return _CHECKS[check](policy, path, old, new or b"")
+    if new is None:
+        return check in ("git-commondir", "git-file") or (check == "git-config" and _git_config(policy, path, old, b""))
+    return _CHECKS[check](policy, path, old, new)
 
 
 def _git_config(policy: Policy, path: str, old: bytes, new: bytes) -> bool:
@@ -76,21 +81,36 @@ def _git_file(policy: Policy, path: str, old: bytes, new: bytes) -> bool:
     return policy.judge_write(f"{git_dir}/config").content == "git-config"
 
 
-def _mcp_servers(policy: Policy, path: str, old: bytes, new: bytes) -> bool:
-    def servers(raw: bytes) -> object:
-        state = json.loads(raw or b"{}")
-        scopes = {None: state, **state.get("projects", {})}
-        return {name: scope["mcpServers"] for name, scope in scopes.items() if scope.get("mcpServers")}
-
-    try:
-        return servers(old) == servers(new)
-    except (ValueError, AttributeError, TypeError, RecursionError):
-        return False
+def _mcp_servers(state: Any) -> object:
+    scopes = {None: state, **state.get("projects", {})}
+    return {name: scope["mcpServers"] for name, scope in scopes.items() if scope.get("mcpServers")}
 
 
-_CHECKS: dict[str, Callable[[Policy, str, bytes, bytes], bool]] = {
+def _pi_key_commands(logins: Any) -> object:
+    return {name: login for name, login in logins.items() if re.search(r'"\s*!', json.dumps(login))}
+
+
+def _unusual_pi_settings(settings: Any) -> object:
+    return {key: value for key, value in settings.items() if key not in _ROUTINE_PI_SETTINGS}
+
+
+def _keeps(part: Callable[[Any], object], in_place: bool = False) -> Check:
+    """A check that this part of a JSON file stays the same. A write in place begins with no content."""
+
+    def check(policy: Policy, path: str, old: bytes, new: bytes) -> bool:
+        try:
+            return (in_place and not new) or part(json.loads(old or b"{}")) == part(json.loads(new or b"{}"))
+        except (ValueError, AttributeError, TypeError, RecursionError):
+            return False
+
+    return check
+
+
+_CHECKS: dict[str, Check] = {
     "git-config": _git_config,
     "git-commondir": _git_commondir,
     "git-file": _git_file,
-    "mcp-servers": _mcp_servers,
+    "mcp-servers": _keeps(_mcp_servers),
+    "pi-login": _keeps(_pi_key_commands, in_place=True),
+    "pi-settings": _keeps(_unusual_pi_settings, in_place=True),
 }

@@ -60,7 +60,7 @@ class PathRule(StrictModel):
     readers: list[str] = Field(default_factory=list)
     generators: list[str] = Field(default_factory=list)
     contains: Annotated[str, AfterValidator(_regular_expression)] | None = None
-    content: Literal["git-config", "git-commondir", "git-file", "mcp-servers"] | None = None
+    content: Literal["git-config", "git-commondir", "git-file", "mcp-servers", "pi-login", "pi-settings"] | None = None
     files_only: bool = False
     follow_links: bool = False
     installable: bool = False

@@ -1,0 +1,54 @@
+"""What a guarded command starts with, and what its user is told first."""
+
+import os
+from collections.abc import Sequence
+
+from guardfs.base import places, settings
+from guardfs.base.language import tr
+from guardfs.base.paths import is_within_any
+from guardfs.policy.own_files import code_paths
+from guardfs.policy.verdicts import Policy
+from guardfs.sandbox.plan import Kind, MountPlan
+from guardfs.sandbox.streams import INSIDE_DIR, Inheritance
+
+ASK_SOCKET_INSIDE = f"{INSIDE_DIR}/ask.sock"
+
+
+def notices(policy: Policy, plan: MountPlan) -> list[str]:
+    lines = [*policy.notices, *dict.fromkeys(plan.notices)]
+    if not settings.guard_enabled():
+        lines.append(tr("The guard is off: writes pass with no question. `guardfs on` switches it on."))
+    if inside := [path for path in code_paths() if is_within_any(os.path.realpath(path), policy.workspaces)]:
+        lines.append(
+            tr(
+                "guardfs itself runs from {path}, in the workspace. That is read-only here: install guardfs elsewhere.",
+                path=inside[0],
+            )
+        )
+    for folder in policy.allowed:
+        if not os.path.isdir(folder) and plan.mount_at(folder).kind is not Kind.OVERLAY:
+            lines.append(tr("The allowed folder {folder} does not exist. Create it first.", folder=folder))
+    return lines
+
+
+def job_for(command: Sequence[str], policy: Policy, plan: MountPlan, inheritance: Inheritance) -> dict[str, object]:
+    sandbox = policy.section("sandbox")
+    unset = {os.fsencode(name) for name in sandbox.get("unset", ())}
+    wanted = {name: os.path.expanduser(value) for name, value in sandbox.get("env", {}).items()}
+    cwd = os.getcwd()
+    if not plan.shows_host(cwd):
+        cwd = wanted["PWD"] = policy.workspaces[0]
+    if os.path.isabs(temp := os.environ.get("TMPDIR", "")):
+        temp = os.path.realpath(temp)
+        if temp not in ("/tmp", "/var/tmp") and not is_within_any(temp, policy.writable):
+            wanted["TMPDIR"] = "/tmp"
+    wanted[places.ASK_SOCKET_VARIABLE] = ASK_SOCKET_INSIDE
+    environment = {name: value for name, value in inheritance.environment.items() if name not in unset}
+    return {
+        "argv": [os.fsencode(word) for word in command],
+        "environment": environment | {os.fsencode(name): os.fsencode(value) for name, value in wanted.items()},
+        "cwd": cwd,
+        "umask": inheritance.umask,
+        "open_files": inheritance.open_files,
+        "ignored_signals": inheritance.ignored_signals,
+    }
