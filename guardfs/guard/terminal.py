@@ -1,13 +1,115 @@
 """Connects the sandbox's terminal, and the prompt, to the user's terminal."""
 
+import os
+import signal
+import stat
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
+from typing import TYPE_CHECKING
 
+import trio
+
+from guardfs.base.terms import PromptMode
 from guardfs.guard.session import Guard
-from guardfs.sandbox.running import Sandbox
+from guardfs.sandbox.running import Event, Sandbox
 from guardfs.sandbox.streams import Inheritance
+from guardfs.ui.device import Device, find_terminal
+
+if TYPE_CHECKING:
+    from guardfs.ui.console import Console, Program
+    from guardfs.ui.dialog import Choice
+
+APPROVER = "terminal"
 
 
 @asynccontextmanager
 async def attached_terminal(guard: Guard, sandbox: Sandbox, inheritance: Inheritance) -> AsyncIterator[None]:
-    yield
+    """Relays the sandbox's terminal. With `--prompt auto`, questions are asked there too."""
+    device = find_terminal()
+    if device is None:
+        yield
+        return
+    from guardfs.sandbox.terminal import InnerTerminal
+
+    # In a pipeline, another program may be the one that reads the keyboard.
+    output = os.fstat(1).st_mode
+    alone = inheritance.streams[0].is_terminal and not (stat.S_ISFIFO(output) or stat.S_ISSOCK(output))
+    program = InnerTerminal(sandbox, device.modes_for_a_new_terminal(alone), (0, 0))
+    program.resize(device.window())
+    async with _console(guard, device, program, alone) as console, trio.open_nursery() as nursery:
+        await nursery.start(_follow_stops, console, sandbox)
+        if signal.SIGTSTP not in inheritance.ignored_signals:
+            await nursery.start(_forward_stops, sandbox)
+        yield
+        nursery.start_soon(_cancel_on_a_signal, nursery.cancel_scope)
+        await console.finish()
+        nursery.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def prompting_on_terminal(guard: Guard) -> AsyncIterator[None]:
+    """For a guard with no sandbox. It does nothing unless the mode is `auto` and there is a terminal."""
+    device = find_terminal() if guard.broker.mode is PromptMode.AUTO else None
+    if device is None:
+        yield
+        return
+    async with _console(guard, device) as console, trio.open_nursery() as nursery:
+        await nursery.start(console.stop_when_told)
+        yield
+        nursery.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def _console(
+    guard: Guard, device: Device, program: "Program | None" = None, alone: bool = False
+) -> AsyncIterator["Console"]:
+    from guardfs.ui.console import Console
+
+    broker = guard.broker
+    asks = broker.mode is PromptMode.AUTO
+
+    async def answer(question_id: str, choice: "Choice") -> None:
+        if choice.scope is None:
+            broker.deny(question_id, APPROVER, choice.reason)
+        else:
+            broker.approve(question_id, APPROVER, choice.scope, choice.folder)
+
+    def count(reachable: bool) -> None:
+        if asks:
+            broker.approvers += 1 if reachable else -1
+
+    guard.footprint.tell_janitor(TERMINAL=device.path())
+    console = Console(device, answer, count, lambda undoing: guard.footprint.tell_janitor(**undoing), program, alone)
+    if asks:
+        console.questions |= {each.id: broker.describe(each) for each in broker.pending.values()}
+        broker.listeners.append(console.hear)
+    with closing(device):
+        async with trio.open_nursery() as nursery:
+            await nursery.start(console.run)
+            yield console
+            nursery.cancel_scope.cancel()
+
+
+async def _follow_stops(console: "Console", sandbox: Sandbox, task_status: trio.TaskStatus[None]) -> None:
+    """The shell sees only the guard, so the guard stops when the command does."""
+    report, stops = trio.open_memory_channel[Event](float("inf"))
+    sandbox.on("stopped", report.send_nowait)
+    task_status.started()
+    async for _ in stops:
+        # While the terminal is raw, Ctrl-Z has not reached a script that started us, or the rest of a pipeline.
+        await console.suspend(whole_job=console.device.is_raw)
+        sandbox.signal(signal.SIGCONT, "group")
+
+
+async def _forward_stops(sandbox: Sandbox, task_status: trio.TaskStatus[None]) -> None:
+    with trio.open_signal_receiver(signal.SIGTSTP) as signals:
+        task_status.started()
+        async for number in signals:
+            sandbox.signal(number, "group")
+
+
+async def _cancel_on_a_signal(scope: trio.CancelScope) -> None:
+    """The last output waits for a stalled terminal, as it would with no guard, but not against the user's will."""
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        await anext(signals)
+    scope.cancel()

@@ -53,8 +53,10 @@ def open_terminal(channel: _socket.socket, modes: "list[Any]", size: tuple[int, 
     termios.tcsetattr(terminal, termios.TCSANOW, modes)
     termios.tcsetwinsize(terminal, size)
     fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
-    report(channel, "terminal", descriptor=master)
-    os.close(master)
+    probe = os.open(os.ttyname(terminal), os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    for name, descriptor in (("terminal-probe", probe), ("terminal", master)):
+        report(channel, name, descriptor=descriptor)
+        os.close(descriptor)
     return terminal
 
 
@@ -137,6 +139,8 @@ def supervise(channel: _socket.socket, command: int, terminal: int | None, wake_
             number, whom = marshal.loads(order)
             if whom == "all":
                 frozen = number == signal.SIGSTOP
+            elif frozen and number == signal.SIGCONT:
+                continue  # `fg` must not thaw a sandbox that waits for an answer
             group = (
                 os.tcgetpgrp(terminal) if terminal is not None and whom == "foreground" and os.isatty(terminal) else 0
             )

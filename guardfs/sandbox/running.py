@@ -27,7 +27,8 @@ class Event(NamedTuple):
 class Sandbox:
     """Fill in `job` and `handlers`, then `run`.
 
-    Events: `ready`; `terminal`, with the master's descriptor; `command`, from the child just before its exec;
+    Events: `ready`; `terminal-probe` and `terminal`, with descriptors of the terminal and of its master;
+    `command`, from the child just before its exec;
     `listener`, with the exec gate's descriptor, or `no-listener`, with the errno;
     `stopped`, with the signal; `exited`, with the status; and `job`, with the argv of a process left behind.
     """

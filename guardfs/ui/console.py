@@ -1,0 +1,347 @@
+"""Shares one terminal between a program and the questions."""
+
+import math
+import os
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Protocol
+
+import trio
+
+from guardfs.base.errors import GuardfsError
+from guardfs.base.wire import Message
+from guardfs.ui.device import WINDOW, Device, HungUpError
+from guardfs.ui.keys import Keys, Source
+from guardfs.ui.screen import Screen
+
+if TYPE_CHECKING:
+    from guardfs.ui.dialog import Choice, Dialog
+
+# Nothing announces `fg` to a running job, or a change of a terminal's modes to its master.
+POLL_SECONDS = 0.05
+_LAST_WRITE_SECONDS = 1.0
+_MAX_BUFFERED_READS = 64
+_WITHOUT_ALTERNATE_SCREEN = ("dumb", "linux", "vt100", "vt102", "vt220")
+
+
+class Program(Protocol):
+    """The terminal of a program that runs behind the questions."""
+
+    def line_modes(self) -> int: ...
+    def is_reading(self) -> bool: ...
+    def resize(self, window: bytes) -> None: ...
+    async def wait_for_output(self) -> None: ...
+    def output(self) -> bytes: ...
+    def type(self, keys: bytes) -> None: ...
+    async def deliver_input(self) -> None: ...
+    def hang_up(self) -> None: ...
+
+
+class Bell:
+    """Wakes every task that waits for the console's state to change."""
+
+    def __init__(self) -> None:
+        self._lot = trio.lowlevel.ParkingLot()
+
+    def ring(self) -> None:
+        self._lot.unpark_all()
+
+    async def wait(self, seconds: float = math.inf) -> None:
+        with trio.move_on_after(seconds):
+            await self._lot.park()
+
+
+class Console:
+    """Give `hear` a guard's events, and `run` it.
+
+    `alone` says that no other program, such as a pager, can want the keyboard: it is then relayed all the time.
+    Otherwise it is taken only while a question shows or the program asks for it.
+    `on_reach` hears whether a person can be asked here. `on_change` hears how to restore the terminal after a crash.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        answer: "Callable[[str, Choice], Awaitable[None]]",
+        on_reach: Callable[[bool], None],
+        on_change: Callable[[dict[str, str]], None] = lambda _: None,
+        program: Program | None = None,
+        alone: bool = False,
+    ) -> None:
+        self.device = device
+        self.questions: dict[str, Message] = {}
+        self._answer, self._on_reach, self._on_change = answer, on_reach, on_change
+        self._program, self._alone = program, alone
+        self._screen, self._keys = Screen(), Keys()
+        self._writing = trio.Lock()
+        self._changed = Bell()
+        self._dialog: Dialog | None = None
+        self._reading = trio.CancelScope()
+        self._reachable = self._away = self._line_was_unread = False
+        self._first_modes = self._modes_in_front = program.line_modes() if program else 0
+        self._undoing: dict[str, str] = {}
+        self._needs_tidying = Bell()
+        self._repaint = Bell()
+
+    def hear(self, event: Message) -> None:
+        if event["event"] in ("asked", "updated"):
+            self.questions[event["question"]["id"]] = event["question"]
+        elif event["event"] == "closed":
+            self.questions.pop(event["id"], None)
+        self._changed.ring()
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Returns if the terminal is closed."""
+        try:
+            with trio.open_signal_receiver(signal.SIGWINCH, signal.SIGCONT) as signals:
+                async with trio.open_nursery() as nursery:
+                    tasks = [self._keep_steering, self._read_keys, self._show_questions, self._report_changes]
+                    if self._program is not None:
+                        tasks += [self._relay_output, self._program.deliver_input, self._have_it_repaint]
+                    for task in tasks:
+                        nursery.start_soon(task)
+                    with suppress(HungUpError):
+                        self._steer()
+                    task_status.started()
+                    async for number in signals:
+                        self._refresh(continued=number == signal.SIGCONT)
+        except* HungUpError:
+            pass
+        finally:
+            self._step_back()
+            self._on_change({"MODES": "", "RESET": ""})
+            if self._program is not None:
+                self._program.hang_up()
+
+    async def print(self, line: str) -> None:
+        """Waits until no question shows."""
+        async with self._writing:
+            with suppress(HungUpError):
+                await self.device.write(f"{line}\r\n".encode())
+
+    async def finish(self) -> None:
+        """The program has ended: write all that it left, and undo what it did not."""
+        self._away = True
+        self._changed.ring()
+        async with self._writing:
+            with suppress(HungUpError):
+                await self._drain()
+                await self.device.write(self._screen.rest() + self._screen.undoing())
+
+    async def suspend(self, whole_job: bool = False) -> None:
+        """Stop this process, with the terminal restored, and return once it is continued."""
+        self._away = True
+        self._changed.ring()
+        async with self._writing:
+            with suppress(HungUpError):
+                await self._drain()
+                self._step_back()
+                stop(signal.SIGTSTP, whole_job)
+                self._away = False
+                self._refresh(continued=True)
+
+    async def stop_when_told(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Job control, for a process with no program behind its questions."""
+        with trio.open_signal_receiver(signal.SIGTSTP) as signals:
+            task_status.started()
+            async for _ in signals:
+                await self.suspend()
+
+    def _refresh(self, continued: bool) -> None:
+        if continued and self.device.is_raw and self.device.in_foreground():
+            self._go_raw()  # after SIGSTOP, the shell has put its own modes back
+        self._steer()
+        if self._program is not None:
+            self._program.resize(self.device.window())
+        if not continued:
+            self._screen.resized()
+        if self._dialog is not None:
+            self._dialog.drawn = None
+        self._changed.ring()
+
+    def _step_back(self) -> None:
+        self._set_reachable(False)
+        self._reading.cancel()
+        self.device.restore()
+        self._report()
+
+    def _set_reachable(self, reachable: bool) -> None:
+        if reachable != self._reachable:
+            self._reachable = reachable
+            self._on_reach(reachable)
+            self._changed.ring()
+
+    async def _keep_steering(self) -> None:
+        while True:
+            self._steer()
+            steady = self._reachable and (self._alone or self._program is None)
+            await self._changed.wait(math.inf if steady else POLL_SECONDS)
+
+    def _steer(self) -> None:
+        """Take or leave the keyboard, as things now stand."""
+        self.device.modes()  # notices a closed terminal
+        if not self.device.in_foreground():
+            if self._reachable and self._program is not None:
+                self._modes_in_front = self._program.line_modes()
+            self._step_back()
+            if self._program_wants_keys(self._modes_in_front):
+                stop(signal.SIGTTIN)  # as the kernel would stop the program itself
+            return
+        self._set_reachable(True)
+        wanted = self._alone or self._dialog is not None or self._program_wants_keys(self._first_modes)
+        if wanted and not self.device.is_raw:
+            self._go_raw()
+        elif not wanted and self.device.is_raw:
+            self._reading.cancel()
+            self.device.restore()
+            self._report()
+        elif not wanted and self._program is not None and os.isatty(0):
+            self._pass_on_unclaimed_line()
+
+    def _program_wants_keys(self, usual_modes: int) -> bool:
+        return self._program is not None and (self._program.line_modes() != usual_modes or self._program.is_reading())
+
+    def _pass_on_unclaimed_line(self) -> None:
+        """A program that waits in poll() gives no sign of it. A line that nobody else reads is for that program."""
+        unread, was_unread = self.device.has_unread_line(), self._line_was_unread
+        self._line_was_unread = unread
+        if unread and was_unread:
+            self._go_raw()
+
+    def _go_raw(self) -> None:
+        typed = self.device.go_raw(keep_newlines=self._program is None or not os.isatty(1))
+        if self._program is not None:
+            self._program.type(typed)
+        self._report()
+        self._changed.ring()
+
+    def _report(self) -> None:
+        undoing = self.device.undoing() | {"RESET": self._screen.undoing().decode() if self._reachable else ""}
+        if changes := {name: value for name, value in undoing.items() if self._undoing.get(name, "") != value}:
+            self._undoing |= changes
+            self._on_change(changes)
+
+    async def _report_changes(self) -> None:
+        while True:
+            await self._needs_tidying.wait()
+            await trio.sleep(POLL_SECONDS)  # an editor hides and shows the cursor for every key
+            self._report()
+
+    async def _relay_output(self) -> None:
+        assert self._program is not None
+        while True:
+            await self._program.wait_for_output()
+            async with self._writing:
+                output = self._program.output()
+                if not (self._alone and self._reachable):
+                    self._steer()  # the reply to a query in this output must find the terminal raw
+                await self._write_output(output)
+
+    async def _write_output(self, output: bytes) -> None:
+        whole = self._screen.feed(output)
+        if b"\x1b" in whole:
+            self._needs_tidying.ring()
+        await self.device.write(whole)
+
+    async def _drain(self) -> None:
+        """Bounded, because a process that is still running may go on writing."""
+        for _ in range(_MAX_BUFFERED_READS):
+            if self._program is None or not (output := self._program.output()):
+                return
+            await self._write_output(output)
+
+    async def _read_keys(self) -> None:
+        while True:
+            while not self.device.is_raw:
+                await self._changed.wait()
+            with trio.CancelScope() as self._reading:
+                await self.device.wait_for_input()
+            if self.device.is_raw and self.device.in_foreground():
+                await self._take_input()
+            else:
+                self._steer()
+
+    async def _take_input(self) -> None:
+        if not (data := self.device.input()):
+            return
+        dialog, choice = self._dialog, None
+        inputs = self._keys.feed(data, trio.current_time())
+        if dialog is not None:
+            inputs, choice = dialog.take(inputs, trio.current_time())
+            self._changed.ring()
+        if self._program is not None:
+            # The question switched these marks on for itself.
+            unasked = Source.BRACKET if dialog is not None and not self._screen.brackets_pastes else None
+            self._program.type(b"".join(each.raw for each in inputs if each.source is not unasked))
+            self._program.type(self._keys.hand_over() if dialog is None else b"")
+        if dialog is not None and choice is not None:
+            try:
+                await self._answer(dialog.question["id"], choice)
+                self.questions.pop(dialog.question["id"], None)
+            except GuardfsError as error:
+                dialog.problem = str(error)
+            self._changed.ring()
+
+    def _can_ask(self) -> bool:
+        return bool(self.questions) and self._reachable and not self._away
+
+    async def _show_questions(self) -> None:
+        while True:
+            while not self._can_ask():
+                await self._changed.wait()
+            async with self._writing:
+                if self._can_ask():
+                    await self._borrow_screen()
+
+    async def _borrow_screen(self) -> None:
+        from guardfs.ui.dialog import Dialog
+
+        scrolling = os.environ.get("TERM") in _WITHOUT_ALTERNATE_SCREEN and not self._screen.alternate
+        self._dialog = dialog = Dialog(next(iter(self.questions.values())), scrolling)
+        opening = b"" if scrolling else self._screen.borrow()
+        try:
+            self._steer()
+            self._report()
+            while self._can_ask():
+                shown = dialog.question["id"]
+                dialog.show(self.questions.get(shown) or next(iter(self.questions.values())), len(self.questions))
+                if drawing := dialog.drawing(*self.device.size()):
+                    drawing, opening = opening + drawing, b""
+                    await self.device.write(drawing)
+                    if not dialog.is_visible and self.device.is_raw:
+                        await self._take_input()  # all of this was typed before the question could be seen
+                        dialog.became_visible(trio.current_time())
+                else:
+                    await self._changed.wait(dialog.seconds_to_next_drawing())
+        finally:
+            dialog.hide()
+            closing = b"\r\n" if scrolling else self._screen.give_back()
+            await self._write_even_if_cancelled(opening + closing)
+            self._dialog = None
+        self._report()
+        self._changed.ring()
+        if self._screen.alternate and not self._screen.replay_is_whole:
+            self._repaint.ring()
+
+    async def _write_even_if_cancelled(self, data: bytes) -> None:
+        ending = trio.current_effective_deadline() == -math.inf
+        with trio.move_on_after(_LAST_WRITE_SECONDS if ending else math.inf, shield=ending):
+            await self.device.write(data)
+
+    async def _have_it_repaint(self) -> None:
+        """Many programs ignore SIGWINCH unless the size has really changed."""
+        assert self._program is not None
+        while True:
+            await self._repaint.wait()
+            rows, columns = self.device.size()
+            self._program.resize(WINDOW.pack(rows, columns - 1, 0, 0))
+            await trio.sleep(2 * POLL_SECONDS)
+            self._program.resize(self.device.window())
+
+
+def stop(number: int, whole_job: bool = False) -> None:
+    """Returns once continued. Where no shell could continue us, the kernel drops the signal."""
+    handler = signal.signal(number, signal.SIG_DFL)
+    os.kill(0 if whole_job else os.getpid(), number)
+    signal.signal(number, handler)
