@@ -37,7 +37,7 @@ class Keeper(ChangeObserver):
         self._latest: dict[str, Step] = {}  # by the name that the step's file has now
         self._offered: set[Step] = set()  # kept for a change that has not begun
         self._renames: dict[Change, _Rename] = {}
-        self._drafts: dict[str, None] = {}  # the newest files that the overlay made
+        self._drafts: dict[str, None] = {}  # the newest files that the overlay made with no approval needed
 
     async def keep(self, change: Change) -> None:
         if change.operation is Operation.LINK:
@@ -55,10 +55,7 @@ class Keeper(ChangeObserver):
         else:
             steps = [step for path in change.paths if (step := self._covering(path, _action(change)))]
         self._flights.begin(change)
-        if change.operation is Operation.CREATE and not change.folder:
-            self._drafts[change.path] = None
-            if len(self._drafts) > _REMEMBERED_DRAFTS:
-                del self._drafts[next(iter(self._drafts))]
+        self._track_drafts(change, has_step=bool(steps))
         for step in steps:
             step.stage = Stage.OPEN
             self._offered.discard(step)
@@ -134,6 +131,15 @@ class Keeper(ChangeObserver):
             self._note_a_loss(replaced)
         move.after, move.stage = arrived, Stage.SETTLED
         self._copies.update([step for step in (replaced, move) if step])
+
+    def _track_drafts(self, change: Change, has_step: bool) -> None:
+        if change.operation in (Operation.RENAME, Operation.DELETE):
+            for path in list(self._drafts) if change.folder or change.exchange else change.paths:
+                self._drafts.pop(path, None)
+        elif change.operation is Operation.CREATE and not has_step and not change.folder:
+            self._drafts[change.path] = None
+            if len(self._drafts) > _REMEMBERED_DRAFTS:
+                del self._drafts[next(iter(self._drafts))]
 
     def _is_a_save(self, change: Change) -> bool:
         """A new file put in another's place: taking that back must not bring the draft back."""

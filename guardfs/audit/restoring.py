@@ -11,7 +11,6 @@ from guardfs.audit.journal import Action, Journal, Stage, Step
 from guardfs.base.kernel import renameat2
 from guardfs.base.language import tr
 
-DRAFT_PREFIX = ".guardfs-undo-"
 _NOREPLACE, _EXCHANGE = 1, 2
 _CHUNK = 1 << 20
 
@@ -63,41 +62,39 @@ class Restorer:
             renameat2(new_folder, os.fsencode(new_name), old_folder, os.fsencode(old_name), flags)
 
     def _put_back(self, step: Step, folder: int, name: str) -> None:
+        if step.stage is Stage.UNDOING:
+            with suppress(FileNotFoundError), _writable(folder):
+                _remove(folder, _draft_name(step))
         before, now = step.before, facts_in(folder, name)
         if same(now, before):
             return
-        resumed = step.stage is Stage.UNDOING and not same(now, step.after) and self._is_half_done(step, folder, name)
-        if step.stage is Stage.OPEN and now is not None:
+        is_as_left = now is None if step.stage is Stage.OPEN else same(now, step.after)
+        if step.stage is Stage.OPEN and not is_as_left:
             raise LeftAlone(tr("its guard was killed, so later changes to it cannot be told apart"))
-        if step.stage is not Stage.OPEN and not resumed and not same(now, step.after):
+        if not is_as_left and not (step.stage is Stage.UNDOING and self._is_half_done(step, folder, name)):
             raise LeftAlone(tr("it has changed since"))
-        only_metadata = bool(
-            before and now and ((before.is_folder and now.is_folder) or step.action is Action.METADATA)
-        )
-        if before and before.is_file and not only_metadata and not self._has_copy(step):
-            raise LeftAlone(tr("no copy of it was kept"))
-        if before and stat.S_IFMT(before.mode) in (stat.S_IFSOCK, stat.S_IFBLK, stat.S_IFCHR) and not only_metadata:
-            raise LeftAlone(tr("no copy of it was kept"))
-        if now and now.is_file and not only_metadata and not resumed:
-            self._set_aside(step, folder, name, now)
-        if step.stage is Stage.OPEN:
-            step.after = None
-        self._mark(step, Stage.UNDOING)
-        if before and only_metadata:
+        if before and now and (step.action is Action.METADATA or (before.is_folder and now.is_folder)):
+            self._mark(step, Stage.UNDOING)
             set_metadata(folder, name, before)
-        elif before and now and before.is_file and now.is_file and now.links > 1 and now.inode == before.inode:
+            return
+        if before and not (before.is_folder or before.is_link or stat.S_ISFIFO(before.mode) or self._has_copy(step)):
+            raise LeftAlone(tr("no copy of it was kept"))
+        if is_as_left:
+            step.after = now
+            if now and now.is_file:
+                self._set_aside(step, folder, name, now)
+        self._mark(step, Stage.UNDOING)
+        if before and now and before.is_file and before.links > 1 and now.links > 1 and now.inode == before.inode:
             self._overwrite(step, folder, name, before)
         else:
             with _writable(folder):
                 self._replace(step, folder, name, now)
 
     def _replace(self, step: Step, folder: int, name: str, now: Facts | None) -> None:
-        before, draft = step.before, f"{DRAFT_PREFIX}{step.id}"
+        before, draft = step.before, _draft_name(step)
         if before is None:
             _remove(folder, name)
             return
-        with suppress(FileNotFoundError):
-            _remove(folder, draft)
         try:
             self._make(step, before, folder, draft)
             set_metadata(folder, draft, before)
@@ -187,6 +184,10 @@ def set_metadata(folder: int, name: str, wanted: Facts) -> None:
                 os.setxattr(place, key, bytes.fromhex(value), follow_symlinks=False)
         _set_mode(folder, name, wanted.mode)
     os.utime(name, ns=(wanted.accessed, wanted.modified), dir_fd=folder, follow_symlinks=False)
+
+
+def _draft_name(step: Step) -> str:
+    return f".guardfs-undo-{step.id}"
 
 
 def _set_mode(folder: int, name: str, mode: int) -> None:

@@ -31,7 +31,7 @@ def line(row: Row, home: str) -> str:
 
 def _subject(row: Row, home: str) -> str:
     details = row.details
-    if "status" in details:
+    if details.get("status") is not None:
         return tr("exit status {status}", status=details["status"])
     if row.path is None:
         return str(details.get("text") or details.get("command") or "")

@@ -126,8 +126,9 @@ class Watcher:
     def _wait(self, seconds: float | None, notifier: "Notifier | None" = None) -> bool:
         """True once the watcher is to stop."""
         poller = select.poll()
-        for source in filter(None, (self._stopping, notifier)):
-            poller.register(source, select.POLLIN)
+        poller.register(self._stopping, select.POLLIN)
+        if notifier is not None:
+            poller.register(notifier, select.POLLIN)
         return self._stopping in dict(poller.poll(None if seconds is None else max(0, seconds) * 1000))
 
     def _compare(self, everything: bool) -> None:

@@ -1,15 +1,150 @@
-"""Connects the log, the watcher and undo to a guard."""
+"""Wires the log, the watcher and undo into a guard."""
 
+import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
-from guardfs.approval.changes import ChangeObserver
+import trio
+
+from guardfs.approval.changes import Change, ChangeObserver
+from guardfs.approval.questions import Question
+from guardfs.approval.requests import Request
+from guardfs.audit.log import Log, Row
+from guardfs.audit.pruning import prune
+from guardfs.audit.run_log import RunLog
+from guardfs.audit.watcher import Watcher
+from guardfs.base.errors import GuardfsError
+from guardfs.base.language import tr
+from guardfs.base.terms import Operation
+from guardfs.base.text import printable
+from guardfs.base.wire import Message
 
 if TYPE_CHECKING:
+    from guardfs.audit.safekeeping import Safekeeping
     from guardfs.guard.session import Guard
+
+_PRUNE_EVERY = 20_000  # rows
+_LISTED_ESCAPES = 10
 
 
 @asynccontextmanager
 async def recording(guard: "Guard") -> AsyncIterator[ChangeObserver]:
-    yield ChangeObserver()
+    """Nothing here waits at the start: the first row, the first survey and pruning all run in threads."""
+    records = _Records(guard)
+    guard.broker.recorders.append(records.run_log.record)
+    guard.broker.annotators.append(records.annotate)
+    guard.before_command.append(records.before_command)
+    guard.summary_parts.append(records.summary)
+    records.start()
+    try:
+        yield records
+    finally:
+        with trio.CancelScope(shield=True):
+            await records.close()
+
+
+class _Records(ChangeObserver):
+    def __init__(self, guard: "Guard") -> None:
+        self._guard = guard
+        self._token = trio.lowlevel.current_trio_token()
+        self._log = Log()
+        self.run_log = RunLog(self._log, guard.session, guard.command, guard.policy.workspaces, self._stored)
+        self._watcher = Watcher(guard.policy, self._escaped, self._warn, tuple(guard.watched_only))
+        self._safekeeping: Safekeeping | None = None
+        self._housekeeper = threading.Thread(target=self._keep_house, daemon=True)
+        self._closing = False
+        self._rows = 0
+        self._escapes: dict[str, Operation] = {}
+        self._warnings: dict[str, None] = {}
+
+    def start(self) -> None:
+        self._watcher.start()
+        self._housekeeper.start()
+
+    async def close(self) -> None:
+        self._closing = True
+        if self._safekeeping is not None:
+            await self._safekeeping.close()
+        await trio.to_thread.run_sync(self._finish)
+
+    async def keep(self, change: Change) -> None:
+        await self._undo().keeper.keep(change)
+
+    def begin(self, change: Change) -> None:
+        self._watcher.alibis.begin(change)
+        self._undo().keeper.begin(change)
+
+    def end(self, change: Change) -> None:
+        self._undo().keeper.end(change)
+        self._watcher.alibis.end(change)
+
+    def annotate(self, question: Question) -> None:
+        self._undo().annotate(question)
+
+    async def before_command(self, request: Request) -> None:
+        await self._undo().before_command(request)
+
+    def summary(self) -> list[str]:
+        lines = [*map(printable, self._warnings), *(self._safekeeping.summary() if self._safekeeping else ())]
+        if self._escapes:
+            lines.append(tr("These watched paths changed with no approval. guardfs cannot tell who changed them:"))
+            listed = list(self._escapes.items())[:_LISTED_ESCAPES]
+            lines += [f"  escape: {operation} {printable(path)}" for path, operation in listed]
+            if more := len(self._escapes) - len(listed):
+                lines.append("  " + tr("and {count} more: see `guardfs log --kind escape`", count=more))
+        return lines
+
+    def _undo(self) -> "Safekeeping":
+        if self._safekeeping is None:
+            from guardfs.audit.safekeeping import Safekeeping
+
+            guard = self._guard
+            self._safekeeping = Safekeeping(guard.session, guard.policy, guard.nursery, guard.broker.updated)
+        return self._safekeeping
+
+    def _keep_house(self) -> None:
+        try:
+            self.run_log.start()
+            prune(self._guard.policy, lambda: not self._closing)
+        except GuardfsError as error:
+            self._tell(str(error))
+
+    def _finish(self) -> None:
+        self._watcher.stop()
+        self._housekeeper.join()
+        try:
+            counts = {"refused": self._guard.broker.refusal_count, "escapes": len(self._escapes)}
+            self.run_log.note("ended", status=self._guard.exit_status, **counts)
+        except GuardfsError as error:
+            self._tell(str(error))
+        self._log.close()
+
+    def _stored(self, row: Row) -> None:
+        self._publish({"event": "record", "record": row.to_json()})
+        self._rows += 1
+        if not self._rows % _PRUNE_EVERY and not self._housekeeper.is_alive():
+            self._housekeeper = threading.Thread(target=self._keep_house, daemon=True)
+            self._housekeeper.start()
+
+    def _escaped(self, path: str, operation: Operation) -> None:
+        self._escapes.setdefault(path, operation)
+        try:
+            self.run_log.escape(path, operation)
+        except GuardfsError as error:
+            self._tell(str(error))
+
+    def _warn(self, text: str) -> None:
+        self._tell(text)
+        with suppress(GuardfsError):
+            self.run_log.note("warning", text=text)
+
+    def _tell(self, text: str) -> None:
+        self._warnings[text] = None
+        self._publish({"event": "warning", "text": text})
+
+    def _publish(self, event: Message) -> None:
+        """Any thread may call this."""
+        if self._guard.broker.listeners:
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(self._guard.broker.publish, event)
