@@ -5,6 +5,7 @@ import re
 import shutil
 
 from guardfs.approval.actors import Actor, Process
+from guardfs.base.programs import trusted_path
 from guardfs.base.terms import Verdict
 from guardfs.policy.rules import Decision, Generator
 from guardfs.policy.verdicts import Policy
@@ -24,7 +25,8 @@ def _is_reader(process: Process, policy: Policy, readers: tuple[str, ...]) -> bo
         programs.append(_script(process))
     if not all(program and _is_out_of_reach(program, policy) for program in programs):
         return False
-    installed = {os.path.realpath(path) for name in readers if (path := shutil.which(name))}
+    search_path = ":".join(trusted_path((*policy.writable, *policy.private)))
+    installed = {os.path.realpath(path) for name in readers if (path := shutil.which(name, path=search_path))}
     return programs[-1] in installed or os.path.basename(programs[-1]) in readers
 
 
@@ -47,7 +49,7 @@ def _is_out_of_reach(program: str, policy: Policy) -> bool:
 
 def _is_generator(process: Process, generator: Generator) -> bool:
     argv, cwd = (process.launch.argv, process.launch.cwd) if process.launch else (process.argv, process.cwd)
-    if len(argv) < len(generator.argv):
+    if not 0 < len(generator.argv) <= len(argv):
         return False
     if "/" in generator.argv[0] and not _runs(process, os.path.join(generator.folder, generator.argv[0])):
         return False

@@ -1,11 +1,13 @@
 """What a guarded command starts with, and what its user is told first."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from guardfs.base import places, settings
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within_any
+from guardfs.policy.anchoring import Anchors
 from guardfs.policy.own_files import code_paths
 from guardfs.policy.verdicts import Policy
 from guardfs.sandbox.plan import Kind, MountPlan
@@ -32,9 +34,8 @@ def notices(policy: Policy, plan: MountPlan) -> list[str]:
 
 
 def job_for(command: Sequence[str], policy: Policy, plan: MountPlan, inheritance: Inheritance) -> dict[str, object]:
-    sandbox = policy.section("sandbox")
-    unset = {os.fsencode(name) for name in sandbox.get("unset", ())}
-    wanted = {name: os.path.expanduser(value) for name, value in sandbox.get("env", {}).items()}
+    unset = {os.fsencode(name) for name in policy.section("sandbox").get("unset", ())}
+    wanted = _settings(policy)
     cwd = os.getcwd()
     if not plan.shows_host(cwd):
         cwd = wanted["PWD"] = policy.workspaces[0]
@@ -52,3 +53,15 @@ def job_for(command: Sequence[str], policy: Policy, plan: MountPlan, inheritance
         "open_files": inheritance.open_files,
         "ignored_signals": inheritance.ignored_signals,
     }
+
+
+def _settings(policy: Policy) -> dict[str, str]:
+    """A shipped value gives way to the caller's environment. A value may start with `~/` or `$NAME/`."""
+    anchors = Anchors(policy.home, policy.workspaces)
+    values = {}
+    for document in policy.documents:
+        for name, value in document.content.get("sandbox", {}).get("env", {}).items():
+            if not (document.shipped and os.environ.get(name)):
+                paths = anchors.paths(value, document) if re.match(r"(~|\$\w+)/", value) else []
+                values[name] = paths[0] if paths else value
+    return values

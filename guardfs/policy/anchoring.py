@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from fnmatch import fnmatchcase
 from itertools import count, islice
 
-from guardfs.base import places
 from guardfs.base.errors import PolicyError
 from guardfs.base.paths import child, is_within_any
 from guardfs.policy.globs import ANY_DEPTH, Glob, parse_glob
 from guardfs.policy.rules import Document, Generator, Layer, Rule
+from guardfs.policy.tools import fixed_words
 
 XDG_DEFAULTS = {
     "XDG_CONFIG_HOME": ".config",
@@ -17,6 +17,9 @@ XDG_DEFAULTS = {
     "XDG_STATE_HOME": ".local/state",
     "XDG_CACHE_HOME": ".cache",
 }
+_ALWAYS_KNOWN = ("PATH", "GIT_DIR", "GIT_HOOKS", "GIT_INCLUDES")
+_LISTS = ("GOPATH", "KUBECONFIG")
+_ANY_TOOL = "\0"  # a rule with generators admits every declared tool too
 _LINKS_SEARCHED = 300  # entries per protected folder
 Resolve = Callable[[str], str]
 
@@ -27,50 +30,62 @@ class Anchors:
     def __init__(self, home: str, workspaces: Sequence[str], named: dict[str, Sequence[str]] | None = None) -> None:
         self.home = home
         self.workspaces = workspaces
-        self._named = named or {}
+        self.resolve = Resolver().resolve
+        self._named = dict(named or {})
 
     def globs(self, text: str, document: Document) -> list[Glob]:
         head, _, rest = text.partition("/")
         if head == "~":
             return [parse_glob(self.home, rest)]
         if head.startswith("$"):
-            return [parse_glob(base, rest) for base in self._variable(head[1:], document)]
+            bases = self._variable(head[1:])
+            if not bases and not document.shipped and head[1:] not in _ALWAYS_KNOWN:
+                raise PolicyError(
+                    f"{document.source}: {head} is not set to an absolute path. Set it, or spell the path out."
+                )
+            return [parse_glob(base, rest) for base in bases]
         if not head:
             return [parse_glob("/", rest)]
         return [parse_glob(base, text) for base in ([document.workspace] if document.workspace else self.workspaces)]
 
+    def paths(self, text: str, document: Document) -> list[str]:
+        """One that starts with an unset variable is left out, as `$SSH_AUTH_SOCK` is where no agent runs."""
+        return [
+            str(Glob(glob.folder, glob.pattern[:-1] if glob.pattern[-1] == ANY_DEPTH else glob.pattern))
+            for glob in self.globs(text, document._replace(shipped=True))
+        ]
+
     def setting(self, documents: Sequence[Document], section: str, key: str) -> list[str]:
         """The absolute paths in a list setting, over all files."""
         return [
-            str(Glob(glob.folder, glob.pattern[:-1] if glob.pattern[-1] == ANY_DEPTH else glob.pattern))
+            path
             for document in documents
             for text in document.content.get(section, {}).get(key, ())
-            for glob in self.globs(text, document)
+            for path in self.paths(text, document)
         ]
 
-    def _variable(self, name: str, document: Document) -> Sequence[str]:
-        if name in self._named:
-            return self._named[name]
-        if name in XDG_DEFAULTS:
-            return list({os.path.join(self.home, XDG_DEFAULTS[name]), places.xdg_dir(name, XDG_DEFAULTS[name])})
-        value = os.environ.get(name, "")
-        if os.path.isabs(value):
-            return [value]
-        if document.shipped:
-            return []
-        raise PolicyError(f"{document.source}: ${name} is not set to an absolute path. Set it, or spell the path out.")
+    def _variable(self, name: str) -> Sequence[str]:
+        if name not in self._named:
+            value = os.environ.get(name, "")
+            values = value.split(":") if name in _LISTS else [value]
+            values += [os.path.join(self.home, XDG_DEFAULTS[name])] if name in XDG_DEFAULTS else []
+            # /dev/null is how a tool is told to use no file.
+            usable = (os.path.normpath(each) for each in values if os.path.isabs(each) and each != os.devnull)
+            self._named[name] = list(dict.fromkeys(usable))
+        return self._named[name]
 
 
 def anchored_rules(
     documents: Sequence[Document], anchors: Anchors, roots: Sequence[str]
 ) -> Iterator[tuple[Glob, Rule]]:
     """`roots` are the folders in which a built-in name such as `.envrc` is checked for being a symlink."""
-    resolve = _resolver()
+    resolve = anchors.resolve
     order = count()
     for version, document in enumerate(documents):
         generators = _generators(documents, document, anchors)
         for table in document.content.get("path", ()):
-            named = tuple(each for name in table.get("generators", ()) for each in generators.get(name, ()))
+            names = [*table["generators"], _ANY_TOOL] if table.get("generators") else []
+            named = tuple(each for name in names for each in generators.get(name, ()))
             restricting = {table.get("read", "allow"), table.get("write", "allow")} != {"allow"}
             position = next(order)
             for text in table["glob"]:
@@ -80,9 +95,14 @@ def anchored_rules(
                 for glob in anchors.globs(text, document):
                     yield glob, rule
                     if restricting and document.layer is not Layer.ALLOWANCE:
-                        yield from _link_targets(glob, rule, roots, resolve)
+                        yield from (each for each in _link_targets(glob, rule, roots, resolve) if _is_a_place(each[0]))
                     elif not is_within_any(glob.folder, anchors.workspaces):
                         yield from _real_allowance(glob, rule, resolve)
+
+
+def _is_a_place(glob: Glob) -> bool:
+    """A link to /dev/null switches a file off, as for a masked unit."""
+    return glob.folder != os.devnull
 
 
 def _generators(documents: Sequence[Document], user: Document, anchors: Anchors) -> dict[str, list[Generator]]:
@@ -91,23 +111,33 @@ def _generators(documents: Sequence[Document], user: Document, anchors: Anchors)
     folders = [user.workspace] if user.workspace else anchors.workspaces
     found: dict[str, list[Generator]] = {}
     for document in declaring:
-        for table in document.content.get("generator", ()) if document.trusted else ():
+        if not document.trusted:
+            continue
+        for table in document.content.get("generator", ()):
             found.setdefault(table["name"], []).extend(Generator(tuple(table["argv"]), each) for each in folders)
+        for table in document.content.get("tool", ()):
+            found.setdefault(_ANY_TOOL, []).extend(Generator(fixed_words(table), each) for each in folders)
     return found
 
 
-def _resolver() -> Resolve:
-    """`realpath` that looks at each shared parent only once."""
+class Resolver:
+    """`realpath` that looks at each shared parent only once, and never beneath one that does not exist."""
 
-    @cache
-    def resolve(path: str) -> str:
-        if path == "/":
-            return path
-        parent, name = os.path.split(path)
-        joined = child(resolve(parent), name)
-        return os.path.realpath(joined) if os.path.islink(joined) else joined
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[str, bool]] = {"": ("", True)}
 
-    return resolve
+    def resolve(self, path: str) -> str:
+        return self._look(path.rstrip("/"))[0] or "/"
+
+    def _look(self, path: str) -> tuple[str, bool]:
+        if path not in self._known:
+            parent, _, name = path.rpartition("/")
+            real_parent, exists = self._look(parent)
+            real = f"{real_parent}/{name}"
+            # `access` answers without raising, which is several times cheaper for the many names that are absent.
+            exists = exists and os.access(real, os.F_OK, follow_symlinks=False)
+            self._known[path] = os.path.realpath(real).rstrip("/") if exists and os.path.islink(real) else real, exists
+        return self._known[path]
 
 
 def _real_allowance(glob: Glob, rule: Rule, resolve: Resolve) -> Iterator[tuple[Glob, Rule]]:
@@ -128,9 +158,15 @@ def _link_targets(glob: Glob, rule: Rule, roots: Sequence[str], resolve: Resolve
         real = resolve(spot.folder)
         if real != spot.folder:
             yield Glob(real, spot.pattern), rule
-        if spot.pattern == (ANY_DEPTH,) and rule.table.get("follow_links"):
-            for link in islice(_links_in(real, depth=2), _LINKS_SEARCHED):
-                yield Glob(os.path.realpath(link), spot.pattern), rule
+        if rule.table.get("follow_links") and (spot.pattern[0] != ANY_DEPTH or len(spot.pattern) == 1):
+            yield from ((Glob(target, (ANY_DEPTH,)), rule) for target in _targets_in(real, spot.pattern))
+
+
+def _targets_in(folder: str, pattern: tuple[str, ...]) -> Iterator[str]:
+    if pattern[1:] in ((), (ANY_DEPTH,)) and os.access(folder, os.X_OK):
+        for link in islice(_links_in(folder, depth=2 if pattern[-1] == ANY_DEPTH else 1), _LINKS_SEARCHED):
+            if fnmatchcase(link[len(folder) + 1 :].partition("/")[0], pattern[0]):
+                yield os.path.realpath(link)
 
 
 def _links_in(folder: str, depth: int) -> Iterator[str]:

@@ -3,15 +3,25 @@
 import os
 from typing import NamedTuple
 
+from guardfs.base import places
 from guardfs.base.paths import is_within
 from guardfs.policy.documents import read_regular_file
-from guardfs.policy.git_config import MAX_CONFIG_BYTES, GitConfigError, parse_git_config
+from guardfs.policy.git_config import MAX_CONFIG_BYTES, Entry, GitConfigError, parse_git_config
+
+_MAX_CONFIGS = 50
 
 
 class Repository(NamedTuple):
     top: str
     git_dir: str
     common_dir: str
+
+
+class Settings(NamedTuple):
+    """The places that git's settings make it run code from."""
+
+    hook_folders: list[str]
+    includes: list[str]
 
 
 def find_repository(workspace: str, home: str) -> Repository | None:
@@ -52,28 +62,33 @@ def _pointer(path: str, prefix: str = "") -> str | None:
     return os.path.realpath(os.path.join(os.path.dirname(path), text.removeprefix(prefix)))
 
 
-def _setting(config: str, key: str) -> str | None:
+def _entries(config: str) -> list[Entry]:
     try:
-        entries = parse_git_config(read_regular_file(config, MAX_CONFIG_BYTES))
+        return parse_git_config(read_regular_file(config, MAX_CONFIG_BYTES))
     except (OSError, GitConfigError):
-        return None
-    return next((entry.value for entry in reversed(entries) if entry.name == key), None)
+        return []
 
 
 def _configured_worktree(git_dir: str) -> str | None:
-    worktree = _setting(f"{git_dir}/config", "core.worktree")
-    return os.path.realpath(os.path.join(git_dir, worktree)) if worktree else None
+    values = [entry.value for entry in _entries(f"{git_dir}/config") if entry.name == "core.worktree"]
+    return os.path.realpath(os.path.join(git_dir, values[-1])) if values and values[-1] else None
 
 
-def hook_folders(repository: Repository | None, home: str) -> list[str]:
-    """Where `core.hooksPath` points, in the user's settings and the repository's."""
-    configs = [f"{home}/.gitconfig", f"{home}/.config/git/config"]
-    if repository:
-        configs += [f"{repository.common_dir}/config", f"{repository.git_dir}/config.worktree"]
-    values = [os.path.expanduser(value) for config in configs if (value := _setting(config, "core.hookspath"))]
-    folders = [
-        os.path.normpath(os.path.join(repository.top if repository else "/", value))
-        for value in values
-        if repository or os.path.isabs(value)
-    ]
-    return [folder for folder in folders if not is_within(repository.top if repository else home, folder)]
+def read_settings(repository: Repository | None, home: str) -> Settings:
+    """From the user's files, the repository's, and all that those include, whatever the condition."""
+    own = [f"{home}/.gitconfig", os.path.join(places.xdg_dir("XDG_CONFIG_HOME", ".config"), "git/config")]
+    own += [path] if os.path.isabs(path := os.environ.get("GIT_CONFIG_GLOBAL", "")) else []
+    own += [f"{repository.common_dir}/config", f"{repository.git_dir}/config.worktree"] if repository else []
+    configs, hook_folders = list(own), []
+    for config in configs:
+        for entry in _entries(config):
+            value = os.path.expanduser(entry.value or "")
+            if value and entry.name in ("include.path", "includeif.*.path"):
+                included = os.path.normpath(os.path.join(os.path.dirname(config), value))
+                configs += [included] if included not in configs and len(configs) < _MAX_CONFIGS else []
+            elif value and entry.name == "core.hookspath" and (repository or os.path.isabs(value)):
+                hook_folders.append(os.path.normpath(os.path.join(repository.top if repository else "/", value)))
+    top = repository.top if repository else home
+    return Settings(
+        [folder for folder in hook_folders if not is_within(top, folder) and folder != os.devnull], configs[len(own) :]
+    )

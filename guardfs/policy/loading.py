@@ -9,9 +9,12 @@ from guardfs.base.errors import UsageError
 from guardfs.base.paths import is_within, is_within_any
 from guardfs.policy.anchoring import Anchors, anchored_rules
 from guardfs.policy.documents import read_document, read_regular_file
-from guardfs.policy.git_layout import Repository, find_repository, hook_folders
+from guardfs.policy.git_layout import Repository, find_repository, read_settings
 from guardfs.policy.globs import Glob
 from guardfs.policy.own_files import own_rules
+from guardfs.policy.profiles import profile_file
+from guardfs.policy.profiles import profile_for as profile_for
+from guardfs.policy.profiles import profile_names as profile_names
 from guardfs.policy.rules import Document, Layer, Rule
 from guardfs.policy.trust import project_documents
 from guardfs.policy.verdicts import Policy
@@ -22,15 +25,6 @@ _SEARCHED_BYTES = 1 << 20
 
 def user_policy_file() -> str:
     return os.path.join(places.config_dir(), "policy.toml")
-
-
-def profile_names() -> list[str]:
-    return [os.path.basename(path).removesuffix(".toml") for path in _shipped_files("profiles")]
-
-
-def profile_for(command: Sequence[str]) -> str | None:
-    name = os.path.basename(command[0])
-    return name if name in profile_names() else None
 
 
 def load_policy(
@@ -56,7 +50,7 @@ def load_policy(
     policy_files = [user_policy_file(), *([os.path.abspath(policy_file)] if policy_file else [])]
 
     def rules() -> Iterator[tuple[Glob, Rule]]:
-        anchors = Anchors(home, workspaces, _named_folders(home, workspaces, repositories, git_dirs))
+        anchors = Anchors(home, workspaces, _named_folders(plain, repositories, git_dirs))
         yield from anchored_rules(documents, anchors, [*workspaces, *allowed])
         yield from own_rules(policy_files)
 
@@ -65,11 +59,12 @@ def load_policy(
         workspaces,
         rules,
         allowed=allowed,
-        guarded=_real([*guard, *plain.setting(documents, "sandbox", "guard")]),
+        guarded=_real([*guard, *filter(os.path.isdir, plain.setting(documents, "sandbox", "guard"))]),
         git_dirs=git_dirs,
-        private=[os.path.realpath(path) for path in plain.setting(documents, "sandbox", "private")],
+        private=_private_folders(documents, plain),
         documents=documents,
         file_holds=_file_holds,
+        exists=os.path.lexists,
         notices=notices,
     )
 
@@ -79,12 +74,27 @@ def setting_paths(policy: Policy, section: str, key: str) -> list[str]:
     return list(dict.fromkeys(Anchors(policy.home, policy.workspaces).setting(policy.documents, section, key)))
 
 
+def _private_folders(documents: Sequence[Document], anchors: Anchors) -> list[str]:
+    folders = anchors.setting(documents, "sandbox", "private")
+    for document in documents:
+        for program, texts in document.content.get("sandbox", {}).get("private_for", {}).items():
+            installed = any(os.access(f"{folder}/{program}", os.X_OK) for folder in _search_path())
+            paths = [path for text in texts for path in anchors.paths(text, document)]
+            folders += [path for path in paths if installed or os.access(path, os.F_OK)]
+    return list(dict.fromkeys(map(anchors.resolve, folders)))
+
+
+def _search_path() -> list[str]:
+    entries = os.environ.get("PATH", "").split(":")
+    return list(dict.fromkeys(os.path.normpath(entry) for entry in entries if os.path.isabs(entry)))
+
+
 def _own_documents(policy_file: str | None, profile: str | None) -> list[Document]:
     shipped = [(path, layer) for name, layer in _SHIPPED_LAYERS for path in _shipped_files(name)]
     if profile is not None:
         if profile not in profile_names():
             raise UsageError(f"There is no profile {profile!r}. Choose from: {', '.join(profile_names())}.")
-        shipped.append((os.path.join(places.shipped("policy"), "profiles", f"{profile}.toml"), Layer.USER))
+        shipped.append((profile_file(profile), Layer.USER))
     written = [user_policy_file()] if os.path.lexists(user_policy_file()) else []
     written += [os.path.abspath(policy_file)] if policy_file else []
     return [
@@ -99,16 +109,18 @@ def _shipped_files(name: str) -> list[str]:
 
 
 def _named_folders(
-    home: str, workspaces: Sequence[str], repositories: Sequence[Repository | None], git_dirs: Sequence[str]
+    anchors: Anchors, repositories: Sequence[Repository | None], git_dirs: Sequence[str]
 ) -> dict[str, Sequence[str]]:
-    on_path = [os.path.normpath(entry) for entry in os.environ.get("PATH", "").split(":") if os.path.isabs(entry)]
+    home, workspaces, resolve = anchors.home, anchors.workspaces, anchors.resolve
+    settings_files = [read_settings(each, home) for each in repositories]
     return {
         "GIT_DIR": [folder for folder in git_dirs if not _found_by_name(folder, git_dirs)],
         "GIT_HOOKS": [
             *(f"{folder}/hooks" for folder in git_dirs),
-            *(folder for each in repositories for folder in hook_folders(each, home)),
+            *(folder for each in settings_files for folder in each.hook_folders),
         ],
-        "PATH": [folder for folder in dict.fromkeys(on_path) if not _is_the_projects_own(folder, workspaces, home)],
+        "GIT_INCLUDES": [path for each in settings_files for path in each.includes],
+        "PATH": [folder for folder in _search_path() if not _is_the_projects_own(resolve(folder), workspaces, home)],
     }
 
 
@@ -116,12 +128,12 @@ def _found_by_name(git_dir: str, git_dirs: Sequence[str]) -> bool:
     return "/.git/" in git_dir + "/" or any(other != git_dir and is_within(git_dir, other) for other in git_dirs)
 
 
-def _is_the_projects_own(folder: str, workspaces: Sequence[str], home: str) -> bool:
-    real = os.path.realpath(folder)
+def _is_the_projects_own(real: str, workspaces: Sequence[str], home: str) -> bool:
     if real == home or real in workspaces:
         return True
-    environment = real.endswith(("/.venv/bin", "/node_modules/.bin")) or os.path.exists(f"{real}/../pyvenv.cfg")
-    return environment and is_within_any(real, workspaces)
+    return is_within_any(real, workspaces) and (
+        real.endswith(("/.venv/bin", "/node_modules/.bin")) or os.path.exists(f"{real}/../pyvenv.cfg")
+    )
 
 
 def _real(paths: Sequence[str]) -> list[str]:
@@ -131,8 +143,6 @@ def _real(paths: Sequence[str]) -> list[str]:
 def _file_holds(path: str, pattern: str) -> bool:
     try:
         content = read_regular_file(path, _SEARCHED_BYTES)
-    except FileNotFoundError:
-        return False
     except OSError:
-        return True
+        return os.path.isfile(path)
     return len(content) > _SEARCHED_BYTES or re.search(pattern.encode(), content) is not None

@@ -62,6 +62,7 @@ class PathRule(StrictModel):
     contains: Annotated[str, AfterValidator(_regular_expression)] | None = None
     content: Literal["git-config", "git-commondir", "git-file", "mcp-servers", "pi-login", "pi-settings"] | None = None
     files_only: bool = False
+    new_only: bool = False
     follow_links: bool = False
     installable: bool = False
     quiet: bool = False
@@ -86,9 +87,10 @@ class SandboxSettings(StrictModel):
     guard: list[PathText] = Field(default_factory=list)
     expose: list[PathText] = Field(default_factory=list)
     private: list[PathText] = Field(default_factory=list)
+    private_for: dict[str, list[PathText]] = Field(default_factory=dict)
+    layered: list[PathText] = Field(default_factory=list)
     shared: list[PathText] = Field(default_factory=list)
     fresh: list[PathText] = Field(default_factory=list)
-    toolchains: list[PathText] = Field(default_factory=list)
     env: dict[str, str] = Field(default_factory=dict)
     unset: list[str] = Field(default_factory=list)
 
@@ -104,7 +106,7 @@ class ProjectFile(StrictModel):
 
     @model_validator(mode="after")
     def _generators_exist(self) -> Self:
-        declared = {generator.name for generator in self.generator}
+        declared = {generator.name for generator in self.generator} | {tool.name for tool in self.tool}
         for name in (name for rule in self.path for name in rule.generators if name not in declared):
             raise ValueError(f"a [[path]] names the generator {name!r}, which no [[generator]] in this file declares")
         return self

@@ -35,7 +35,7 @@ def at_both_ends(
 ) -> Iterator[Finding]:
     """A second name for a file is a way to write it, and to read it."""
     yield "write", old, policy.judge_write(old, folder=folder, exempt=exempt)
-    yield "write", new, policy.judge_write(new, beneath=symlink, folder=folder, exempt=exempt)
+    yield "write", new, policy.judge_write(new, beneath=symlink, folder=folder, exempt=exempt, moved=True)
     if not folder:
         secret = policy.judge_read(old, exempt)
         if secret.verdict is not Verdict.ALLOW:

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from guardfs.base.language import tr, translated
-from guardfs.base.paths import is_within_any
+from guardfs.base.paths import is_within, is_within_any
 from guardfs.base.terms import RiskType, Severity, Verdict
 from guardfs.policy.globs import Glob, GlobTree, State
 from guardfs.policy.rules import CommandTables, Decision, Document, Layer, Rule, Table, strictest
@@ -31,6 +31,7 @@ class Policy:
         private: Sequence[str] = (),
         documents: Sequence[Document] = (),
         file_holds: Callable[[str, str], bool] = lambda path, pattern: True,
+        exists: Callable[[str], bool] = lambda path: True,
         notices: Sequence[str] = (),
     ) -> None:
         self.home = home
@@ -44,6 +45,7 @@ class Policy:
         self.notices = tuple(notices)
         self._make_rules = rules
         self._file_holds = file_holds
+        self._exists = exists
 
     @cached_property
     def rules(self) -> list[tuple[Glob, Rule]]:
@@ -85,14 +87,25 @@ class Policy:
         return self.decide("read", path, matching(self.tree.states_at(path)), exempt)
 
     def judge_write(
-        self, path: str, beneath: bool = False, *, folder: bool = False, exempt: Exempt | None = None
+        self,
+        path: str,
+        beneath: bool = False,
+        *,
+        folder: bool = False,
+        exempt: Exempt | None = None,
+        moved: bool = False,
     ) -> Decision:
         """With `beneath`, the names that rules spell out under `path` count too, whether or not they exist."""
         states = self.tree.states_at(path)
-        rules = [rule for rule in matching(states) if not (folder and rule.table.get("files_only"))]
+        rules = [rule for rule in matching(states) if self._applies(rule, path, folder)]
         decision = self.decide("write", path, rules, exempt)
+        if folder and not moved and decision.layer is Layer.DEFAULT and self._is_missing_parent(path, states):
+            return _ALLOWED
         if not beneath:
             return decision
+        if not folder and path in self.allowed and not is_within_any(path.rpartition("/")[0], self.writable):
+            # A symlink here would choose the folder that the next run opens.
+            decision = strictest(decision, _unmatched(outside=True))
         here = matching(states)
         below = {
             id(rule): rule
@@ -101,6 +114,18 @@ class Policy:
             if restricts(rule, "write") and rule not in here and not (state.repeats and applies_anywhere(rule))
         }
         return strictest(decision, *(self.decide("write", path, [*rules, rule], exempt) for rule in below.values()))
+
+    def _applies(self, rule: Rule, path: str, folder: bool) -> bool:
+        table = rule.table
+        return not (folder and table.get("files_only")) and not (table.get("new_only") and self._exists(path))
+
+    def _is_missing_parent(self, path: str, states: Iterable[State[Rule]]) -> bool:
+        """What may be written needs its folders, so making one of those passes."""
+        below = (rule for state in states if not state.repeats for rule in state.reachable())
+        leads_there = any(is_within(folder, path) for folder in self.allowed) or any(
+            rule.layer in (Layer.ALLOWANCE, Layer.USER) and rule.table.get("write") == "allow" for rule in below
+        )
+        return leads_there and not self._exists(path)
 
     def decide(self, access: Access, path: str, rules: Iterable[Rule], exempt: Exempt | None = None) -> Decision:
         """The verdict, given the rules that match `path`."""

@@ -1,16 +1,21 @@
 """Turns a mount plan into bubblewrap's arguments."""
 
 import os
+from contextlib import suppress
 from typing import NamedTuple
 
 from guardfs.base import places
 from guardfs.base.paths import segments
+from guardfs.base.storage import replace_file
+from guardfs.policy.documents import read_regular_file
+from guardfs.sandbox.layers import flat_name, layer_arguments
 from guardfs.sandbox.plan import Kind, Mount, MountPlan
 
 ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"),
     *("--die-with-parent", "--new-session", "--as-pid-1"),
 )
+_MAX_COPIED_BYTES = 1 << 20
 
 
 class Sources(NamedTuple):
@@ -21,8 +26,8 @@ class Sources(NamedTuple):
     scratch: str
 
     def backing(self, mount: Mount) -> str:
-        name = mount.path.strip("/").replace("%", "%25").replace("/", "%2F")
-        return os.path.join(self.private if mount.kind is Kind.PRIVATE else self.scratch, name)
+        folder = self.private if mount.kind is Kind.PRIVATE else self.scratch
+        return mount.source or os.path.join(folder, flat_name(mount.path))
 
 
 def mount_arguments(plan: MountPlan, sources: Sources) -> list[str]:
@@ -38,6 +43,10 @@ def _arguments(mount: Mount, sources: Sources) -> tuple[str, ...]:
             return "--bind", sources.overlay + path, path
         case Kind.NATIVE:
             return "--bind", source, path
+        case Kind.PRIVATE if mount.source:
+            return layer_arguments(path, source)
+        case Kind.COPIED:
+            return "--ro-bind", sources.backing(mount), path
         case Kind.PRIVATE | Kind.SCRATCH:
             return "--bind", sources.backing(mount), path
         case Kind.MEMORY:
@@ -63,8 +72,17 @@ def prepare_sources(plan: MountPlan, sources: Sources) -> None:
         elif mount.kind is Kind.SCRATCH:
             os.makedirs(sources.backing(mount), exist_ok=True)
             os.chmod(sources.backing(mount), 0o1777)
+        elif mount.kind is Kind.COPIED:
+            _copy_files(mount.path, places.make_private(sources.backing(mount)))
         if (above := plan.mount_above(mount)).kind is Kind.PRIVATE:
             _clear_the_way(sources.backing(above), mount.path.removeprefix(above.path))
+
+
+def _copy_files(source: str, target: str) -> None:
+    for name in os.listdir(source):
+        with suppress(OSError):  # ssh could not read it either
+            content = read_regular_file(os.path.join(source, name), _MAX_COPIED_BYTES)
+            replace_file(os.path.join(target, name), content, durable=False)
 
 
 def _clear_the_way(folder: str, relative: str) -> None:

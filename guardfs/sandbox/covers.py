@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from guardfs.base.paths import child
 from guardfs.base.terms import Verdict
-from guardfs.policy.rules import Rule
-from guardfs.policy.verdicts import Policy, restricts
+from guardfs.policy.rules import Layer, Rule
+from guardfs.policy.verdicts import Access, Policy, restricts
+
+_ACCESSES: tuple[Access, ...] = ("read", "write")
 
 
 class Covering(NamedTuple):
@@ -26,7 +28,8 @@ def covering(policy: Policy, root: str, is_folder: Callable[[str], bool]) -> Cov
     covers, watched_only, unheld = set(), set(), []
     for state in policy.tree.states_at(root):
         for name, following in state.literal.items():
-            path, rules = child(root, name), _restricting(following.reachable())
+            path = child(root, name)
+            rules = _not_lifted(policy, path, _restricting(following.reachable()))
             if rules and is_folder(path):
                 covers.add(path)
             elif rules:
@@ -45,3 +48,14 @@ def covering(policy: Policy, root: str, is_folder: Callable[[str], bool]) -> Cov
 
 def _restricting(rules: Iterable[Rule]) -> list[Rule]:
     return [rule for rule in rules if restricts(rule, "write") or restricts(rule, "read")]
+
+
+def _not_lifted(policy: Policy, path: str, rules: list[Rule]) -> list[Rule]:
+    """Leaves out each rule that an `override` lifts for all that lies at and beneath `path`."""
+    states = policy.tree.states_at(path) if rules else ()
+    above = [rule for state in states if state.repeats for rule in state.values if rule.table.get("override")]
+
+    def is_lifted(rule: Rule, access: Access) -> bool:
+        return rule.layer is Layer.BUILT_IN and any(each.table.get(access) == "allow" for each in above)
+
+    return [rule for rule in rules if any(restricts(rule, each) and not is_lifted(rule, each) for each in _ACCESSES)]

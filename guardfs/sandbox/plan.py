@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within, is_within_any, segments
+from guardfs.base.terms import Verdict
 from guardfs.policy.rules import Layer
 from guardfs.policy.verdicts import Policy, restricts
 from guardfs.sandbox.covers import covering
@@ -21,6 +22,7 @@ class Kind(StrEnum):
     MEMORY = "memory"  # an empty folder in memory
     HIDDEN = "hidden"  # an empty folder that takes no writes
     MASKED = "masked"  # /dev/null in place of a socket
+    COPIED = "copied"  # a read-only copy that the user owns
     EXPOSED = "exposed"
     SYMLINK = "symlink"
     DEVICES = "devices"
@@ -33,7 +35,7 @@ _UNSEEN = (Kind.SCRATCH, Kind.MEMORY, Kind.DEVICES, Kind.PRIVATE)
 class Mount(NamedTuple):
     kind: Kind
     path: str
-    source: str | None = None  # where it is not the same path on the host
+    source: str | None = None  # where it is not the same path on the host; for PRIVATE, a layer over the host's
 
 
 class Host(NamedTuple):
@@ -45,12 +47,15 @@ class Host(NamedTuple):
     needed: Sequence[Mount] = ()  # shown again if a private folder would hide them
     sockets: Sequence[str] = ()
     runtime_dir: str | None = None
+    copied: Sequence[str] = ()
+    layers: Callable[[Sequence[str]], dict[str, str]] = lambda paths: {}
 
 
 class Wishes(NamedTuple):
     native_workspace: bool = True
     exposed: Sequence[str] = ()
     shared: Sequence[str] = ()
+    layered: Sequence[str] = ()
     fresh: Sequence[str] = ()
     extra: Sequence[Mount] = ()
 
@@ -101,10 +106,14 @@ def plan_mounts(policy: Policy, host: Host, wishes: Wishes) -> MountPlan:
         _put_on_overlay(plan, tree)
     _add_caches(plan, policy, host, wishes)
     _add_writable_folders(plan, policy, host, wishes)
+    _add_layers(plan, policy, host, wishes)
     _reach_rules_elsewhere(plan, policy, host)
     for mount in host.needed:
         if plan.mount_at(mount.path).kind in _UNSEEN:
             plan.add(*mount)
+    for path in host.copied:
+        if plan.mount_at(path).kind is Kind.READ_ONLY:
+            plan.add(Kind.COPIED, path)
     for path in host.sockets:
         if plan.mount_at(path).kind is Kind.READ_ONLY:  # a read-only mount does not stop `connect`
             plan.add(Kind.MASKED, path)
@@ -134,6 +143,20 @@ def _add_caches(plan: MountPlan, policy: Policy, host: Host, wishes: Wishes) -> 
     for path in wishes.shared:
         if host.is_folder(path) and plan.mount_at(path).kind is Kind.PRIVATE:
             plan.add(Kind.OVERLAY, path)
+
+
+def _add_layers(plan: MountPlan, policy: Policy, host: Host, wishes: Wishes) -> None:
+    """A layer shows the host's files past the overlay, so none is laid over a path whose reading is restricted."""
+    unreadable = [glob.folder for glob, rule in policy.rules if restricts(rule, "read")] if wishes.layered else []
+    paths = [
+        path
+        for path in wishes.layered
+        if plan.mount_at(path) == Mount(Kind.PRIVATE, path)
+        and not any(is_within(each, path) for each in (*unreadable, *policy.writable))
+        and policy.judge_read(path).verdict is Verdict.ALLOW
+    ]
+    for path, upper in host.layers(paths).items():
+        plan.add(Kind.PRIVATE, path, upper)
 
 
 def _add_writable_folders(plan: MountPlan, policy: Policy, host: Host, wishes: Wishes) -> None:
@@ -167,9 +190,9 @@ def _reach_rules_elsewhere(plan: MountPlan, policy: Policy, host: Host) -> None:
     for glob, rule in policy.rules:
         opens = rule.layer is Layer.USER and rule.table.get("write", "deny") != "deny"
         hides = restricts(rule, "read") and rule.layer is not Layer.SELF
-        if rule.floating or not (opens or hides) or not host.exists(glob.folder):
+        if rule.floating or not (opens or hides) or is_within(glob.folder, policy.home):
             continue
-        if plan.mount_at(glob.folder).kind is not Kind.READ_ONLY:
+        if plan.mount_at(glob.folder).kind is not Kind.READ_ONLY or not host.exists(glob.folder):
             continue
         folder = glob.folder if host.is_folder(glob.folder) else os.path.dirname(glob.folder)
         if hides and folder != "/" and host.is_folder(folder):

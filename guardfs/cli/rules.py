@@ -1,0 +1,156 @@
+"""`guardfs explain` and `trust`."""
+
+import argparse
+import json
+import os
+import shlex
+from typing import TYPE_CHECKING, Any
+
+from guardfs.base.errors import UsageError
+from guardfs.base.language import tr
+from guardfs.base.paths import is_within
+from guardfs.base.terms import Verdict
+from guardfs.base.text import printable
+from guardfs.cli.parsing import Subcommands, require_outside_sandbox
+
+if TYPE_CHECKING:
+    from guardfs.policy.rules import Decision, Table
+    from guardfs.policy.verdicts import Policy
+    from guardfs.sandbox.plan import MountPlan
+
+
+def register(commands: Subcommands) -> None:
+    parser = commands.add("explain", explain, tr("say what a guard would do about a path, and why"))
+    parser.add_argument("path", metavar="PATH", help=tr("a file or folder, which need not exist"))
+    parser.add_argument("--json", action="store_true", help=tr("print JSON"))
+    parser.add_argument(
+        "-w", "--workspace", action="append", metavar="DIR", help=tr("the workspace (default: the current folder)")
+    )
+    for flag, summary in (
+        ("--allow", tr("one more folder to write freely")),
+        ("--guard", tr("one more folder in which writes ask, as they do in your home")),
+    ):
+        parser.add_argument(flag, action="append", default=[], metavar="DIR", help=summary)
+    parser.add_argument("--policy", metavar="FILE", help=tr("a policy file that outranks your own"))
+    parser.add_argument("--profile", metavar="NAME", help=tr("an agent's profile"))
+    parser.add_argument(
+        "--workspace-mode",
+        choices=("native", "overlay"),
+        default="native",
+        help=tr("native is fast; overlay enforces every rule in the workspace too"),
+    )
+    parser = commands.add("trust", trust, tr("accept a project's .guardfs.toml as it is now"))
+    parser.add_argument(
+        "-w", "--workspace", default=".", metavar="DIR", help=tr("the workspace (default: the current folder)")
+    )
+
+
+def explain(options: argparse.Namespace) -> int:
+    from guardfs.base import places
+    from guardfs.policy.loading import load_policy
+    from guardfs.sandbox.host import plan_for
+
+    # `run` refuses a workspace that holds the home. Standing there, one still wants to know about a path.
+    folders = [os.path.realpath(folder) for folder in options.workspace or ["."]]
+    workspaces = [folder for folder in folders if not is_within(places.home(), folder)]
+    policy = load_policy(
+        workspaces, allow=options.allow, guard=options.guard, policy_file=options.policy, profile=options.profile
+    )
+    plan = plan_for(policy, options.workspace_mode == "native")
+    path = os.path.realpath(os.path.expanduser(options.path))
+    decisions = {"read": policy.judge_read(path), "write": policy.judge_write(path, folder=os.path.isdir(path))}
+    mount, summary = plan.mount_at(path), _how_mounted(plan, path, decisions["write"])
+    notices = list(dict.fromkeys((*policy.notices, *plan.notices)))
+    if options.json:
+        verdicts = {access: _fields(decision) for access, decision in decisions.items()}
+        mounted = {"kind": mount.kind, "path": mount.path, "summary": summary}
+        print(json.dumps({"path": path, **verdicts, "mount": mounted, "notices": notices}))
+        return 0
+    lines = [
+        path,
+        *_described(tr("read: {verdict}", verdict=_word(decisions["read"])), decisions["read"], tr("No rule applies.")),
+        *_described(tr("write: {verdict}", verdict=_word(decisions["write"])), decisions["write"], _why(policy, path)),
+        "  " + tr("mount: {kind} at {path}", kind=mount.kind, path=mount.path),
+        f"    {summary}",
+        *notices,
+    ]
+    print("\n".join(map(printable, lines)))
+    return 0
+
+
+def _fields(decision: "Decision") -> dict[str, Any]:
+    return {
+        "verdict": decision.verdict,
+        "risk_type": decision.risk_type,
+        "severity": decision.severity,
+        "reason": decision.reason,
+        "rule": decision.rule or None,
+        "source": decision.source or None,
+    }
+
+
+def _word(decision: "Decision") -> str:
+    word = {Verdict.ALLOW: tr("allow"), Verdict.ASK: tr("ask"), Verdict.DENY: tr("deny")}[decision.verdict]
+    return f"{word} [{decision.risk_type}, {decision.severity}]" if decision.risk_type else word
+
+
+def _why(policy: "Policy", path: str) -> str:
+    if any(is_within(path, workspace) for workspace in policy.workspaces):
+        return tr("This path is in the workspace.")
+    return tr("This path is in a folder that is written freely.")
+
+
+def _described(heading: str, decision: "Decision", otherwise: str) -> list[str]:
+    details = [decision.reason or ("" if decision.rule else otherwise)]
+    if decision.rule:
+        details.append(tr("Rule: {glob}, in {source}", glob=decision.rule, source=decision.source))
+    if decision.readers:
+        details.append(tr("These programs read it unasked: {programs}", programs=", ".join(decision.readers)))
+    for generator in dict.fromkeys(shlex.join(each.argv) for each in decision.generators):
+        details.append(tr("This command may write it: {command}", command=generator))
+    if decision.content:
+        details.append(tr("A routine change passes: the new content decides."))
+    return [f"  {heading}", *(f"    {line}" for line in details if line)]
+
+
+def _how_mounted(plan: "MountPlan", path: str, writing: "Decision") -> str:
+    from guardfs.sandbox.plan import Kind
+
+    mount = plan.mount_at(path)
+    if mount.kind is Kind.OVERLAY:
+        return tr("The overlay enforces these verdicts.")
+    if mount.kind is Kind.NATIVE and writing.verdict is not Verdict.ALLOW:
+        return tr("Here a write is only watched and reported. --workspace-mode overlay enforces the verdict.")
+    if mount.kind in (Kind.NATIVE, Kind.EXPOSED):
+        return tr("Reads and writes go straight to the disk.")
+    if mount.kind in (Kind.READ_ONLY, Kind.COPIED):
+        return tr("A write fails with no question. --guard makes it ask, and --allow lets it pass.")
+    if mount.kind is Kind.PRIVATE:
+        return tr("The sandbox writes freely to a lasting copy of its own. The host's files stay as they are.")
+    return tr("The sandbox does not see the host's files here.")
+
+
+def trust(options: argparse.Namespace) -> int:
+    from guardfs.policy import trust as store
+
+    require_outside_sandbox()
+    workspace = os.path.realpath(options.workspace)
+    file = os.path.join(workspace, store.PROJECT_FILE)
+    content, memory = store.current_content(workspace), store.remembered(workspace)
+    earlier = [line for each in (memory["trusted"], *memory["seen"]) for line in _table_lines(each)]
+    if not os.path.lexists(file) and not earlier:
+        raise UsageError(tr("There is no {file}. Change to the project's folder, or name it with -w.", file=file))
+    current, trusted = _table_lines(content), _table_lines(memory["trusted"])
+    lines = [f"{' ' if line in trusted else '+'} {line}" for line in current]
+    lines += [f"- {line}" for line in dict.fromkeys(earlier) if line not in current]
+    print("\n".join(map(printable, [tr("Trusting {file} (+ is new, - no longer holds):", file=file), *lines])))
+    store.trust(workspace, content)
+    return 0
+
+
+def _table_lines(content: "Table") -> list[str]:
+    def spelled(table: "Table") -> str:
+        return ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items())
+
+    kinds = ("path", "command", "generator", "tool")
+    return [f"[[{kind}]] {spelled(table)}" for kind in kinds for table in content.get(kind, ())]
