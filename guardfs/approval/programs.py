@@ -14,6 +14,8 @@ _INTERPRETER = re.compile(r"(node(js)?|bun|deno|python[\d.]*|ruby[\d.]*|perl[\d.
 
 
 def is_exempt(actor: Actor, policy: Policy, decision: Decision) -> bool:
+    if not actor.family.knows_programs:
+        return False
     if decision.readers and actor.process is not None:
         return _is_reader(actor.process, policy, decision.readers)
     return any(_is_generator(process, each) for each in decision.generators for process in actor.lineage)
