@@ -13,7 +13,7 @@ from guardfs.base.terms import PromptMode
 from guardfs.guard.session import Guard
 from guardfs.sandbox.running import Event, Sandbox
 from guardfs.sandbox.streams import Inheritance
-from guardfs.ui.device import Device, find_terminal
+from guardfs.ui.device import Device, find_terminal, stop
 
 if TYPE_CHECKING:
     from guardfs.ui.console import Console, Program
@@ -27,7 +27,8 @@ async def attached_terminal(guard: Guard, sandbox: Sandbox, inheritance: Inherit
     """Relays the sandbox's terminal. With `--prompt auto`, questions are asked there too."""
     device = find_terminal()
     if device is None:
-        yield
+        async with _stopping_together(sandbox, inheritance, None):
+            yield
         return
     from guardfs.sandbox.terminal import InnerTerminal
 
@@ -37,10 +38,8 @@ async def attached_terminal(guard: Guard, sandbox: Sandbox, inheritance: Inherit
     program = InnerTerminal(sandbox, device.modes_for_a_new_terminal(alone), (0, 0))
     program.resize(device.window())
     async with _console(guard, device, program, alone) as console, trio.open_nursery() as nursery:
-        await nursery.start(_follow_stops, console, sandbox)
-        if signal.SIGTSTP not in inheritance.ignored_signals:
-            await nursery.start(_forward_stops, sandbox)
-        yield
+        async with _stopping_together(sandbox, inheritance, console):
+            yield
         nursery.start_soon(_cancel_on_a_signal, nursery.cancel_scope)
         await console.finish()
         nursery.cancel_scope.cancel()
@@ -90,22 +89,40 @@ async def _console(
             nursery.cancel_scope.cancel()
 
 
-async def _follow_stops(console: "Console", sandbox: Sandbox, task_status: trio.TaskStatus[None]) -> None:
-    """The shell sees only the guard, so the guard stops when the command does."""
+@asynccontextmanager
+async def _stopping_together(
+    sandbox: Sandbox, inheritance: Inheritance, console: "Console | None"
+) -> AsyncIterator[None]:
+    """The shell sees only the guard. So the guard passes SIGTSTP on, and stops when the command has."""
     report, stops = trio.open_memory_channel[Event](float("inf"))
     sandbox.on("stopped", report.send_nowait)
-    task_status.started()
-    async for _ in stops:
-        # While the terminal is raw, Ctrl-Z has not reached a script that started us, or the rest of a pipeline.
-        await console.suspend(whole_job=console.device.is_raw)
-        sandbox.signal(signal.SIGCONT, "group")
+    told = False
 
-
-async def _forward_stops(sandbox: Sandbox, task_status: trio.TaskStatus[None]) -> None:
-    with trio.open_signal_receiver(signal.SIGTSTP) as signals:
-        task_status.started()
+    async def pass_on(signals: AsyncIterator[int]) -> None:
+        nonlocal told
         async for number in signals:
-            sandbox.signal(number, "group")
+            if number not in inheritance.ignored_signals:
+                told = True
+                sandbox.signal(number, "group")
+
+    async def follow() -> None:
+        nonlocal told
+        async for _ in stops:
+            if console is not None:
+                await console.suspend(by_key=not told)
+            elif told:
+                stop(signal.SIGTSTP)
+            else:
+                continue  # with no terminal, whoever stopped the command will continue the command
+            told = False
+            sandbox.signal(signal.SIGCONT, "group")
+
+    with trio.open_signal_receiver(signal.SIGTSTP) as signals:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(pass_on, signals)
+            nursery.start_soon(follow)
+            yield
+            nursery.cancel_scope.cancel()
 
 
 async def _cancel_on_a_signal(scope: trio.CancelScope) -> None:

@@ -1,6 +1,7 @@
 """Fits printable text to a terminal's columns, where a Chinese character takes two."""
 
 import re
+import unicodedata
 
 # A line may break at a space, and before a Chinese character, but not before its punctuation.
 _WORD = re.compile(r"[（“]?(?:[\u3400-\u9fff]|[^ \u3400-\u9fff（“]+)[，。、；：！？）”]* *|. *")
@@ -9,9 +10,9 @@ _WORD = re.compile(r"[（“]?(?:[\u3400-\u9fff]|[^ \u3400-\u9fff（“]+)[，�
 def width(text: str) -> int:
     if text.isascii():
         return len(text)
-    from wcwidth import wcwidth
-
-    return sum(max(0, wcwidth(character)) for character in text)
+    # Importing wcwidth takes longer than a question may.
+    spacing = (character for character in text if unicodedata.category(character) not in ("Mn", "Me"))
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in spacing)
 
 
 def padded(text: str, columns: int) -> str:

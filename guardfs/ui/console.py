@@ -11,7 +11,7 @@ import trio
 
 from guardfs.base.errors import GuardfsError
 from guardfs.base.wire import Message
-from guardfs.ui.device import WINDOW, Device, HungUpError
+from guardfs.ui.device import WINDOW, Device, HungUpError, stop
 from guardfs.ui.keys import Keys, Source
 from guardfs.ui.screen import Screen
 
@@ -129,13 +129,15 @@ class Console:
                 await self._drain()
                 await self.device.write(self._screen.rest() + self._screen.undoing())
 
-    async def suspend(self, whole_job: bool = False) -> None:
+    async def suspend(self, by_key: bool = False) -> None:
         """Stop this process, with the terminal restored, and return once it is continued."""
         self._away = True
         self._changed.ring()
         async with self._writing:
             with suppress(HungUpError):
                 await self._drain()
+                # A raw terminal has not sent Ctrl-Z to a script that started us, or to the rest of a pipeline.
+                whole_job = by_key and self.device.is_raw and self.device.controls_us()
                 self._step_back()
                 stop(signal.SIGTSTP, whole_job)
                 self._away = False
@@ -161,6 +163,8 @@ class Console:
         self._changed.ring()
 
     def _step_back(self) -> None:
+        if self._reachable and self._program is not None:
+            self._modes_in_front = self._program.line_modes()
         self._set_reachable(False)
         self._reading.cancel()
         self.device.restore()
@@ -182,8 +186,6 @@ class Console:
         """Take or leave the keyboard, as things now stand."""
         self.device.modes()  # notices a closed terminal
         if not self.device.in_foreground():
-            if self._reachable and self._program is not None:
-                self._modes_in_front = self._program.line_modes()
             self._step_back()
             if self._program_wants_keys(self._modes_in_front):
                 stop(signal.SIGTTIN)  # as the kernel would stop the program itself
@@ -338,10 +340,3 @@ class Console:
             self._program.resize(WINDOW.pack(rows, columns - 1, 0, 0))
             await trio.sleep(2 * POLL_SECONDS)
             self._program.resize(self.device.window())
-
-
-def stop(number: int, whole_job: bool = False) -> None:
-    """Returns once continued. Where no shell could continue us, the kernel drops the signal."""
-    handler = signal.signal(number, signal.SIG_DFL)
-    os.kill(0 if whole_job else os.getpid(), number)
-    signal.signal(number, handler)

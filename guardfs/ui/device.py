@@ -3,6 +3,7 @@
 import fcntl
 import os
 import select
+import signal
 import struct
 import termios
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ _INPUT, _OUTPUT, _LOCAL, _CHARACTERS = 0, 1, 3, 6
 _LINE_EDITING = termios.ICANON | termios.ECHO | termios.ISIG | termios.IEXTEN
 _NEWLINES = termios.OPOST | termios.ONLCR
 _OWN_DESCRIPTION = os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY
+_PTS_MAJOR = 136
 WINDOW = struct.Struct("HHHH")
 
 
@@ -36,6 +38,13 @@ def find_terminal(streams: Sequence[int] = (0, 1, 2)) -> "Device | None":
     return None if stream is None else Device(os.dup(stream))
 
 
+def stop(number: int, whole_job: bool = False) -> None:
+    """Returns once continued. Where no shell could continue us, the kernel drops the signal."""
+    handler = signal.signal(number, signal.SIG_DFL)
+    os.kill(0 if whole_job else os.getpid(), number)
+    signal.signal(number, handler)
+
+
 def _foreground_group(descriptor: int) -> int | None:
     try:
         return os.tcgetpgrp(descriptor)
@@ -53,6 +62,9 @@ class Device:
     @property
     def is_raw(self) -> bool:
         return self._saved is not None
+
+    def controls_us(self) -> bool:
+        return _foreground_group(self._descriptor) is not None
 
     def in_foreground(self) -> bool:
         return _foreground_group(self._descriptor) in (None, os.getpgrp())
@@ -118,8 +130,12 @@ class Device:
     def path(self) -> str:
         """A name that also works in another session, as /dev/tty does not."""
         with suppress(OSError):
-            name = os.ttyname(self._descriptor)
-            return "" if name == "/dev/tty" else name
+            if (name := os.ttyname(self._descriptor)) != "/dev/tty":
+                return name
+            with open("/proc/self/stat", "rb") as status:
+                number = int(status.read().rpartition(b")")[2].split()[4])
+            if os.major(number) == _PTS_MAJOR:
+                return f"/dev/pts/{os.minor(number)}"
         return ""
 
     async def wait_for_input(self) -> None:
