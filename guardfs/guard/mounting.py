@@ -24,6 +24,7 @@ from guardfs.guard.session import Guard, open_guard
 from guardfs.guard.settling import Settling
 from guardfs.guard.standing import MountOptions
 from guardfs.guard.summary import refusal_lines
+from guardfs.guard.terminal import prompting_on_terminal
 from guardfs.overlay.device import mount_device, unmount
 from guardfs.overlay.mounting import serving_overlay
 from guardfs.policy.loading import load_policy, profile_names
@@ -101,6 +102,7 @@ async def _serve(guard: Guard, options: MountOptions, signals: AsyncIterator[int
             report_fault=guard.report_fault,
             on_unmount=note_unmount,
         ) as overlay,
+        prompting_on_terminal(guard),
         trio.open_nursery() as nursery,
     ):
         settling = Settling(overlay)
