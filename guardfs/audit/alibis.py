@@ -3,14 +3,10 @@
 import os
 import threading
 import time
-from contextlib import suppress
 
 from guardfs.approval.changes import Change, ChangeObserver
-from guardfs.audit.files import lineage
-from guardfs.audit.flights import Flights
-from guardfs.audit.journal import Action, Journal, Stage, Step
-from guardfs.audit.survey import Stamp, stamp_of
-from guardfs.base.errors import StorageError
+from guardfs.audit.flights import Flights, lineage
+from guardfs.audit.survey import Stamp, came_with, stamp_of
 from guardfs.base.terms import Operation
 
 _REMEMBERED_SECONDS = 120
@@ -20,8 +16,7 @@ _PRUNE_AT = 4096
 class Alibis(ChangeObserver):
     """This guard's overlay reports to it. The undo store speaks for other guards, and for `guardfs undo`."""
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self._flights = Flights()
         self._left: dict[str, tuple[Stamp | None, float]] = {}
@@ -53,21 +48,11 @@ class Alibis(ChangeObserver):
             left, moment = self._left.get(path, (None, 0.0))
             if moment >= since and is_unchanged(left, now):
                 return now, True
-            if any(_came_with(now, self._moved.get(name, 0.0), since) for name in lineage(os.path.dirname(path))):
+            if any(came_with(now, self._moved.get(name, 0.0), since) for name in lineage(os.path.dirname(path))):
                 return now, True
-        with suppress(StorageError):
-            return now, self._is_in_the_undo_store(path, now, since)
-        return now, False
+        from guardfs.audit.other_runs import accounts_for
 
-    def _is_in_the_undo_store(self, path: str, now: Stamp | None, since: float) -> bool:
-        for name in lineage(path):
-            for session, touched, step in self._journal.naming(name, since):
-                if step.stage in (Stage.OPEN, Stage.UNDOING) and (name == path or step.target is not None):
-                    if self._journal.is_busy(session):
-                        return True
-                elif _came_with(now, touched, since) and _accounts_for(step, path, now):
-                    return True
-        return False
+        return now, accounts_for(path, now, since)
 
 
 def is_unchanged(old: Stamp | None, new: Stamp | None) -> bool:
@@ -75,21 +60,3 @@ def is_unchanged(old: Stamp | None, new: Stamp | None) -> bool:
     if old and new and old.links != new.links:
         return old._replace(changed=new.changed, links=new.links) == new
     return old == new
-
-
-def _came_with(now: Stamp | None, moment: float, since: float) -> bool:
-    """Whether a change at that moment is news, and nothing has touched the name after it."""
-    return moment >= since and (now is None or now.changed <= moment * 1e9)
-
-
-def _accounts_for(step: Step, path: str, now: Stamp | None) -> bool:
-    if path not in step.names or step.action is Action.EXCHANGE:
-        return step.target is not None
-    undone = step.stage is Stage.UNDONE
-    if step.target is None:
-        left = step.before if undone else step.after
-    else:
-        left = step.after if (path == step.path) == undone else None
-    if left is None or now is None:
-        return left is None and now is None
-    return left.mode == now.mode and (now.is_folder or (left.size, left.modified) == (now.size, now.modified))

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 _BUSY_SECONDS = 10.0
 
 
+def undo_folder() -> str:
+    return os.path.join(places.state_dir(), "undo")
+
+
 class Database:
     """Opened on first use, and again after a failure. Every failure is a `StorageError`."""
 
@@ -118,15 +122,3 @@ def _inode(path: str) -> int:
         return os.stat(path).st_ino
     except OSError:
         return 0
-
-
-def beneath(column: str, folder: str) -> tuple[str, list[bytes]]:
-    """An SQL condition for a path at or under `folder`, in a form that an index serves, and its values."""
-    name = os.fsencode(folder).rstrip(b"/")
-    # "0" is the character after "/".
-    return f"({column} >= ? AND {column} < ? AND ({column} = ? OR {column} >= ?))", [
-        name,
-        name + b"0",
-        name,
-        name + b"/",
-    ]

@@ -53,14 +53,6 @@ def same(one: Facts | None, other: Facts | None) -> bool:
     return one.is_folder or (one.size, one.modified, one.content) == (other.size, other.modified, other.content)
 
 
-def lineage(path: str) -> Iterator[str]:
-    """A path, then the folders above it."""
-    while path != "/":
-        yield path
-        path = os.path.dirname(path)
-    yield path
-
-
 @contextmanager
 def opened_parent(path: str) -> Iterator[tuple[int, str]]:
     """The folder that holds `path`, and its name there. A link on the way raises `NotADirectoryError`."""

@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import Any
 
 from guardfs.approval.actors import Identity, identify, is_alive
-from guardfs.audit.database import Database
+from guardfs.audit.database import Database, undo_folder
 from guardfs.audit.files import Facts, copy_out, same
 from guardfs.audit.limits import Limits
 from guardfs.base import places
@@ -78,7 +78,7 @@ class Journal:
     """Any thread may use it. Nothing is created until something is kept."""
 
     def __init__(self) -> None:
-        self.folder = os.path.join(places.state_dir(), "undo")
+        self.folder = undo_folder()
         self._database = Database(os.path.join(self.folder, "steps.sqlite"), VERSION, _SCHEMA)
 
     def close(self) -> None:

@@ -4,15 +4,15 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from guardfs.audit.database import Database, beneath
+from guardfs.audit.database import Database
 from guardfs.audit.limits import Limits
+from guardfs.audit.searching import Filter, Search
 from guardfs.base import places
 from guardfs.base.wire import Message
 
 VERSION = 1
-KINDS = ("file", "command", "escape", "session")
 # Paths are blobs, because a name need not be UTF-8.
 _SCHEMA = """
 CREATE TABLE records (
@@ -52,15 +52,6 @@ class Row(NamedTuple):
         }
 
 
-class Filter(NamedTuple):
-    session: str | None = None
-    since: float | None = None
-    until: float | None = None
-    path: str | None = None  # this path, or one beneath it
-    kind: str | None = None
-    decision: str | None = None
-
-
 class Log:
     """Any thread may use it."""
 
@@ -98,22 +89,23 @@ class Log:
 
     def rows(self, wanted: Filter, after: int = 0, through: int | None = None) -> Iterator[Row]:
         """Oldest first. No read stays open between batches, so a pager cannot hold up the writers' checkpoints."""
-        through = self.newest_id() if through is None else through
-        while batch := self._select(wanted, after, through, "ASC", _BATCH):
+        search = Search(wanted, after, self.newest_id() if through is None else through)
+        while batch := self._find(search, _BATCH, newest_first=False):
             yield from batch
-            after = batch[-1].id if len(batch) == _BATCH else through
+            search.after = batch[-1].id
 
     def last_rows(self, wanted: Filter, count: int, through: int | None = None) -> list[Row]:
-        return self._select(wanted, 0, self.newest_id() if through is None else through, "DESC", count)[::-1]
+        search = Search(wanted, 0, self.newest_id() if through is None else through)
+        return self._find(search, count, newest_first=True)[::-1]
 
     def prune(self, limits: Limits, go_on: Callable[[], bool] = lambda: True) -> None:
         """Drop the oldest rows. The newest always stays, or its id would be given out again."""
-        while (condition := self._surplus(limits)) is not None:
+        while (expiry := self._surplus(limits)) is not None:
             with self._database.writing() as connection:
                 dropped = connection.execute(
                     "DELETE FROM records WHERE id IN (SELECT id FROM records WHERE time < ? "
                     "AND id < (SELECT max(id) FROM records) ORDER BY time LIMIT ?)",
-                    (condition, _BATCH // 2),
+                    (expiry, _BATCH // 2),
                 ).rowcount
             with self._database.reading() as connection:
                 connection.executescript("PRAGMA incremental_vacuum")
@@ -133,38 +125,9 @@ class Log:
         expiry = time.time() - limits.seconds
         return expiry if oldest is not None and oldest < expiry else None
 
-    def _select(self, wanted: Filter, after: int, through: int, order: str, count: int) -> list[Row]:
-        """Nearby rows are tried first: an index on time or path finds rare rows fast, but common ones slowly."""
-        reach = 10 * _BATCH
-        near = (after, min(through, after + reach)) if order == "ASC" else (max(after, through - reach), through)
-        found = self._query(wanted, *near, order, count, "NOT INDEXED")
-        if len(found) < count and near != (after, through):
-            found = self._query(wanted, after, through, order, count, "")
-        return found
-
-    def _query(self, wanted: Filter, after: int, through: int, order: str, count: int, hint: str) -> list[Row]:
-        tests = {
-            "session = ?": wanted.session,
-            "time >= ?": wanted.since,
-            "time <= ?": wanted.until,
-            "kind = ?": wanted.kind,
-            "decision = ?": wanted.decision,
-        }
-        conditions = [test for test, value in tests.items() if value is not None]
-        values: list[Any] = [value for value in tests.values() if value is not None]
-        if wanted.path is not None:
-            (source, bounds), (target, _) = beneath("path", wanted.path), beneath("target", wanted.path)
-            conditions.append(f"({source} OR {target})")
-            values += bounds * 2
-        # The plus keeps SQLite from walking the ids where an index would serve.
-        key = "+id" if not hint and (wanted.path, wanted.since, wanted.until) != (None, None, None) else "id"
-        where = " AND ".join([*conditions, f"{key} > ?", f"{key} <= ?"])
-        query = (
-            f"SELECT * FROM records WHERE id IN (SELECT id FROM records {hint} WHERE {where} "
-            f"ORDER BY {key} {order} LIMIT ?) ORDER BY id {order}"
-        )
+    def _find(self, search: Search, count: int, newest_first: bool) -> list[Row]:
         with self._database.reading() as connection:
-            return [_row(*stored) for stored in connection.execute(query, [*values, after, through, count])]
+            return [_row(*stored) for stored in search.find(connection, count, newest_first)]
 
 
 def _row(

@@ -1,9 +1,10 @@
 """Holds the log and the undo store to the policy's limits."""
 
+import os
 from collections.abc import Callable
 from contextlib import closing
 
-from guardfs.audit.journal import Journal
+from guardfs.audit.database import undo_folder
 from guardfs.audit.limits import log_limits, undo_limits
 from guardfs.audit.log import Log
 from guardfs.policy.verdicts import Policy
@@ -14,5 +15,8 @@ def prune(policy: Policy, go_on: Callable[[], bool] = lambda: True) -> None:
     with closing(Log()) as log:
         if log.exists():
             log.prune(log_limits(policy), go_on)
-    with closing(Journal()) as journal:
-        journal.prune(undo_limits(policy))
+    if os.path.exists(undo_folder()):
+        from guardfs.audit.journal import Journal
+
+        with closing(Journal()) as journal:
+            journal.prune(undo_limits(policy))

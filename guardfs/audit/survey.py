@@ -45,6 +45,11 @@ def stamp_of(path: str) -> Stamp | None:
     return Stamp(found.st_mode, found.st_ino, found.st_uid, found.st_size, *times, found.st_nlink)
 
 
+def came_with(now: Stamp | None, moment: float, since: float) -> bool:
+    """Whether a change at that moment is news, and nothing has touched the name after it."""
+    return moment >= since and (now is None or now.changed <= moment * 1e9)
+
+
 class _Folder:
     __slots__ = ("entries", "states")
 

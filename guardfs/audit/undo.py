@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from guardfs.audit.files import facts_in, lineage, opened_parent
+from guardfs.audit.files import facts_in, opened_parent
+from guardfs.audit.flights import lineage
 from guardfs.audit.journal import Journal, Step
 from guardfs.audit.restoring import LeftAlone, Restorer
 from guardfs.base.errors import UsageError

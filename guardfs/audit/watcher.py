@@ -13,7 +13,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from guardfs.audit.alibis import Alibis, is_unchanged
-from guardfs.audit.journal import Journal
 from guardfs.audit.spots import Spots, lost_its_repository
 from guardfs.audit.survey import Stamp, Survey
 from guardfs.base.language import tr
@@ -47,8 +46,7 @@ class Watcher:
         warn: Callable[[str], None],
         names: Sequence[str] = (),
     ) -> None:
-        self._journal = Journal()
-        self.alibis = Alibis(self._journal)
+        self.alibis = Alibis()
         self._policy = policy
         self._report = report
         self._warn = warn
@@ -89,7 +87,6 @@ class Watcher:
             self._warn(tr("The watcher stopped, so escapes go unreported: {cause}", cause=repr(error)))
         finally:
             self.surveyed.set()
-            self._journal.close()
             if self._notifier is not None:
                 threading.Thread(target=self._notifier.close, daemon=True).start()
 

@@ -51,7 +51,8 @@ def register(commands: Subcommands) -> None:
 
 
 def show_log(options: argparse.Namespace) -> int:
-    from guardfs.audit.log import Filter, Log
+    from guardfs.audit.log import Log
+    from guardfs.audit.searching import Filter
 
     _refuse_inside_a_sandbox()
     path = None if options.path is None else _real(options.path)
@@ -136,7 +137,7 @@ def _chosen(journal: "Journal", options: argparse.Namespace) -> tuple[str, list[
     _refuse_inside_a_sandbox()
     # A path's last name may be a link that was changed, or one that leads to what was.
     paths = [spelling for path in options.paths for spelling in (_real(path), os.path.realpath(_real(path)))]
-    session = options.session if options.session is not None else latest_run(journal, paths)
+    session = latest_run(journal, paths) if options.session is None else printable(options.session)
     if session is None:
         return "", []
     if session not in journal.sessions():
@@ -159,9 +160,9 @@ def _run_title(session: str) -> str:
 
 
 def _first_row(log: "Log", session: str) -> "Row | None":
-    from guardfs.audit.log import Filter
+    from guardfs.audit.searching import Filter
 
-    return next(log.rows(Filter(printable(session), kind="session")), None) if log.exists() else None
+    return next(log.rows(Filter(session, kind="session")), None) if log.exists() else None
 
 
 def _print_json(rows: Iterable["Row"]) -> int:

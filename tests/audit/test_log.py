@@ -15,9 +15,11 @@ from trio.testing import wait_all_tasks_blocked
 from guardfs.approval.broker import Broker
 from guardfs.approval.requests import Kind, Need, Request
 from guardfs.audit import log as log_module
+from guardfs.audit import searching
 from guardfs.audit.limits import Limits
-from guardfs.audit.log import Filter, Log
+from guardfs.audit.log import Log
 from guardfs.audit.run_log import RunLog
+from guardfs.audit.searching import Filter
 from guardfs.base import places
 from guardfs.base.errors import StorageError
 from guardfs.base.terms import Operation, RiskType, Scope, Severity
@@ -140,6 +142,7 @@ def test_several_processes_create_and_write_it_at_once(log):
 
 def test_filters_agree_with_a_plain_search_across_batches(log, monkeypatch):
     monkeypatch.setattr(log_module, "_BATCH", 3)
+    monkeypatch.setattr(searching, "FEW", 12)
     names = ["/h/a", "/h/a/b", "/h/a-old", "/h/a0", "/h/\udcff", None]
     rows = [
         log.append(f"run{n // 40}", "file", {}, names[n % 6], "/h/t" if n == 7 else None, "deny" if n < 4 else "allow")
