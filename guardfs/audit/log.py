@@ -12,6 +12,8 @@ from guardfs.audit.searching import Filter, Search
 from guardfs.base import places
 from guardfs.base.wire import Message
 
+__all__ = ["Filter", "Log", "Row"]
+
 VERSION = 1
 # Paths are blobs, because a name need not be UTF-8.
 _SCHEMA = """

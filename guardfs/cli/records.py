@@ -51,8 +51,7 @@ def register(commands: Subcommands) -> None:
 
 
 def show_log(options: argparse.Namespace) -> int:
-    from guardfs.audit.log import Log
-    from guardfs.audit.searching import Filter
+    from guardfs.audit.log import Filter, Log
 
     _refuse_inside_a_sandbox()
     path = None if options.path is None else _real(options.path)
@@ -160,7 +159,7 @@ def _run_title(session: str) -> str:
 
 
 def _first_row(log: "Log", session: str) -> "Row | None":
-    from guardfs.audit.searching import Filter
+    from guardfs.audit.log import Filter
 
     return next(log.rows(Filter(session, kind="session")), None) if log.exists() else None
 
