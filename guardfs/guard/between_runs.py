@@ -6,7 +6,7 @@ import time
 from collections import deque
 from contextlib import closing, suppress
 
-from guardfs.audit.files import lineage
+from guardfs.audit.flights import lineage
 from guardfs.audit.log import Filter, Log
 from guardfs.audit.run_log import escape_details
 from guardfs.audit.watcher import Watcher
