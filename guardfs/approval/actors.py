@@ -98,6 +98,8 @@ class Process:
 class Family:
     """The processes under one guard. With no `init_pid`, as under `mount`, lineages run to the machine's first."""
 
+    knows_programs = True  # false where a process's paths may mean other files than the host's
+
     def __init__(self, agent_names: Iterable[str] = (), first_argv: Sequence[str] = ()) -> None:
         self.agent_names = frozenset(agent_names)
         self.first_argv = tuple(first_argv)

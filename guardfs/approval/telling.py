@@ -4,6 +4,7 @@ import fcntl
 import os
 import socket
 import stat
+import threading
 from contextlib import suppress
 
 from guardfs.approval.requests import Answer, Request
@@ -11,6 +12,7 @@ from guardfs.base.kernel import borrow_descriptor
 from guardfs.base.language import tr
 from guardfs.base.text import printable, shortened
 
+_STREAMS = ("pipe:", "socket:", "/dev/pts/", "/dev/tty")
 _MAX_PART = 400  # keeps the line under PIPE_BUF, so that it is written whole
 
 
@@ -32,6 +34,10 @@ def tell_refused(request: Request, answer: Answer) -> None:
     with suppress(OSError):
         # Reopening /proc/PID/fd/2 to write would reach files that the process may only read.
         borrowed = borrow_descriptor(request.pid, 2)
+        if not os.readlink(f"/proc/self/fd/{borrowed}").startswith(_STREAMS):
+            # It may be a file on our own overlay, and closing that would wait for this very loop.
+            threading.Thread(target=os.close, args=(borrowed,), daemon=True).start()
+            return
         try:
             _write_without_blocking(borrowed, f"{refusal_line(request, answer)}\n".encode())
         finally:

@@ -34,8 +34,12 @@ def inotify_on(folders: list[str], events: int) -> int:
     """A non-blocking inotify descriptor."""
     descriptor = checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
     for folder in folders:
-        checked(_libc.inotify_add_watch(descriptor, os.fsencode(folder), ctypes.c_uint32(events)))
+        inotify_add(descriptor, folder, events)
     return descriptor
+
+
+def inotify_add(descriptor: int, folder: str, events: int) -> int:
+    return checked(_libc.inotify_add_watch(descriptor, os.fsencode(folder), ctypes.c_uint32(events)))
 
 
 def borrow_descriptor(pid: int, descriptor: int) -> int:

@@ -1,5 +1,6 @@
 """The second half of `run`: serve the overlay and the questions until the sandbox has ended."""
 
+import os
 import signal
 import socket
 from collections.abc import AsyncIterator
@@ -10,6 +11,7 @@ import trio
 
 from guardfs.approval.actors import Family, identify
 from guardfs.base.errors import SetupError, sole_error
+from guardfs.base.paths import is_within, is_within_any
 from guardfs.base.text import say
 from guardfs.guard.covers import watch_covers
 from guardfs.guard.footprint import Footprint
@@ -20,7 +22,7 @@ from guardfs.guard.summary import job_lines, refusal_lines
 from guardfs.guard.terminal import attached_terminal
 from guardfs.overlay.device import unmount
 from guardfs.overlay.mounting import serving_overlay
-from guardfs.policy.loading import profile_names
+from guardfs.policy.loading import profile_names, setting_paths
 from guardfs.policy.verdicts import Policy
 from guardfs.sandbox.plan import MountPlan
 from guardfs.sandbox.running import Event, Sandbox, Whom
@@ -83,13 +85,14 @@ async def _guard_the_command(prepared: Prepared) -> int:
                 empty_folder=guard.footprint.empty_folder,
                 report_fault=guard.report_fault,
                 pinned=plan.pinned,
+                toolchains=_toolchains(prepared.policy),
             ) as overlay,
             attached_terminal(guard, sandbox, prepared.inheritance),
         ):
             sandbox.on("ready", partial(_note_ready, guard))
             sandbox.on("command", partial(_note_command, guard))
             if options.exec_gate:
-                gate_commands(guard, sandbox)
+                gate_commands(guard, sandbox, plan)
             watch_covers(guard, sandbox, plan.covers)
             last_questions = trio.CancelScope()
             guard.nursery.start_soon(_forward_signals, signals, guard, sandbox, last_questions)
@@ -104,6 +107,16 @@ async def _guard_the_command(prepared: Prepared) -> int:
     for line in (*refusal_lines(guard.broker), *job_lines(jobs), *added, *guard.faults):
         say(line)
     return status
+
+
+def _toolchains(policy: Policy) -> list[str]:
+    """Where the agent writes freely, both sides change files in turn, and nothing may be remembered."""
+    folders = [os.path.realpath(path) for path in setting_paths(policy, "sandbox", "toolchains") if os.path.isdir(path)]
+    return [
+        folder
+        for folder in folders
+        if not is_within_any(folder, policy.writable) and not any(is_within(each, folder) for each in policy.writable)
+    ]
 
 
 def _note_ready(guard: Guard, event: Event) -> None:

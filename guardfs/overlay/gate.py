@@ -4,6 +4,7 @@ import errno
 import math
 import os
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Self
 
 from guardfs.approval.actors import Actor, Family, Identity, is_alive
@@ -17,15 +18,16 @@ from guardfs.base.terms import Operation, Outcome, RiskType, Scope, Verdict
 from guardfs.overlay.intents import Intent, Judge
 from guardfs.overlay.pausing import Pauses
 from guardfs.overlay.wording import sentence
+from guardfs.policy.globs import step
 from guardfs.policy.moves import Finding
 from guardfs.policy.rules import Layer
-from guardfs.policy.verdicts import Policy
+from guardfs.policy.verdicts import Policy, matching
 
 Plan = Callable[[Judge], Intent]
 _MAX_ROUNDS = 6
 
 
-class DiscardError(OSError):
+class DiscardError(PermissionError):
     """The write is refused. An operation that can should pretend that it worked."""
 
 
@@ -66,6 +68,7 @@ class Gate:
         self._observer = observer
         self._created: dict[str, tuple[Identity, int]] = {}
         self._prune_at = 1024
+        self._states_at = lru_cache(1024)(policy.tree.states_at)
 
     async def admit(self, tid: int, plan: Plan, bounce_at: tuple[int, ...] = (), command: str | None = None) -> Passage:
         """Returns when the operation may go ahead, which it must do before its next `await`.
@@ -109,6 +112,11 @@ class Gate:
                 self._broker.refuse(request, Answer(Outcome.DENY, "log", reason=str(error)))
                 raise OSError(errno.EACCES, "not recorded") from error
         raise OSError(errno.EACCES, "the path keeps changing")
+
+    def reads_freely(self, path: str) -> bool:
+        """A short cut for the commonest request: no rule on reads names this path."""
+        folder, _, name = path.rpartition("/")
+        return not any("read" in rule.table for rule in matching(step(self._states_at(folder), name)))
 
     def would_ask(self, tid: int, plan: Plan) -> bool:
         actor = self.family.actor(tid)

@@ -8,9 +8,9 @@ from functools import partial
 
 from guardfs.approval.actors import Actor
 from guardfs.approval.changes import Change
-from guardfs.approval.grants import COMPANION_SUFFIXES
 from guardfs.approval.programs import is_exempt
 from guardfs.base.terms import Operation, Verdict
+from guardfs.overlay.drafts import saved_by
 from guardfs.overlay.wording import diff_between
 from guardfs.policy.contents import MAX_JUDGED_BYTES, WRITTEN_IN_PLACE, is_harmless
 from guardfs.policy.documents import read_regular_file
@@ -66,10 +66,9 @@ class Judge:
         intent = Intent(Change(Operation.CREATE, path, folder=folder), [("write", path, decision)])
         if kind == stat.S_IFREG and flags & os.O_ACCMODE == os.O_WRONLY:
             self._judge_writes_instead(intent)
-        suffix = next((suffix for suffix in COMPANION_SUFFIXES if path.endswith(suffix)), None)
-        if decision.verdict is Verdict.ASK and suffix and flags & os.O_EXCL and not path.endswith(f"/{suffix}"):
-            # A lock or a backup begins a save. Asking now spares a second question in the middle of it.
-            saved = self._write(path.removesuffix(suffix))
+        if decision.verdict is Verdict.ASK and (file := saved_by(path, bool(flags & os.O_EXCL))):
+            # Asking about the file now spares a second question in the middle of its save.
+            saved = self._write(file)
             intent.findings.append(saved)
             if saved[2].verdict is not Verdict.ALLOW and (saved[2].protected or os.path.lexists(saved[1])):
                 intent.about = saved[1]

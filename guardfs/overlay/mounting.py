@@ -14,7 +14,9 @@ from guardfs.approval.changes import ChangeObserver
 from guardfs.overlay.gate import Gate
 from guardfs.overlay.naming import Overlay
 from guardfs.overlay.nodes import NodeTable
+from guardfs.overlay.pacing import pace
 from guardfs.overlay.pausing import Pauses
+from guardfs.overlay.toolchains import Toolchains
 from guardfs.policy.own_files import hidden_folders
 from guardfs.policy.verdicts import Policy
 
@@ -34,6 +36,7 @@ async def serving_overlay(
     empty_folder: str,
     report_fault: Callable[[str], None],
     pinned: Sequence[str] = (),
+    toolchains: Sequence[str] = (),
     on_unmount: Callable[[], None] = lambda: None,
 ) -> AsyncIterator[Overlay]:
     """Answer the requests on `device`, a mounted /dev/fuse, with the tree at `root`. It is closed afterwards."""
@@ -50,7 +53,10 @@ async def serving_overlay(
 
     async with trio.open_nursery() as nursery:
         gate = Gate(policy, broker, family, Pauses(broker, nursery), observer)
-        overlay = Overlay(nodes, gate, main_folder, hidden_folders(), report_fault)
+        overlay = Overlay(
+            nodes, gate, Toolchains(nodes, toolchains, nursery), main_folder, hidden_folders(), report_fault
+        )
+        pace(device)
         pyfuse3.init(overlay, f"/dev/fd/{device}", set())
         nursery.start_soon(serve)
         try:

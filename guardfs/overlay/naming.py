@@ -11,11 +11,12 @@ import trio
 from pyfuse3 import RENAME_EXCHANGE, RENAME_NOREPLACE, EntryAttributes, FileInfo, RequestContext
 
 from guardfs.base.kernel import renameat2
+from guardfs.overlay.drafts import is_temp_name
 from guardfs.overlay.gate import DiscardError, Passage
 from guardfs.overlay.intents import Intent, Judge
 from guardfs.overlay.nodes import STAGED, Node, proc_path
 from guardfs.overlay.reading import handler
-from guardfs.overlay.staging import Staging, is_temp_name, put_copy_in_place
+from guardfs.overlay.staging import Staging, put_copy_in_place
 from guardfs.overlay.writing import FORWARDED_FLAGS, Writing, file_info
 
 
@@ -33,13 +34,13 @@ class Overlay(Writing):
         def plan(judge: Judge) -> Intent:
             return judge.create(self.nodes.path_in(parent, name), stat.S_IFREG, flags)
 
-        says_too_little = flags & os.O_EXCL and is_temp_name(name) and self.gate.would_ask(ctx.pid, plan)
-        if says_too_little and (staged := self._stage(parent, name, mode, flags, ctx, discarded=False)):
+        says_too_little = flags & os.O_EXCL and is_temp_name(os.fsdecode(name)) and self.gate.would_ask(ctx.pid, plan)
+        if says_too_little and (staged := self._stage(parent, name, mode, flags, ctx, unwanted=False)):
             return staged
         try:
             passage = await self.gate.admit(ctx.pid, plan, (parent.id,))
         except DiscardError:
-            if staged := self._stage(parent, name, mode, flags, ctx, discarded=True):
+            if staged := self._stage(parent, name, mode, flags, ctx, unwanted=True):
                 return staged
             raise
         passage.begin()
@@ -74,13 +75,13 @@ class Overlay(Writing):
         return info, self.attributes(node, os.fstat(node.fd))
 
     def _stage(
-        self, parent: Node, name: bytes, mode: int, flags: int, ctx: RequestContext, discarded: bool
+        self, parent: Node, name: bytes, mode: int, flags: int, ctx: RequestContext, unwanted: bool
     ) -> tuple[FileInfo, EntryAttributes] | None:
         process = self.gate.family.actor(ctx.pid).process
         if self.nodes.absent_folders(parent):
             return None
         with _umask(ctx.umask):
-            node = self.staging.stage(parent, name, stat.S_IMODE(mode), process.command if process else "", discarded)
+            node = self.staging.stage(parent, name, stat.S_IMODE(mode), process.command if process else "", unwanted)
         if node is None:
             return None
         return (file_info(self.track(os.dup(node.fd), node, flags)), self.entry(parent, name))
@@ -203,7 +204,13 @@ class Overlay(Writing):
             return judge.link(self.nodes.paths(node), target, holder) if landed_before else judge.land(holder, target)
 
         command = self.staging.files[node].command if not tid else None
-        with await self.gate.admit(tid, plan, bounce_at, command) as passage:
+        try:
+            passage = await self.gate.admit(tid, plan, bounce_at, command)
+        except PermissionError:
+            if node in self.staging.files:
+                self.staging.files[node].unwanted = True
+            raise
+        with passage:
             folder = self._real_folder(parent)
             if passage.intent.judged is not None:
                 put_copy_in_place(passage.intent.judged, os.fstat(node.fd).st_mode, folder, name, flags)
@@ -218,7 +225,7 @@ class Overlay(Writing):
 
         async def settle(node: Node, parent: Node, name: bytes) -> None:
             with suppress(OSError, KeyError):  # the sandbox may remove it meanwhile
-                if not self.staging.files[node].discarded:
+                if not self.staging.files[node].unwanted:
                     await self._land(node, parent, name, RENAME_NOREPLACE, 0, ())
             if self.staging.named(parent, name) is node:
                 self.staging.drop(parent, name)

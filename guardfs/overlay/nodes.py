@@ -20,7 +20,20 @@ MAX_IDLE_FILES = 256
 
 
 class Node:
-    __slots__ = ("aliases", "fd", "holds", "id", "kind", "lookups", "name", "overrides", "parent", "role", "size")
+    __slots__ = (
+        "aliases",
+        "fd",
+        "holds",
+        "id",
+        "kind",
+        "lookups",
+        "name",
+        "overrides",
+        "pages",
+        "parent",
+        "role",
+        "size",
+    )
 
     def __init__(self, identifier: int, kind: int, parent: "Node | None", name: bytes) -> None:
         self.id = identifier
@@ -33,6 +46,7 @@ class Node:
         self.lookups = 0
         self.holds = 0  # while above zero the descriptor stays open
         self.size = 0  # as the kernel was last told
+        self.pages = 0  # the ctime that the file had when the kernel began to cache its content
         self.role = PLAIN
 
 
@@ -169,9 +183,9 @@ class NodeTable:
     def paths(self, node: Node) -> list[str]:
         """All its known names, the one last used first."""
         paths = [self.path(node)]
-        for parent, name in node.aliases or ():
+        for parent, name in ((node.parent, node.name), *node.aliases) if node.aliases else ():
             with suppress(OSError):
-                if self._names(path := self.path_in(parent, name), node):
+                if parent is not None and self._names(path := self.path_in(parent, name), node):
                     paths.append(path)
         return list(dict.fromkeys(paths))
 

@@ -69,7 +69,7 @@ class Pauses:
             bounce.answer = await ask_unless_interrupted(self._broker, request)
         finally:
             bounce.answered.set()
-            self.uncached -= Counter(bounce.folders)
+            self.uncached -= Counter(bounce.folders)  # in place: the overlay holds this very counter
         await trio.sleep(_RETRY_SECONDS)
         if self.bounced.get(tid) is bounce:  # the retry found that it had nothing left to do
             del self.bounced[tid]

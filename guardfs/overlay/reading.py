@@ -13,9 +13,13 @@ from pyfuse3 import EntryAttributes, FUSEError, RequestContext
 from guardfs.overlay.gate import Gate
 from guardfs.overlay.handles import OpenFile, OpenFolder
 from guardfs.overlay.nodes import ABSENT, PLAIN, STAGED, Node, NodeTable, proc_path
+from guardfs.overlay.toolchains import REMEMBERED_SECONDS, Toolchains
 
 _PINNED_ENTRY_SECONDS = 10**8
 _PINNED_ATTRIBUTE_SECONDS = 1
+# A name is looked up anew in every system call. Its attributes need only last for the permission check, the `fstat`
+# and the first `read` that follow, each of which would be another round trip.
+_AFTER_LOOKUP_SECONDS = 0.005
 _STATVFS_FIELDS = ("bsize", "frsize", "blocks", "bfree", "bavail", "files", "ffree", "favail", "namemax")
 
 Arguments = ParamSpec("Arguments")
@@ -42,23 +46,33 @@ def handler(
 
 
 class Reading(pyfuse3.Operations):
-    """Nothing is cached in the kernel, pinned folders aside: the host changes the same tree."""
+    """The host changes the same tree, so the kernel remembers no name, pinned folders and toolchains aside."""
 
     supports_dot_lookup = False
 
     def __init__(
-        self, nodes: NodeTable, gate: Gate, main_folder: str, hidden: Sequence[str], report_fault: Callable[[str], None]
+        self,
+        nodes: NodeTable,
+        gate: Gate,
+        toolchains: Toolchains,
+        main_folder: str,
+        hidden: Sequence[str],
+        report_fault: Callable[[str], None],
     ) -> None:
         super().__init__()
         self.nodes = nodes
         self.gate = gate
+        self.toolchains = toolchains
+        self._uncached = gate.pauses.uncached
         self.files: dict[int, OpenFile] = {}
         self.folders: dict[int, OpenFolder] = {}
         self.report_fault = report_fault
         self._main_folder = main_folder
         self._hidden = {nodes.id_of(os.stat(path)) for path in hidden if os.path.isdir(path)}
 
-    def attributes(self, node: Node, found: os.stat_result) -> EntryAttributes:
+    def attributes(
+        self, node: Node, found: os.stat_result, seconds: float = 0, name_seconds: float = 0
+    ) -> EntryAttributes:
         entry = EntryAttributes()
         entry.st_ino = pyfuse3.InodeT(node.id)
         entry.st_mode = pyfuse3.ModeT(found.st_mode)
@@ -72,21 +86,25 @@ class Reading(pyfuse3.Operations):
         entry.st_atime_ns = found.st_atime_ns
         entry.st_mtime_ns = found.st_mtime_ns
         entry.st_ctime_ns = found.st_ctime_ns
-        if node.role == PLAIN:
-            entry.entry_timeout = entry.attr_timeout = 0
-        elif node.role == STAGED:
-            entry.entry_timeout = entry.attr_timeout = 0
+        if node.role == STAGED:
+            seconds = name_seconds = 0
             entry.st_nlink = 1
-        else:
-            entry.entry_timeout = _PINNED_ENTRY_SECONDS
-            entry.attr_timeout = 0 if node.id in self.gate.pauses.uncached else _PINNED_ATTRIBUTE_SECONDS
+        elif node.role != PLAIN:
+            seconds, name_seconds = _PINNED_ATTRIBUTE_SECONDS, _PINNED_ENTRY_SECONDS
+        entry.entry_timeout = name_seconds
+        entry.attr_timeout = 0 if node.id in self._uncached else seconds
         return entry
 
     def entry(self, parent: Node, name: bytes) -> EntryAttributes:
         """The reply to a request that makes the kernel count one more lookup."""
         node, found = self.nodes.find(parent, name)
         node.lookups += 1
-        return self.attributes(node, found)
+        return self.attributes(node, found, _AFTER_LOOKUP_SECONDS)
+
+    def _remembered(self, parent: Node, name: bytes, locate: bool) -> tuple[Node, EntryAttributes]:
+        node, found = self.nodes.find(parent, name, locate)
+        seconds = REMEMBERED_SECONDS if self.toolchains.note(parent, name, node) else 0
+        return node, self.attributes(node, found, seconds, seconds)
 
     def visible_folder(self, inode: int) -> Node:
         if inode in self._hidden:
@@ -95,7 +113,18 @@ class Reading(pyfuse3.Operations):
 
     @handler
     async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
-        return self.entry(self.visible_folder(parent_inode), name)
+        parent = self.visible_folder(parent_inode)
+        if parent_inode not in self.toolchains.folders or not self.toolchains.remembers(parent, name):
+            return self.entry(parent, name)
+        try:
+            node, entry = self._remembered(parent, name, locate=True)
+        except FileNotFoundError:
+            self.toolchains.note(parent, name, None)
+            entry = EntryAttributes()  # inode 0: there is no such name
+            entry.entry_timeout = REMEMBERED_SECONDS
+            return entry
+        node.lookups += 1
+        return entry
 
     async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
         for inode, lookups in inode_list:
@@ -107,7 +136,8 @@ class Reading(pyfuse3.Operations):
         if ctx.pid in self.gate.pauses.bounced:
             await self.gate.pauses.wait_if_bounced(ctx.pid, inode)
         node = self.nodes.by_id[inode]
-        return self.attributes(node, os.fstat(self.nodes.fd(node)))
+        seconds = REMEMBERED_SECONDS if self.toolchains.follows(node) else 0
+        return self.attributes(node, os.fstat(self.nodes.fd(node)), seconds)
 
     @handler
     async def readlink(self, inode: int, ctx: RequestContext) -> bytes:
@@ -129,6 +159,7 @@ class Reading(pyfuse3.Operations):
     async def readdir(self, fh: int, start_id: int, token: pyfuse3.ReaddirToken) -> None:
         folder = self.folders[fh]
         parent = folder.node
+        in_toolchain = parent.id in self.toolchains.folders
         if start_id == 0 or not folder.names:
             unseen = [os.fsdecode(name) for name, node in (parent.overrides or {}).items() if node.role != ABSENT]
             folder.names = [".", "..", *dict.fromkeys(os.listdir(fh) + unseen)]
@@ -140,12 +171,16 @@ class Reading(pyfuse3.Operations):
                     return
                 continue
             try:
-                node, found = self.nodes.find(parent, name, locate=False)
+                if in_toolchain and self.toolchains.remembers(parent, name):
+                    node, entry = self._remembered(parent, name, locate=False)
+                else:
+                    node, found = self.nodes.find(parent, name, locate=False)
+                    entry = self.attributes(node, found)
             except OSError as error:
                 if error.errno in (errno.ENOENT, errno.ENOTCONN):  # gone since, or somebody's dead mount
                     continue
                 raise
-            if not pyfuse3.readdir_reply(token, name, self.attributes(node, found), position + 1):
+            if not pyfuse3.readdir_reply(token, name, entry, position + 1):
                 self.nodes.forget(node, 0)
                 return
             node.lookups += 1

@@ -6,7 +6,6 @@ and landing it is a link on the same file system.
 
 import errno
 import os
-import re
 import stat
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,30 +16,12 @@ from guardfs.base.kernel import renameat2
 from guardfs.overlay.nodes import PLAIN, STAGED, Node, NodeTable, proc_path
 
 MAX_STAGED = 256
-_RANDOM = rb"(?=[a-zA-Z]*[0-9]|\w*[a-z]\w*[A-Z]|[A-Z]\w*[A-Z]\w*[a-z])[A-Za-z0-9]{6,}"
-_TEMP_NAME = re.compile(
-    rb"""(?xs)
-    sed[A-Za-z0-9]{6} | \.?te?mp[._-]?\w{6,}(\.\w+)? | \.goutputstream-\w{6} | XX[A-Za-z0-9]{6}
-    | .*[._-]te?mp([._-].*)? | .*[._-]te?mp\w{6,}   # name.tmp, name.tmp.1234
-    | \..*\.sw[a-px] | 4913                         # vim's swap files, and its probe of a folder
-    | \..+\.[A-Za-z0-9]{6}                          # rsync
-    | .+[._-]\w{8}\.(part|new)
-    | .*[._-]"""
-    + _RANDOM
-)
-_ORDINARY_ENDING = re.compile(
-    rb".*\.(config|backup|sample|example|python|sqlite3|service|desktop|[a-z]+\d{1,3}|20\d{6})"
-)
-
-
-def is_temp_name(name: bytes) -> bool:
-    return _TEMP_NAME.fullmatch(name) is not None and _ORDINARY_ENDING.fullmatch(name) is None
 
 
 @dataclass
 class Staged:
     command: str  # of the process that made it
-    discarded: bool
+    unwanted: bool  # its place takes no writes, or its rename was refused: nobody is asked about it again
     since: float
 
 
@@ -49,7 +30,7 @@ class Staging:
         self.files: dict[Node, Staged] = {}
         self._nodes = nodes
 
-    def stage(self, parent: Node, name: bytes, mode: int, command: str, discarded: bool = False) -> Node | None:
+    def stage(self, parent: Node, name: bytes, mode: int, command: str, unwanted: bool = False) -> Node | None:
         """None where the file system cannot, or too many are staged already."""
         if len(self.files) >= MAX_STAGED:
             return None
@@ -65,7 +46,7 @@ class Staging:
         self._nodes.hold(node)
         self._nodes.hold(parent)
         parent.overrides = (parent.overrides or {}) | {name: node}
-        self.files[node] = Staged(command, discarded, trio.current_time())
+        self.files[node] = Staged(command, unwanted, trio.current_time())
         return node
 
     def named(self, parent: Node, name: bytes) -> Node | None:

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
@@ -18,6 +19,7 @@ from guardfs.overlay.pausing import calls_by_path
 from guardfs.overlay.reading import Reading, handler
 
 FORWARDED_FLAGS = os.O_ACCMODE | os.O_TRUNC | os.O_SYNC | os.O_DSYNC
+_CLOCK_TICK_NANOSECONDS = 2 * 10**9
 
 
 class Writing(Reading):
@@ -64,7 +66,17 @@ class Writing(Reading):
 
     @handler
     async def open(self, inode: int, flags: int, ctx: RequestContext) -> FileInfo:
-        return await self.open_node(self.nodes.by_id[inode], flags, ctx.pid)
+        node = self.nodes.by_id[inode]
+        only_reads = not flags & (os.O_ACCMODE | os.O_TRUNC) and not node.aliases
+        if not (only_reads and self.gate.reads_freely(self.nodes.path(node))):
+            node.pages = 0
+            return await self.open_node(node, flags, ctx.pid)
+        file = self.track(os.open(proc_path(node.fd), os.O_RDONLY), node, flags)
+        changed = os.fstat(file.fd).st_ctime_ns
+        unchanged = changed == node.pages
+        # Within one tick of the file system's clock, a second change could leave the ctime as it is.
+        node.pages = changed if time.time_ns() - changed > _CLOCK_TICK_NANOSECONDS else 0
+        return FileInfo(fh=pyfuse3.FileHandleT(file.fd), keep_cache=unchanged)
 
     @handler
     async def write(self, fh: int, off: int, buf: bytes) -> int:

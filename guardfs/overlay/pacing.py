@@ -1,0 +1,84 @@
+"""Lets pyfuse3 serve a burst of requests without a turn of Trio's scheduler between each two.
+
+Those turns cost more than the requests do. pyfuse3 reaches its event loop through one module attribute, which its own
+asyncio support replaces too. This stands in there, and changes only how a worker waits for the next request.
+"""
+
+import os
+import select
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, nullcontext, suppress
+from types import SimpleNamespace
+
+import pyfuse3
+import trio
+
+_BURST_SECONDS = 0.004  # the longest that the guard's other tasks wait
+_LINGER_MILLISECONDS = 1
+_SPIN_SECONDS = 0.0001  # a caller's next request mostly comes sooner than a sleeping guard could wake
+_MAX_MISSES = 3
+_RETRY_AFTER = 100
+
+
+class _Pacer:
+    def __init__(self, device: int) -> None:
+        self._poller = select.poll()
+        self._poller.register(device, select.POLLIN)
+        self._lock = trio.Lock()
+        self._burst_ends = 0.0
+        self._misses = 0
+
+    async def wait_readable(self, device: int) -> None:
+        poll, now = self._poller.poll, time.monotonic()
+        if now < self._burst_ends:
+            if self._spins(now):
+                return
+            if poll(_LINGER_MILLISECONDS):
+                return
+        self._burst_ends = 0
+        async with self._lock:
+            await trio.lowlevel.wait_readable(device)
+            while not poll(0):
+                await trio.lowlevel.wait_readable(device)
+        self._burst_ends = time.monotonic() + _BURST_SECONDS
+
+    def _spins(self, now: float) -> bool:
+        """On a busy machine the caller may need this very core, so misses make it try less often."""
+        poll = self._poller.poll
+        if self._misses >= _MAX_MISSES:
+            self._misses = (self._misses + 1) % _RETRY_AFTER
+            return False
+        while time.monotonic() < now + _SPIN_SECONDS:
+            if poll(0):
+                self._misses = 0
+                return True
+        self._misses += 1
+        return False
+
+
+class _Workers:
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
+
+    def start_soon(self, work: Callable[..., Awaitable[None]], *arguments: object, name: str) -> None:
+        async def persist() -> None:
+            while True:
+                # A caller that is killed takes its request back, perhaps between our poll and our read.
+                with suppress(BlockingIOError):
+                    return await work(*arguments)
+
+        self._nursery.start_soon(persist, name=name)
+
+
+@asynccontextmanager
+async def _open_workers() -> AsyncIterator[_Workers]:
+    async with trio.open_nursery() as nursery:
+        yield _Workers(nursery)
+
+
+def pace(device: int) -> None:
+    os.set_blocking(device, False)
+    lowlevel = SimpleNamespace(**{**vars(trio.lowlevel), "wait_readable": _Pacer(device).wait_readable})
+    stand_in = {"lowlevel": lowlevel, "Lock": nullcontext, "open_nursery": _open_workers}
+    vars(pyfuse3)["trio"] = SimpleNamespace(**{**vars(trio), **stand_in})
