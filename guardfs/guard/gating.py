@@ -1,8 +1,9 @@
 """Connects the exec gate to a guard."""
 
 from guardfs.guard.session import Guard
+from guardfs.sandbox.plan import MountPlan
 from guardfs.sandbox.running import Sandbox
 
 
-def gate_commands(guard: Guard, sandbox: Sandbox) -> None:
+def gate_commands(guard: Guard, sandbox: Sandbox, plan: MountPlan | None = None) -> None:
     pass
