@@ -1,0 +1,190 @@
+"""Pauses a flagged program as it starts.
+
+A thread of its own hears of every exec and lets the harmless ones go on. Only the rest reach the event loop.
+"""
+
+import errno
+import os
+import shlex
+import threading
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import trio
+
+from guardfs.approval.actors import Actor, Family, Identity, Launch
+from guardfs.approval.broker import Broker
+from guardfs.approval.command_requests import command_request
+from guardfs.approval.interruptions import ask_unless_interrupted
+from guardfs.approval.requests import Answer, Request
+from guardfs.base.errors import GuardfsError
+from guardfs.base.language import tr
+from guardfs.base.terms import Operation, Outcome, RiskType, Severity, Verdict
+from guardfs.base.text import printable
+from guardfs.commands.classifier import Classifier
+from guardfs.commands.programs import program_name
+from guardfs.commands.report import Report
+from guardfs.policy.verdicts import Policy
+from guardfs.sandbox.births import Starts
+from guardfs.sandbox.exec_calls import CallReader, process_of
+from guardfs.sandbox.exec_verdicts import classify_launch, is_own_step, loses_nothing
+from guardfs.sandbox.seccomp import Listener, Notification
+from guardfs.sandbox.view import SandboxView
+
+_GO_ON = 0
+_PRIVILEGE_RULE = "privilege"
+_MAX_KEPT_WORDS = 256
+
+
+@dataclass
+class ExecGate:
+    policy: Policy
+    classifier: Classifier
+    view: SandboxView
+    broker: Broker
+    family: Family
+    nursery: trio.Nursery
+    before_command: Sequence[Callable[[Request], Awaitable[None]]]
+    report_fault: Callable[[str], None]
+
+    def serve(self, listener: Listener) -> None:
+        self._listener = listener
+        self._starts = Starts(self.family)
+        self._loop = trio.lowlevel.current_trio_token()
+        threading.Thread(target=self._listen, name="exec gate", daemon=True).start()
+
+    def _listen(self) -> None:
+        reader = CallReader()
+        while notification := self._listener.receive():
+            try:
+                self._screen(notification, reader)
+            except Exception as error:
+                self._listener.fail(notification, errno.EACCES)
+                self._on_loop(self._report, error)
+
+    def _screen(self, notification: Notification, reader: CallReader) -> None:
+        try:
+            launch, identity = reader.read(notification), process_of(notification.tid)
+        except PermissionError as error:
+            self._hand_over(notification, self._refuse_unread, notification.tid, error)
+            return
+        except OSError as error:
+            self._listener.fail(notification, error.errno or errno.EACCES)
+            return
+        real_program = self.view.real_path(launch.program)
+        report = classify_launch(self.classifier, launch, real_program)
+        failure = self._foreseen_failure(real_program)
+        if not report.findings:
+            if not failure:
+                self._note(identity, launch)
+            self._listener.resume(notification)
+        elif failure and self._sees_what_the_guard_sees(notification.tid):
+            # A search along PATH. Were the call to go on, a file that appeared meanwhile would run unjudged.
+            self._listener.fail(notification, failure)
+        else:
+            self._hand_over(notification, self._judge, notification.tid, identity, launch, report)
+
+    def _foreseen_failure(self, real_program: str) -> int | None:
+        found = self.view.on_host(real_program)
+        if found is None or os.access(found, os.X_OK) or real_program.endswith(" (deleted)"):
+            return None
+        return errno.EACCES if os.path.exists(found) else errno.ENOENT
+
+    def _sees_what_the_guard_sees(self, tid: int) -> bool:
+        """Not so in a nested sandbox, which has mounts of its own."""
+        try:
+            return os.readlink(f"/proc/{tid}/ns/mnt") == os.readlink(f"/proc/{self.view.init_pid}/ns/mnt")
+        except OSError:
+            return False
+
+    def _note(self, identity: Identity, launch: Launch) -> None:
+        self._starts.note(identity, Launch(launch.program, launch.argv[:_MAX_KEPT_WORDS], launch.cwd))
+
+    def _on_loop(self, function: Callable[..., None], *arguments: object) -> None:
+        with suppress(trio.RunFinishedError):
+            self._loop.run_sync_soon(function, *arguments)
+
+    def _hand_over(self, notification: Notification, decide: Callable[..., Awaitable[int]], *arguments: object) -> None:
+        async def respond() -> None:
+            code = errno.EACCES
+            try:
+                code = await decide(*arguments)
+            except Exception as error:
+                self._report(error)
+            finally:
+                if code == _GO_ON:
+                    self._listener.resume(notification)
+                else:
+                    self._listener.fail(notification, code)
+
+        def start() -> None:
+            with suppress(RuntimeError):  # the guard is ending, and the sandbox with it
+                self.nursery.start_soon(respond)
+
+        self._on_loop(start)
+
+    def _report(self, error: Exception) -> None:
+        self.report_fault(tr("The exec gate failed, and refused a command: {cause}", cause=repr(error)))
+
+    async def _refuse_unread(self, tid: int, error: OSError) -> int:
+        if not self.broker.enabled:
+            return _GO_ON
+        reason = tr(
+            "the exec gate cannot read this command ({cause}). Use --no-exec-gate to run it", cause=error.strerror
+        )
+        actor = self.family.actor(tid)
+        return self._refuse(
+            Request(Operation.EXEC, RiskType.UNPARSED_COMMAND, Severity.MEDIUM, reason, (), actor=actor), reason
+        )
+
+    async def _judge(self, tid: int, identity: Identity, launch: Launch, report: Report) -> int:
+        actor = self.family.actor(tid)
+        report = await trio.to_thread.run_sync(self._without_routine, report, launch, actor, abandon_on_cancel=True)
+        if actor.identity != identity:
+            return errno.ESRCH
+        code = await self._decide(self._request(report, launch, actor), report) if report.findings else _GO_ON
+        if code == _GO_ON:
+            self._note(identity, launch)
+        return code
+
+    def _without_routine(self, report: Report, launch: Launch, actor: Actor) -> Report:
+        if is_own_step(launch, actor.lineage, self.view):
+            return Report()
+        began = self._starts.of_command(actor.lineage)
+        return Report(tuple(each for each in report.findings if not loses_nothing(each, launch, self.view, began)))
+
+    def _request(self, report: Report, launch: Launch, actor: Actor) -> Request:
+        request = command_request(report, self.policy, shlex.join(launch.argv), launch.cwd, actor)
+        notes, real_program = request.notes, self.view.real_path(launch.program)
+        if request.extra["tool"] == program_name(real_program) != program_name(launch.argv[0]):
+            notes += (tr("The file that would run is {path}.", path=printable(real_program)),)
+        return replace(request, notes=notes, discards=tuple(filter(self.view.plan.shows_host, request.discards)))
+
+    async def _decide(self, request: Request, report: Report) -> int:
+        if self.broker.enabled and any(finding.rule == _PRIVILEGE_RULE for finding in report.findings):
+            reason = tr("no program can become another user inside the sandbox. Run it yourself, outside guardfs")
+            return self._refuse(request, reason)
+        if self.broker.enabled and report.decision is Verdict.DENY:
+            return self._refuse(request, request.explanation)
+        if self.broker.permit(request) is None:
+            answer = await ask_unless_interrupted(self.broker, request)
+            if not answer.allowed:
+                return errno.EINTR if answer.outcome is Outcome.WITHDRAWN else errno.EACCES
+        try:
+            for prepare in self.before_command if request.discards else ():
+                await prepare(request)
+        except GuardfsError as error:
+            if self.broker.enabled:
+                return self._refuse(request, str(error), "log")
+        if (permit := self.broker.permit(request)) is None:  # revoked or spent during the snapshot
+            return await self._decide(request, report)
+        try:
+            self.broker.use(request, permit)
+        except GuardfsError as error:
+            return self._refuse(request, str(error), "log")
+        return _GO_ON
+
+    def _refuse(self, request: Request, reason: str, approver: str = "policy") -> int:
+        self.broker.refuse(request, Answer(Outcome.DENY, approver, reason=reason))
+        return errno.EACCES

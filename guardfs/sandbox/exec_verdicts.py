@@ -1,0 +1,96 @@
+"""What the exec gate makes of a program: the classifier's findings, less those that are routine where they occur."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from guardfs.approval.actors import Launch, Process
+from guardfs.base.paths import is_within
+from guardfs.base.terms import RiskType, Verdict
+from guardfs.commands.classifier import Classifier
+from guardfs.commands.invocation import Invocation
+from guardfs.commands.programs import base_name, launched, program_name
+from guardfs.commands.report import Finding, Report
+from guardfs.sandbox.births import holds_nothing_older
+from guardfs.sandbox.view import SandboxView
+
+_MULTI_CALL = ("busybox", "toybox", "coreutils", "ld-linux", "ld-musl", "ld.so")
+_REMOVALS = ("rm-recursive", "rimraf", "find-delete")
+# Built-ins that start other git commands themselves. No alias can take one of these names.
+_GIT_WITH_CHILDREN = frozenset(
+    {"am", "bisect", "checkout", "cherry-pick", "clone", "gc", "maintenance", "merge", "pull", "rebase", "revert"}
+    | {"stash", "submodule--helper", "switch", "worktree"}
+)
+
+
+def classify_launch(classifier: Classifier, launch: Launch, real_program: str) -> Report:
+    """The strictest report under any name that the program goes by."""
+    strictest = Report()
+    for argv in _spellings(launch, real_program):
+        report = classifier.classify_argv(argv, launch.cwd)
+        if report.findings and (not strictest.findings or report.decision.rank > strictest.decision.rank):
+            strictest = report
+    return strictest
+
+
+def _spellings(launch: Launch, real_program: str) -> Iterator[Sequence[str]]:
+    """A program may act on its file's name or on argv[0], and either can be made up."""
+    seen = set()
+    for path in (launch.program, real_program.removesuffix(" (deleted)"), launch.argv[0]):
+        if (name := program_name(path)) not in seen:
+            seen.add(name)
+            yield path, *launch.argv[1:]
+            if name.startswith(_MULTI_CALL) and launch.argv[1:]:
+                yield launch.argv[1:]
+
+
+def is_own_step(launch: Launch, lineage: Sequence[Process], view: SandboxView) -> bool:
+    """Whether a tool starts this itself, as part of a command that was judged already."""
+    # A hook, an alias or `rebase --exec` is first executed as a script or a shell, so its process has a launch.
+    if len(lineage) < 2 or lineage[0].launch is not None or (parent := lineage[1].launch) is None:
+        return False
+    if _is_git(launch) and _is_git(parent):
+        words = Invocation(launched(parent.argv) or parent.argv).words
+        return bool(words) and words[0] in _GIT_WITH_CHILDREN and "foreach" not in words[1:2]
+    environment = os.path.dirname(os.path.dirname(launch.program))
+    return (
+        (launched(launch.argv) or [""])[0] == "ensurepip"
+        and program_name(lineage[1].executable) == "python"
+        and view.exists(f"{environment}/pyvenv.cfg")
+    )
+
+
+def _is_git(launch: Launch) -> bool:
+    return base_name(launch.program).partition("-")[0] == "git"
+
+
+def loses_nothing(finding: Finding, launch: Launch, view: SandboxView, command_began: int) -> bool:
+    """Whether it would destroy only the sandbox's temporary files, or what the current command made itself."""
+    if finding.verdict is not Verdict.ASK or finding.risk_type is not RiskType.DANGEROUS_COMMAND:
+        return False
+    if finding.tool == "git":
+        return bool(finding.discards) and all(_is_throwaway_repository(each, launch, view) for each in finding.discards)
+    if finding.rule not in _REMOVALS or not _names_all_it_removes(finding, launch):
+        return False
+    host_paths = []
+    for path in finding.discards:
+        if not view.is_throwaway(path):
+            found = view.on_host(path)
+            if found is None or any(is_within(mount.path, path) for mount in view.plan.mounts):
+                return False
+            host_paths.append(found)
+    return holds_nothing_older(host_paths, command_began)
+
+
+def _names_all_it_removes(finding: Finding, launch: Launch) -> bool:
+    if finding.tool == "rm":
+        # With no operands it removes nothing. Under docker or ssh, it has operands and no discards.
+        return bool(finding.discards) or all(word.startswith("-") or not word for word in launch.argv[1:])
+    if finding.tool == "find":
+        return bool(finding.discards) and not {"-H", "-L", "-follow", "-files0-from"} & set(launch.argv)
+    return bool(finding.discards) and not any(mark in path for path in finding.discards for mark in "*?[{(")
+
+
+def _is_throwaway_repository(folder: str, launch: Launch, view: SandboxView) -> bool:
+    git_dir = view.real_path(f"{folder}/.git")  # a linked worktree has a file here, and its data elsewhere
+    redirected = any(word.startswith(("--git-dir", "--work-tree")) for word in launch.argv)
+    return not redirected and view.is_throwaway(folder) and view.is_throwaway(git_dir) and view.is_folder(git_dir)

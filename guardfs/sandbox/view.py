@@ -1,0 +1,78 @@
+"""The files as a sandbox sees them, read on the host and never through the overlay."""
+
+import os
+
+from guardfs.base.paths import child, is_within
+from guardfs.commands.disk import Disk
+from guardfs.sandbox.bubblewrap import Sources
+from guardfs.sandbox.plan import Kind, MountPlan
+
+_MAX_LINKS = 40
+_THROWAWAY = (Kind.SCRATCH, Kind.MEMORY)
+
+
+class SandboxView(Disk):
+    """Takes and gives the sandbox's paths."""
+
+    def __init__(self, plan: MountPlan, sources: Sources) -> None:
+        self.plan = plan
+        self.init_pid: int | None = None
+        self._sources = sources
+
+    def on_host(self, path: str) -> str | None:
+        """Where the guard finds a path that has no symlink among its folders. None where it cannot look."""
+        mount = self.plan.mount_at(path)
+        if mount.kind in (Kind.SCRATCH, Kind.PRIVATE):
+            return self._sources.backing(mount) + path.removeprefix(mount.path)
+        if mount.kind in (Kind.MEMORY, Kind.DEVICES):
+            overlays = (each.path for each in self.plan.mounts if each.kind is Kind.OVERLAY)
+            beyond_overlay = any(is_within(path, overlay) for overlay in overlays)
+            return None if beyond_overlay or self.init_pid is None else f"/proc/{self.init_pid}/root{path}"
+        if mount.kind in (Kind.PROCESSES, Kind.HIDDEN):
+            return None
+        return mount.source + path.removeprefix(mount.path) if mount.source and mount.kind is not Kind.SYMLINK else path
+
+    def real_path(self, path: str) -> str:
+        real, names, links = "/", path.split("/")[::-1], 0
+        while names:
+            name = names.pop()
+            if name == "..":
+                real = os.path.dirname(real)
+            elif name not in ("", "."):
+                step = child(real, name)
+                if links < _MAX_LINKS and (target := self._link_target(step)):
+                    names += target.split("/")[::-1]
+                    real, links = "/" if target.startswith("/") else real, links + 1
+                else:
+                    real = step
+                    if real == "/proc":  # its links lead elsewhere for each reader, so `..` cannot be followed
+                        return "/".join([real, *names[::-1]])
+        return real
+
+    def is_throwaway(self, path: str) -> bool:
+        """Whether a real path, with all beneath it, ends with the sandbox anyway."""
+        mount = self.plan.mount_at(path)
+        return (mount.kind in _THROWAWAY or (mount.kind is Kind.DEVICES and is_within(path, "/dev/shm"))) and not any(
+            each is not mount and is_within(each.path, path) for each in self.plan.mounts
+        )
+
+    def is_folder(self, path: str) -> bool:
+        return super().is_folder(self.on_host(self.real_path(path)) or "")
+
+    def exists(self, path: str) -> bool:
+        return super().exists(self.on_host(self.real_name(path)) or "")
+
+    def names_in(self, folder: str) -> list[str]:
+        return super().names_in(self.on_host(self.real_path(folder)) or "")
+
+    def matches(self, pattern: str, cwd: str) -> list[str]:
+        return super().matches(pattern, found) if (found := self.on_host(self.real_path(cwd))) else []
+
+    def text(self, path: str) -> str | None:
+        return super().text(self.on_host(self.real_path(path)) or "")
+
+    def _link_target(self, path: str) -> str | None:
+        try:
+            return os.readlink(self.on_host(path) or "")
+        except (OSError, ValueError):
+            return None
