@@ -13,7 +13,7 @@ _JANITOR = """
 trap '' HUP INT QUIT TERM
 while read -r line; do eval "$line"; done
 [ -z "$MOUNTED" ] || "$FUSERMOUNT" -u -z -q -- "$MOUNTED"
-[ -z "$MODES" ] || stty "$MODES" <"$TERMINAL"
+[ -z "$MODES" ] || [ "$(stty -g <"$TERMINAL")" != "$RAW" ] || stty "$MODES" <"$TERMINAL"
 [ -z "$RESET" ] || printf %s "$RESET" >"$TERMINAL"
 rm -f -- "$CONTROL" "$FOLDER/ask.sock" "$ALSO"
 rmdir -- "$FOLDER/mnt" "$FOLDER/empty" "$FOLDER"
@@ -53,7 +53,11 @@ class Footprint:
         os.close(self._lock)
 
     def tell_janitor(self, **settings: str) -> None:
-        """MOUNTED: to unmount. ALSO: a socket to remove. TERMINAL, MODES, RESET: what to restore. "" cancels one."""
+        """Set what it does at the end. An empty value cancels.
+
+        MOUNTED: a mount to unmount. ALSO: a socket to remove.
+        TERMINAL: a terminal that gets the text RESET, and the modes MODES if it still has the modes RAW.
+        """
         if self._janitor is not None and self._janitor.stdin is not None:
             for name, value in settings.items():
                 octal = "".join(f"\\{byte:03o}" for byte in os.fsencode(value))

@@ -6,7 +6,7 @@ import re
 from guardfs.approval.grants import COMPANION_SUFFIXES
 
 _TEMP_NAME = r"""(?xsa)
-    sed[A-Za-z0-9]{6} | \.?te?mp[._-]?\w{6,}(\.\w+)? | \.goutputstream-\w{6} | XX[A-Za-z0-9]{6}
+    sed[A-Za-z0-9]{6} | \.?(tmp[._-]?|temp[._-])\w{6,}(\.\w+)? | \.goutputstream-\w{6} | XX[A-Za-z0-9]{6}
     | .*[._-]te?mp([._-].*|\w{6,})?                 # name.tmp, name.tmp.1234
     | \..*\.sw[a-px] | 4913                         # vim's swap files, and its probe of a folder
     | \..+\.[A-Za-z0-9]{6}                          # rsync

@@ -95,7 +95,7 @@ class Gate:
             if permit is not None and shown is not None and shown != intent.shown:
                 permit = self._without_once_grants(request, permit)
             if permit is None:
-                if self._broker.refuse_if_hopeless(request):
+                if _only_noise(findings) or self._broker.refuse_if_hopeless(request):
                     raise OSError(errno.EACCES, "refused")
                 if bounce_at and tid:
                     raise self.pauses.bounce(tid, request, bounce_at, intent.shown)
@@ -122,7 +122,7 @@ class Gate:
         actor = self.family.actor(tid)
         intent = plan(Judge(self._policy, actor))
         findings = self._obstacles(intent, actor)
-        if not findings or findings[0][2].verdict is not Verdict.ASK:
+        if not findings or findings[0][2].verdict is not Verdict.ASK or _only_noise(findings):
             return False
         return self._broker.permit(_request(intent, findings, actor, None)) is None
 
@@ -182,6 +182,11 @@ class Gate:
         finally:
             for grant in permit.grants:
                 grant.release()
+
+
+def _only_noise(findings: list[Finding]) -> bool:
+    """A quiet `ask` passes under a grant, and is otherwise refused with no question."""
+    return all(decision.quiet for _, _, decision in findings)
 
 
 def _request(intent: Intent, findings: list[Finding], actor: Actor, command: str | None) -> Request:
