@@ -9,7 +9,9 @@ _TEMP_NAME = r"""(?xsa)
     sed[A-Za-z0-9]{6} | \.?(tmp[._-]?|temp[._-])\w{6,}(\.\w+)? | \.goutputstream-\w{6} | XX[A-Za-z0-9]{6}
     | .*[._-]te?mp([._-].*|\w{6,})?                 # name.tmp, name.tmp.1234
     | \..*\.sw[a-px] | 4913                         # vim's swap files, and its probe of a folder
-    | \..+\.[A-Za-z0-9]{6}                          # rsync
+"""
+_MAYBE_TEMP_NAME = r"""(?xsa)
+    \..+\.[A-Za-z0-9]{6}                            # rsync
     | .*[._-](?=[a-zA-Z]*[0-9]|\w*[a-z]\w*[A-Z]|[A-Z]\w*[A-Z]\w*[a-z])[A-Za-z0-9]{6,}   # a random ending
 """
 _ORDINARY_ENDING = r"(?s).*[._-](config|backup|sample|python|[a-z]+\d{1,3}|20\d{6}|([A-Z][a-z]{2,})+)"
@@ -17,7 +19,9 @@ _MAX_SUFFIXES = 3
 
 
 def is_temp_name(name: str) -> bool:
-    return re.fullmatch(_TEMP_NAME, name) is not None and re.fullmatch(_ORDINARY_ENDING, name) is None
+    if re.fullmatch(_TEMP_NAME, name):
+        return True
+    return re.fullmatch(_MAYBE_TEMP_NAME, name) is not None and re.fullmatch(_ORDINARY_ENDING, name) is None
 
 
 def saved_by(path: str, exclusive: bool) -> str | None:

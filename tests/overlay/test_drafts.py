@@ -2,7 +2,7 @@ import pytest
 
 from guardfs.overlay.drafts import is_temp_name, saved_by
 
-TEMPORARY = ["sedA1b2C3", "tmpuw_j9j05", "tmp.Xq3ZkP0aBc", ".tmpa8Fz1k", "a.json.tmp.12.ab", ".a.swp", "a.1983746512"]
+TEMPORARY = ["sedA1b2C3", "tmpuw_j9j05", "tmp.abcdefghi1", ".tmpa8Fz1k", "a.json.tmp.12.ab", ".a.swp", "a.1983746512"]
 ORDINARY = [
     "notes.txt",
     "new",
@@ -11,7 +11,7 @@ ORDINARY = [
     "tmpfiles.d",
     ".env.sample",
     "a.sha256",
-    "my-ReadMe",
+    "my-LocalNotes",
     "db-20261225",
 ]
 
