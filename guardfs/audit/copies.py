@@ -23,7 +23,7 @@ class Copies:
         self.missed: dict[str, None] = {}  # paths that were changed with no copy kept
         self.troubles: dict[str, None] = {}
         self._used = 0
-        self._claimed = False
+        self._has_begun = False
         self._lock = threading.Lock()
 
     def room(self) -> int:
@@ -35,7 +35,7 @@ class Copies:
 
     def take(self, path: str, action: Action = Action.CHANGE) -> Step:
         """A step that has changed nothing yet. A file that is too big or unreadable gets no copy."""
-        self._claim()
+        self._begin()
         try:
             with opened_parent(path) as (folder, name):
                 before = facts_in(folder, name)
@@ -70,15 +70,15 @@ class Copies:
         self._count(-sum(step.before.size for step in steps if step.copy and step.before))
 
     def close(self) -> None:
-        if self._claimed:
-            self.journal.release(self.session)
+        if self._has_begun:
+            self.journal.end_run(self.session)
             self.journal.prune(self.limits)
 
-    def _claim(self) -> None:
+    def _begin(self) -> None:
         with self._lock:
-            if not self._claimed:
-                self.journal.claim(self.session)
-                self._claimed = True
+            if not self._has_begun:
+                self.journal.begin_run(self.session)
+                self._has_begun = True
 
     def _count(self, size: int) -> None:
         with self._lock:

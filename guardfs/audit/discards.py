@@ -13,7 +13,6 @@ from typing import NamedTuple
 from guardfs.approval.requests import Request
 from guardfs.audit.copies import Copies
 from guardfs.audit.files import facts_of, opened_parent, same
-from guardfs.audit.git_queries import ask_git
 from guardfs.audit.journal import Stage, Step
 from guardfs.base.paths import child, is_within, is_within_any, outermost
 from guardfs.policy.verdicts import Policy
@@ -107,6 +106,8 @@ class Discards:
 
     def _lost_to_git(self, top: str, request: Request) -> list[str] | None:
         """Only these need a copy: what is committed is safe, and ignored folders are often huge."""
+        from guardfs.audit.git_queries import ask_git
+
         if _cleans(request):
             flags = [word for word in _git_arguments(request) or () if word[:1] == "-" and word[:2] != "--"]
             ignored_too = any("x" in flag.lower() for flag in flags)

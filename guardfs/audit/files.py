@@ -54,12 +54,18 @@ def same(one: Facts | None, other: Facts | None) -> bool:
 
 
 @contextmanager
-def opened_parent(path: str) -> Iterator[tuple[int, str]]:
-    """The folder that holds `path`, and its name there. A link on the way raises `NotADirectoryError`."""
+def opened_parent(path: str, made: set[int] | None = None) -> Iterator[tuple[int, str]]:
+    """The folder that holds `path`, and its name there. A link on the way raises `NotADirectoryError`.
+
+    With `made`, missing folders are created, and their inodes added to it.
+    """
     *above, name = segments(path) or ["."]
     folder = os.open("/", os.O_PATH)
     try:
         for part in above:
+            if made is not None and not os.access(part, os.F_OK, dir_fd=folder, follow_symlinks=False):
+                os.mkdir(part, dir_fd=folder)
+                made.add(os.lstat(part, dir_fd=folder).st_ino)
             folder, outer = os.open(part, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=folder), folder
             os.close(outer)
         yield folder, name

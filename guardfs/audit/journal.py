@@ -1,10 +1,11 @@
 """The undo store: each run's steps in order, and copies of the files that they replaced."""
 
+import fcntl
 import json
 import os
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -84,31 +85,41 @@ class Journal:
     def close(self) -> None:
         self._database.close()
 
-    def claim(self, session: str) -> bool:
-        """Mark this process as the one at work on a run. False if another still is."""
+    def begin_run(self, session: str) -> None:
+        """This process is the run's guard."""
         identity = identify(os.getpid())
         with self._database.writing() as connection:
-            if self.is_busy(session):
-                return False
-            connection.execute(
-                "INSERT INTO runs VALUES (?, ?, 0, ?, ?) ON CONFLICT DO UPDATE SET pid = ?3, ticks = ?4",
-                (session, time.time(), *(identity[0] if identity else (None, None))),
-            )
-        places.make_private(os.path.join(self.folder, session))
-        return True
+            values = (session, time.time(), *(identity[0] if identity else (None, None)))
+            connection.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, 0, ?, ?)", values)
+        places.make_private(self.place(session))
 
-    def release(self, session: str) -> None:
-        size = sum(
-            os.lstat(f"{top}/{name}").st_size for top, _, names in os.walk(self.place(session)) for name in names
-        )
+    def end_run(self, session: str) -> None:
+        """Its age and size count from here."""
+        size = 0
+        for top, _, names in os.walk(self.place(session)):
+            with suppress(FileNotFoundError):
+                size += sum(os.lstat(f"{top}/{name}").st_size for name in names)
         with self._database.writing() as connection:
             connection.execute(
                 "UPDATE runs SET pid = NULL, size = ?, time = ? WHERE session = ?", (size, time.time(), session)
             )
 
-    def is_busy(self, session: str) -> bool:
+    def is_running(self, session: str) -> bool:
         found = self._select("SELECT pid, ticks FROM runs WHERE session = ? AND pid IS NOT NULL", session)
         return any(is_alive(Identity(*each)) for each in found)
+
+    @contextmanager
+    def undoing(self, session: str) -> Iterator[None]:
+        """Waits for any other undo of this run."""
+        with self._locked(session, fcntl.LOCK_EX):
+            yield
+
+    def is_being_undone(self, session: str) -> bool:
+        try:
+            with self._locked(session, fcntl.LOCK_SH | fcntl.LOCK_NB):
+                return False
+        except BlockingIOError:
+            return True
 
     def place(self, session: str, *names: str) -> str:
         return os.path.join(self.folder, session, *names)
@@ -173,12 +184,22 @@ class Journal:
         runs = self._select("SELECT session, time, size, pid FROM runs ORDER BY time DESC")
         for position, (session, moment, size, pid) in enumerate(runs):
             if pid is not None:
-                if not self.is_busy(session):
-                    self.release(session)  # it was killed, and never said how much it had kept
+                if not self.is_running(session):
+                    self.end_run(session)  # it was killed, and never said how much it had kept
                 continue
             total += size
-            if moment < time.time() - limits.seconds or (position and total > limits.size):
+            is_surplus = moment < time.time() - limits.seconds or (position and total > limits.size)
+            if is_surplus and not self.is_being_undone(session):
                 self._forget(session)
+
+    @contextmanager
+    def _locked(self, session: str, how: int) -> Iterator[None]:
+        folder = os.open(places.make_private(self.place(session)), os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(folder, how)
+            yield
+        finally:
+            os.close(folder)
 
     def _forget(self, session: str) -> None:
         import shutil

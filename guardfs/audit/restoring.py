@@ -25,11 +25,14 @@ class Restorer:
         self._session = session
         self.displaced = journal.place(session, "displaced")
         self.has_displaced = False
+        self._made: set[int] = set()
 
     def take_back(self, step: Step) -> None:
         try:
             with ExitStack() as stack:
-                ends = [stack.enter_context(opened_parent(name)) for name in step.names]
+                # Removing the emptied folder above a protected file needs no approval, and so has no step.
+                made = self._made if step.before and step.after is None and step.target is None else None
+                ends = [stack.enter_context(opened_parent(name, made)) for name in step.names]
                 if step.target is None:
                     self._put_back(step, *ends[0])
                 else:
@@ -69,6 +72,7 @@ class Restorer:
         if same(now, before):
             return
         is_as_left = now is None if step.stage is Stage.OPEN else same(now, step.after)
+        is_as_left |= bool(now and now.is_folder and now.inode in self._made and step.after is None)
         if step.stage is Stage.OPEN and not is_as_left:
             raise LeftAlone(tr("its guard was killed, so later changes to it cannot be told apart"))
         if not is_as_left and not (step.stage is Stage.UNDOING and self._is_half_done(step, folder, name)):

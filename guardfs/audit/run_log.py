@@ -3,15 +3,17 @@
 import shlex
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 
 from guardfs.approval.requests import Answer, Record, Request
 from guardfs.audit.log import Log, Row
+from guardfs.base.masking import mask_credentials
 from guardfs.base.terms import Operation, Scope
 from guardfs.base.text import shortened
 from guardfs.base.wire import Message
 
 MAX_TEXT = 4096
-_MASKED_TEXT = 16 * MAX_TEXT
+_MAX_REPEATED_TEXT = 512  # of the command line in each row under a grant
 _REMEMBERED = 4096
 
 
@@ -55,7 +57,7 @@ class RunLog:
         self.start()
         asked = self._waiting.get(record.question_id)
         # By the time of the answer the process may be gone, and its command line with it.
-        details = (asked.details if asked else _described(request)) | {"event": record.event}
+        details = (asked.details if asked else _described(record)) | {"event": record.event}
         if record.question_id is not None:
             details["question"] = record.question_id
         if answer is not None:
@@ -102,10 +104,11 @@ def _subjects(request: Request) -> set[Hashable]:
     return {(request.operation is Operation.READ, path) for path in (request.path, request.target) if path}
 
 
-def _described(request: Request) -> Message:
+def _described(record: Record) -> Message:
+    request = record.request
     return {
         "operation": request.operation,
-        "command": _masked(request.raw_command),
+        "command": _masked(request.raw_command, _MAX_REPEATED_TEXT if record.event == "passed" else MAX_TEXT),
         "pid": request.pid,
         "risk_type": request.risk_type,
         "severity": request.severity,
@@ -113,8 +116,11 @@ def _described(request: Request) -> Message:
     }
 
 
-def _masked(text: str) -> str:
-    from guardfs.base.masking import mask_credentials
+def _masked(text: str, limit: int = MAX_TEXT) -> str:
+    if len(text) > 2 * limit:
+        # Half a credential has lost the shape that gives it away, so the cut falls between words.
+        text = text[: 2 * limit].rpartition(" ")[0] + " …"
+    return shortened(_without_credentials(text), limit)
 
-    # Masking comes before the cut that is kept: half a credential has lost the shape that gives it away.
-    return text and shortened(mask_credentials(text[:_MASKED_TEXT]), MAX_TEXT)
+
+_without_credentials = lru_cache(maxsize=64)(mask_credentials)

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from guardfs.audit.files import facts_in, opened_parent
 from guardfs.audit.flights import lineage
-from guardfs.audit.journal import Journal, Step
+from guardfs.audit.journal import Journal, Stage, Step
 from guardfs.audit.restoring import LeftAlone, Restorer
-from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
 
 
@@ -45,35 +44,47 @@ def pending_steps(journal: Journal, session: str, paths: Sequence[str] = ()) -> 
 
 def undo(journal: Journal, session: str, steps: Sequence[Step], progress: Callable[[int], None]) -> Result:
     """`progress` hears how many steps are done."""
-    if not journal.claim(session):
-        raise UsageError(
-            tr("Run {session} is still going, or is being undone. Try again when it ends.", session=session)
-        )
     restorer = Restorer(journal, session)
-    refused: dict[str, str] = {}
-    stuck_moves: set[str] = set()
-    try:
-        for done, step in enumerate(reversed(steps), 1):
-            try:
-                # An earlier step expects the name as the later one found it.
-                if any(name in refused for name in step.names) or _reaches(step, stuck_moves):
-                    raise LeftAlone(tr("a later change to it was not taken back"))
-                restorer.take_back(step)
-            except LeftAlone as refusal:
-                for name in step.names:
-                    refused.setdefault(name, str(refusal))
-                if step.target is not None:
-                    stuck_moves.update(step.names)
-            progress(done)
-        _restore_folder_times([step for step in steps if step.path not in refused])
-    finally:
-        journal.release(session)
+    with journal.undoing(session):
+        # The run, or another undo, may have gone on while the person read the list.
+        chosen = {(step.id, step.path) for step in steps}
+        steps = [step for step in pending_steps(journal, session) if (step.id, step.path) in chosen]
+        is_running = journal.is_running(session)
+        try:
+            refused = _take_back(restorer, steps, is_running, progress)
+        finally:
+            if not is_running:
+                journal.end_run(session)
     copies = {step.path: journal.place(session, step.copy) for step in reversed(steps) if step.copy}
     return Result(
         [path for path in dict.fromkeys(step.path for step in steps) if path not in refused],
         [Refusal(path, reason, copies.get(path)) for path, reason in sorted(refused.items())],
         restorer.displaced if restorer.has_displaced else None,
     )
+
+
+def _take_back(
+    restorer: Restorer, steps: Sequence[Step], is_running: bool, progress: Callable[[int], None]
+) -> dict[str, str]:
+    """Returns the paths that were left alone, each with the reason."""
+    refused: dict[str, str] = {}
+    stuck_moves: set[str] = set()
+    for done, step in enumerate(reversed(steps), 1):
+        try:
+            if is_running and step.stage is Stage.OPEN:
+                raise LeftAlone(tr("the run is still changing it"))
+            # An earlier step expects the name as the later one found it.
+            if any(name in refused for name in step.names) or _reaches(step, stuck_moves):
+                raise LeftAlone(tr("a later change to it was not taken back"))
+            restorer.take_back(step)
+        except LeftAlone as refusal:
+            for name in step.names:
+                refused.setdefault(name, str(refusal))
+            if step.target is not None:
+                stuck_moves.update(step.names)
+        progress(done)
+    _restore_folder_times([step for step in steps if step.path not in refused])
+    return refused
 
 
 def _reaches(step: Step, folders: set[str]) -> bool:

@@ -1,5 +1,6 @@
 import os
 import shlex
+import shutil
 import subprocess
 
 import pytest
@@ -73,6 +74,19 @@ def test_a_removed_tree_comes_back_with_its_folders_modes_and_times(run, reposit
     assert run.undo().refusals == []
     assert picture(repository) == before
     assert (repository / "src").stat().st_mtime == 1
+
+
+async def test_a_file_that_the_overlay_kept_too_comes_back_once(run, repository, picture):
+    (repository / "src").chmod(0o700)
+    before = picture(repository)
+    discards, request = discards_of(run, repository), request_for("rm -r src", repository / "src")
+    steps = discards.keep(request)
+    await run.remove(repository / "src/edited")
+    shutil.rmtree(repository / "src")
+    discards.settle(request, steps)
+
+    assert run.undo().refusals == []
+    assert picture(repository) == before
 
 
 def test_only_what_the_command_destroyed_stays_in_the_store(run, repository):

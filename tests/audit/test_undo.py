@@ -12,7 +12,7 @@ from guardfs.audit.diffs import differences, unified
 from guardfs.audit.journal import Journal
 from guardfs.audit.limits import Limits
 from guardfs.audit.undo import latest_run, undo
-from guardfs.base.errors import StorageError, UsageError
+from guardfs.base.errors import StorageError
 from guardfs.base.terms import Operation
 
 
@@ -270,11 +270,32 @@ async def test_a_damaged_store_refuses_the_change(run, outside):
     assert not (outside / "file").exists()
 
 
-async def test_a_run_that_is_still_going_is_not_undone(run, outside):
-    await run.write(outside / "file", b"new")
+async def test_a_run_can_be_undone_while_it_goes_on(run, outside):
+    for name in ("closed", "open"):
+        (outside / name).write_text("old")
+    await run.write(outside / "closed", b"new")
+    opening = Change(Operation.WRITE, str(outside / "open"))
+    await run.keeper.keep(opening)
+    run.keeper.begin(opening)
+    (outside / "open").write_text("half")
 
-    with pytest.raises(UsageError, match="still going"):
-        undo(run.journal, run.session, run.steps(), lambda done: None)
+    [refusal] = undo(run.journal, run.session, run.steps(), lambda done: None).refusals
+    assert (refusal.path, (outside / "closed").read_text()) == (str(outside / "open"), "old")
+
+    run.keeper.end(opening)
+    await run.write(outside / "closed", b"newer")
+    assert run.undo().refusals == []
+    assert [path.read_text() for path in outside.iterdir()] == ["old", "old"]
+
+
+async def test_a_file_comes_back_though_its_folder_went_without_approval(run, outside):
+    (outside / "hooks").mkdir()
+    (outside / "hooks/pre-commit").write_text("old")
+    await run.remove(outside / "hooks/pre-commit")
+    (outside / "hooks").rmdir()
+
+    assert run.undo().refusals == []
+    assert (outside / "hooks/pre-commit").read_text() == "old"
 
 
 async def test_the_default_run_is_the_last_with_something_to_undo(new_run, outside):
