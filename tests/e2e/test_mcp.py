@@ -12,6 +12,7 @@ import pytest
 import trio
 from mcp import Client, StdioServerParameters
 
+from guardfs.base import places
 from guardfs.policy.trust import current_content, trust
 from tests.e2e.harness import GUARDFS, PYTHON, answer, guardfs, pending, wait_for
 
@@ -61,7 +62,7 @@ async def connected(folder, inside, *options, prompt="none", mode="auto"):
         yield client
 
 
-async def call(client, name, **arguments):
+async def call(client, name, /, **arguments):
     reply = await client.call_tool(name, arguments)
     result = reply.structured_content
     assert json.loads(reply.content[0].text) == result
@@ -70,7 +71,7 @@ async def call(client, name, **arguments):
     return result
 
 
-async def output(client, name, **arguments):
+async def output(client, name, /, **arguments):
     result = await call(client, name, **arguments)
     assert result["ok"], result
     return result["output"]
@@ -202,6 +203,16 @@ async def test_a_tool_added_to_the_projects_file_is_not_served_but_one_from_the_
         assert not (project / "ran").exists()
         await output(client, "own")
         assert (project / "ran").exists()
+
+
+@both_sides
+async def test_folios_tools_pass_folios_own_rules(project, inside):
+    shutil.copy(Path(places.shipped("policy"), "examples/folio.toml"), project / ".guardfs.toml")
+    trust(str(project), current_content(str(project)))
+    async with connected(project, inside) as client:
+        assert len(await names(client)) == len(OWN_TOOLS) + 15
+        saved = await output(client, "folio_save", client="Acme 公司", decisions="- first\n- second")
+        assert saved["argv"] == ["save", "Acme 公司", "--decisions=- first\n- second"]
 
 
 async def test_a_broken_project_file_leaves_the_own_tools_to_say_so(project):
