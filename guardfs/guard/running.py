@@ -1,5 +1,6 @@
 """The second half of `run`: serve the overlay and the questions until the sandbox has ended."""
 
+import gc
 import os
 import signal
 import socket
@@ -49,6 +50,8 @@ class Prepared(NamedTuple):
 
 
 def supervise(prepared: Prepared) -> int:
+    gc.freeze()  # all that was loaded so far stays
+    gc.enable()
     try:
         with sole_error():
             return trio.run(_guard_the_command, prepared)
