@@ -7,7 +7,7 @@ from itertools import count, islice
 
 from guardfs.base.errors import PolicyError
 from guardfs.base.paths import child, is_within_any
-from guardfs.policy.globs import ANY_DEPTH, Glob, parse_glob
+from guardfs.policy.globs import ANY_DEPTH, Glob, is_literal, parse_glob
 from guardfs.policy.rules import Document, Generator, Layer, Rule
 from guardfs.policy.tools import fixed_words
 
@@ -27,19 +27,23 @@ Resolve = Callable[[str], str]
 class Anchors:
     """What the start of a glob can stand for: `~`, `$NAME`, `/`, or else each workspace."""
 
-    def __init__(self, home: str, workspaces: Sequence[str], named: dict[str, Sequence[str]] | None = None) -> None:
+    def __init__(self, home: str, workspaces: Sequence[str]) -> None:
         self.home = home
         self.workspaces = workspaces
         self.resolve = Resolver().resolve
-        self._named = dict(named or {})
+        self._named: dict[str, Sequence[str]] = {}
 
-    def globs(self, text: str, document: Document) -> list[Glob]:
+    def define(self, named: dict[str, Sequence[str]]) -> None:
+        """Names that stand for something other than a variable of the environment."""
+        self._named |= named
+
+    def globs(self, text: str, document: Document, optional: bool = False) -> list[Glob]:
         head, _, rest = text.partition("/")
         if head == "~":
             return [parse_glob(self.home, rest)]
         if head.startswith("$"):
             bases = self._variable(head[1:])
-            if not bases and not document.shipped and head[1:] not in _ALWAYS_KNOWN:
+            if not (bases or optional or document.shipped) and head[1:] not in _ALWAYS_KNOWN:
                 raise PolicyError(
                     f"{document.source}: {head} is not set to an absolute path. Set it, or spell the path out."
                 )
@@ -52,7 +56,7 @@ class Anchors:
         """One that starts with an unset variable is left out, as `$SSH_AUTH_SOCK` is where no agent runs."""
         return [
             str(Glob(glob.folder, glob.pattern[:-1] if glob.pattern[-1] == ANY_DEPTH else glob.pattern))
-            for glob in self.globs(text, document._replace(shipped=True))
+            for glob in self.globs(text, document, optional=True)
         ]
 
     def setting(self, documents: Sequence[Document], section: str, key: str) -> list[str]:
@@ -81,28 +85,25 @@ def anchored_rules(
     """`roots` are the folders in which a built-in name such as `.envrc` is checked for being a symlink."""
     resolve = anchors.resolve
     order = count()
-    for version, document in enumerate(documents):
-        generators = _generators(documents, document, anchors)
+    for index, document in enumerate(documents):
+        layer, generators = document.layer, _generators(documents, document, anchors)
+        version = index if layer is Layer.PROJECT else 0
         for table in document.content.get("path", ()):
             names = [*table["generators"], _ANY_TOOL] if table.get("generators") else []
             named = tuple(each for name in names for each in generators.get(name, ()))
-            restricting = {table.get("read", "allow"), table.get("write", "allow")} != {"allow"}
-            position = next(order)
+            verdicts = {table.get("read", "allow"), table.get("write", "allow")}
+            protects, position = verdicts != {"allow"} and layer is not Layer.ALLOWANCE, next(order)
             for text in table["glob"]:
-                floating = document.shipped and text.startswith(("/**/", "$PATH", "$GIT_"))
-                file_version = version if document.layer is Layer.PROJECT else 0
-                rule = Rule(document.layer, position, document.source, text, table, named, floating, file_version)
                 for glob in anchors.globs(text, document):
+                    floating = document.shipped and text.startswith(("/**/", "$PATH", "$GIT_"))
+                    rule = Rule(layer, position, document.source, text, table, named, floating, version)
                     yield glob, rule
-                    if restricting and document.layer is not Layer.ALLOWANCE:
-                        yield from (each for each in _link_targets(glob, rule, roots, resolve) if _is_a_place(each[0]))
-                    elif not is_within_any(glob.folder, anchors.workspaces):
+                    if protects:
+                        for target in _link_targets(glob, table.get("follow_links", False), roots, resolve):
+                            if target.folder != os.devnull:  # such a link switches a file off, as for a masked unit
+                                yield target, rule
+                    elif glob.folder != "/" and not is_within_any(glob.folder, anchors.workspaces):
                         yield from _real_allowance(glob, rule, resolve)
-
-
-def _is_a_place(glob: Glob) -> bool:
-    """A link to /dev/null switches a file off, as for a masked unit."""
-    return glob.folder != os.devnull
 
 
 def _generators(documents: Sequence[Document], user: Document, anchors: Anchors) -> dict[str, list[Generator]]:
@@ -127,7 +128,7 @@ class Resolver:
         self._known: dict[str, tuple[str, bool]] = {"": ("", True)}
 
     def resolve(self, path: str) -> str:
-        return self._look(path.rstrip("/"))[0] or "/"
+        return (self._known.get(path) or self._look(path.rstrip("/")))[0] or "/"
 
     def _look(self, path: str) -> tuple[str, bool]:
         if path not in self._known:
@@ -148,18 +149,19 @@ def _real_allowance(glob: Glob, rule: Rule, resolve: Resolve) -> Iterator[tuple[
         yield Glob(real, glob.pattern), rule
 
 
-def _link_targets(glob: Glob, rule: Rule, roots: Sequence[str], resolve: Resolve) -> Iterator[tuple[Glob, Rule]]:
+def _link_targets(glob: Glob, inside_too: bool, roots: Sequence[str], resolve: Resolve) -> list[Glob]:
     """A protected name that is a symlink also protects what it points to."""
-    spots = [glob]
+    spots, targets = [glob], []
     if glob.pattern[0] == ANY_DEPTH and len(glob.pattern) > 1:
-        below = "/".join(glob.pattern[1:])
+        below = "/".join(glob.pattern[1:]).removesuffix(f"/{ANY_DEPTH}" if is_literal(glob.pattern[-2]) else "")
         spots += [parse_glob(root, below) for root in ([glob.folder] if glob.folder != "/" else roots)]
-    for spot in spots:
-        real = resolve(spot.folder)
-        if real != spot.folder:
-            yield Glob(real, spot.pattern), rule
-        if rule.table.get("follow_links") and (spot.pattern[0] != ANY_DEPTH or len(spot.pattern) == 1):
-            yield from ((Glob(target, (ANY_DEPTH,)), rule) for target in _targets_in(real, spot.pattern))
+    for folder, pattern in spots:
+        real = resolve(folder)
+        if real != folder:
+            targets.append(Glob(real, pattern))
+        if inside_too and (pattern[0] != ANY_DEPTH or len(pattern) == 1):
+            targets += [Glob(target, (ANY_DEPTH,)) for target in _targets_in(real, pattern)]
+    return targets
 
 
 def _targets_in(folder: str, pattern: tuple[str, ...]) -> Iterator[str]:

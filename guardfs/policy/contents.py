@@ -13,7 +13,7 @@ from guardfs.policy.verdicts import Policy
 Check = Callable[[Policy, str, bytes, bytes], bool]
 MAX_JUDGED_BYTES = 16 << 20
 # Their tools write these in place, in one call. The others arrive whole, by a rename.
-WRITTEN_IN_PLACE = frozenset({"git-commondir", "git-file", "pi-login", "pi-settings"})
+WRITTEN_IN_PLACE = frozenset({"git-worktree-config", "git-commondir", "git-file", "pi-login", "pi-settings"})
 _ROUTINE_PI_SETTINGS = frozenset(
     {"lastChangelogVersion", "defaultProvider", "defaultModel", "defaultThinkingLevel", "hideThinkingBlock", "theme"}
 )
@@ -40,7 +40,7 @@ def is_harmless(check: str, policy: Policy, path: str, old: bytes, new: bytes | 
     if len(old) > MAX_JUDGED_BYTES or len(new or b"") > MAX_JUDGED_BYTES:
         return False
     if new is None:
-        return check in ("git-commondir", "git-file") or (check == "git-config" and _git_config(policy, path, old, b""))
+        return check.startswith("git-") and _CHECKS[check](policy, path, old, b"")
     return _CHECKS[check](policy, path, old, new)
 
 
@@ -108,6 +108,7 @@ def _keeps(part: Callable[[Any], object], in_place: bool = False) -> Check:
 
 _CHECKS: dict[str, Check] = {
     "git-config": _git_config,
+    "git-worktree-config": _git_config,
     "git-commondir": _git_commondir,
     "git-file": _git_file,
     "mcp-servers": _keeps(_mcp_servers),

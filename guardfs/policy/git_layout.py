@@ -62,15 +62,17 @@ def _pointer(path: str, prefix: str = "") -> str | None:
     return os.path.realpath(os.path.join(os.path.dirname(path), text.removeprefix(prefix)))
 
 
-def _entries(config: str) -> list[Entry]:
+def _entries(config: str, *words: bytes) -> list[Entry]:
+    """None of them unless the file holds one of `words`: building the parser takes a millisecond."""
     try:
-        return parse_git_config(read_regular_file(config, MAX_CONFIG_BYTES))
+        raw = read_regular_file(config, MAX_CONFIG_BYTES)
+        return parse_git_config(raw) if any(word in raw.lower() for word in words) else []
     except (OSError, GitConfigError):
         return []
 
 
 def _configured_worktree(git_dir: str) -> str | None:
-    values = [entry.value for entry in _entries(f"{git_dir}/config") if entry.name == "core.worktree"]
+    values = [entry.value for entry in _entries(f"{git_dir}/config", b"worktree") if entry.name == "core.worktree"]
     return os.path.realpath(os.path.join(git_dir, values[-1])) if values and values[-1] else None
 
 
@@ -81,7 +83,7 @@ def read_settings(repository: Repository | None, home: str) -> Settings:
     own += [f"{repository.common_dir}/config", f"{repository.git_dir}/config.worktree"] if repository else []
     configs, hook_folders = list(own), []
     for config in configs:
-        for entry in _entries(config):
+        for entry in _entries(config, b"include", b"hookspath"):
             value = os.path.expanduser(entry.value or "")
             if value and entry.name in ("include.path", "includeif.*.path"):
                 included = os.path.normpath(os.path.join(os.path.dirname(config), value))

@@ -5,9 +5,10 @@
 
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Generic, NamedTuple, TypeVar
 
-from guardfs.base.paths import segments
+from guardfs.base.paths import child, segments
 
 Value = TypeVar("Value")
 ANY_DEPTH = "**"
@@ -29,7 +30,10 @@ def is_literal(segment: str) -> bool:
 
 def parse_glob(base: str, text: str) -> Glob:
     """A glob that ends in a plain name also covers all that lies beneath that name."""
-    parts = [part for part in segments(text) if part != "."]
+    padded = f"/{text}/"
+    if is_literal(text) and "//" not in padded and "./" not in padded:  # most are, and every hook pays for each
+        return Glob(child(base, text), (ANY_DEPTH,))
+    parts = [part for part in text.split("/") if part not in ("", ".")]
     folder = segments(base)
     while parts and is_literal(parts[0]):
         part = parts.pop(0)
@@ -53,20 +57,30 @@ class State(Generic[Value]):
 
     def reachable(self) -> Iterator[Value]:
         """The values of all globs that end here or go on from here."""
-        yield from self.values
-        for following in (*self.literal.values(), *self.wild.values(), self.deep):
-            if following is not None:
-                yield from following.reachable()
+        states = [self]
+        for state in states:
+            yield from state.values
+            states += (*state.literal.values(), *state.wild.values(), *([state.deep] if state.deep else ()))
 
 
 class GlobTree(Generic[Value]):
     def __init__(self) -> None:
         self._root: State[Value] = State()
+        self._by_folder = {"": self._root, "/": self._root}
+
+    def _at(self, folder: str) -> State[Value]:
+        names = []
+        while folder not in self._by_folder:
+            folder, _, name = folder.rpartition("/")
+            names.append(name)
+        state = self._by_folder[folder]
+        for name in reversed(names):
+            folder = f"{folder.rstrip('/')}/{name}"
+            state = self._by_folder[folder] = state.literal.setdefault(name, State())
+        return state
 
     def add(self, glob: Glob, value: Value) -> None:
-        state = self._root
-        for name in segments(glob.folder):
-            state = state.literal.get(name) or state.literal.setdefault(name, State())
+        state = self._at(glob.folder)
         for part in glob.pattern:
             if part == ANY_DEPTH:
                 state.deep = state = state.deep or State(repeats=True)
@@ -90,8 +104,20 @@ def step(states: Iterable[State[Value]], name: str) -> set[State[Value]]:
         if name in state.literal:
             following.append(state.literal[name])
         if state.wild:
-            following += [after for pattern, after in state.wild.items() if fnmatchcase(name, pattern)]
+            following += [after for pattern, after in state.wild.items() if _fits(name, pattern)]
     return _closed(following)
+
+
+def _fits(name: str, pattern: str) -> bool:
+    # fnmatch compiles a pattern at its first use. The plain start rules out most names before that.
+    return name.startswith(_plain_start(pattern)) and fnmatchcase(name, pattern)
+
+
+@cache
+def _plain_start(pattern: str) -> str:
+    if pattern[0] == "[" and pattern[2:3] == "]" and pattern[1] != "!":
+        return pattern[1] + _plain_start(pattern[3:] or "*")
+    return pattern.partition("*")[0].partition("?")[0].partition("[")[0]
 
 
 def _closed(states: list[State[Value]]) -> set[State[Value]]:

@@ -43,25 +43,25 @@ def load_policy(
         project, project_notices = project_documents(workspace)
         documents += project
         notices += project_notices
-    plain = Anchors(home, workspaces)
-    allowed = _real([*allow, *settings.allowed_by_environment(), *plain.setting(documents, "sandbox", "allow")])
+    anchors = Anchors(home, workspaces)
+    allowed = _real([*allow, *settings.allowed_by_environment(), *anchors.setting(documents, "sandbox", "allow")])
     repositories = [find_repository(workspace, home) for workspace in workspaces]
     git_dirs = _real([folder for each in repositories if each for folder in (each.git_dir, each.common_dir)])
     policy_files = [user_policy_file(), *([os.path.abspath(policy_file)] if policy_file else [])]
 
     def rules() -> Iterator[tuple[Glob, Rule]]:
-        anchors = Anchors(home, workspaces, _named_folders(plain, repositories, git_dirs))
+        anchors.define(_named_folders(anchors, repositories, git_dirs))
         yield from anchored_rules(documents, anchors, [*workspaces, *allowed])
-        yield from own_rules(policy_files)
+        yield from own_rules(policy_files, anchors.resolve)
 
     return Policy(
         home,
         workspaces,
         rules,
         allowed=allowed,
-        guarded=_real([*guard, *filter(os.path.isdir, plain.setting(documents, "sandbox", "guard"))]),
+        guarded=_real([*guard, *filter(os.path.isdir, anchors.setting(documents, "sandbox", "guard"))]),
         git_dirs=git_dirs,
-        private=_private_folders(documents, plain),
+        private=_private_folders(documents, anchors),
         documents=documents,
         file_holds=_file_holds,
         exists=os.path.lexists,
@@ -75,10 +75,10 @@ def setting_paths(policy: Policy, section: str, key: str) -> list[str]:
 
 
 def _private_folders(documents: Sequence[Document], anchors: Anchors) -> list[str]:
-    folders = anchors.setting(documents, "sandbox", "private")
+    folders, search_path = anchors.setting(documents, "sandbox", "private"), _search_path()
     for document in documents:
         for program, texts in document.content.get("sandbox", {}).get("private_for", {}).items():
-            installed = any(os.access(f"{folder}/{program}", os.X_OK) for folder in _search_path())
+            installed = any(os.access(f"{folder}/{program}", os.X_OK) for folder in search_path)
             paths = [path for text in texts for path in anchors.paths(text, document)]
             folders += [path for path in paths if installed or os.access(path, os.F_OK)]
     return list(dict.fromkeys(map(anchors.resolve, folders)))

@@ -18,6 +18,9 @@ from guardfs.policy.tool_models import Tool
 
 MAX_EXPANSIONS = 1000
 MAX_GLOB_SEGMENTS = 64
+ContentCheck = Literal[
+    "git-config", "git-worktree-config", "git-commondir", "git-file", "mcp-servers", "pi-login", "pi-settings"
+]
 VerdictWord = Literal["allow", "ask", "deny"]
 
 
@@ -60,7 +63,7 @@ class PathRule(StrictModel):
     readers: list[str] = Field(default_factory=list)
     generators: list[str] = Field(default_factory=list)
     contains: Annotated[str, AfterValidator(_regular_expression)] | None = None
-    content: Literal["git-config", "git-commondir", "git-file", "mcp-servers", "pi-login", "pi-settings"] | None = None
+    content: ContentCheck | None = None
     files_only: bool = False
     new_only: bool = False
     follow_links: bool = False

@@ -3,10 +3,10 @@
 import os
 import site
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from guardfs.base import places
-from guardfs.base.paths import outermost
+from guardfs.base.paths import child, outermost
 from guardfs.policy.globs import ANY_DEPTH, Glob
 from guardfs.policy.rules import Layer, Rule
 
@@ -35,21 +35,22 @@ def code_paths() -> list[str]:
     return outermost(paths)
 
 
-def own_rules(policy_files: list[str]) -> Iterator[tuple[Glob, Rule]]:
+def own_rules(policy_files: list[str], resolve: Callable[[str], str]) -> Iterator[tuple[Glob, Rule]]:
     home = places.home()
     # A guard started with other XDG variables must not open the usual places.
     usual = [f"{home}/.config/guardfs", f"{home}/.local/state/guardfs"]
     read_only = [places.config_dir(), *usual, *policy_files, *code_paths()]
     for table, paths in ((_READ_ONLY, read_only), (_HIDDEN, hidden_folders())):
         for path in paths:
-            parent, name = os.path.split(path)
-            for spelling in {path, os.path.join(os.path.realpath(parent), name), os.path.realpath(path)}:
+            parent, name = os.path.split(os.path.normpath(path))
+            spelled = child(resolve(parent), name)
+            for spelling in {child(parent, name), spelled, resolve(spelled)}:
                 yield Glob(spelling, (ANY_DEPTH,)), Rule(Layer.SELF, len(table), SOURCE, path, table)
     if sys.prefix != sys.base_prefix:
         # A virtual environment loads nothing from its base's packages, so installs there stay possible.
-        packages = os.path.realpath(os.path.join(os.path.dirname(os.__file__), "site-packages"))
-        if packages not in map(os.path.realpath, sys.path):
+        packages = resolve(os.path.join(os.path.dirname(os.__file__), "site-packages"))
+        if packages not in (resolve(os.path.abspath(entry)) for entry in sys.path):
             yield Glob(packages, (ANY_DEPTH,)), Rule(Layer.SELF, 9, SOURCE, packages, {"write": "allow"})
     for base in (places.xdg_dir("XDG_CONFIG_HOME", ".config"), places.xdg_dir("XDG_DATA_HOME", ".local/share")):
-        glob = Glob(os.path.realpath(f"{base}/systemd/user"), (ANY_DEPTH, "guardfs*", ANY_DEPTH))
+        glob = Glob(resolve(os.path.normpath(f"{base}/systemd/user")), (ANY_DEPTH, "guardfs*", ANY_DEPTH))
         yield glob, Rule(Layer.SELF, 0, SOURCE, str(glob), _READ_ONLY)

@@ -5,10 +5,12 @@ and a bind over a nested folder is sidestepped by renaming its parent.
 """
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import NamedTuple
 
 from guardfs.base.paths import child
 from guardfs.base.terms import Verdict
+from guardfs.policy.globs import State, step
 from guardfs.policy.rules import Layer, Rule
 from guardfs.policy.verdicts import Access, Policy, restricts
 
@@ -26,33 +28,36 @@ def covering(policy: Policy, root: str, is_folder: Callable[[str], bool]) -> Cov
         if decision.verdict is not Verdict.ALLOW:
             return Covering([], [], decision.rule)
     covers, watched_only, unheld = set(), set(), []
-    for state in policy.tree.states_at(root):
+    states = policy.tree.states_at(root)
+    for state in states:
         for name, following in state.literal.items():
-            path = child(root, name)
-            rules = _not_lifted(policy, path, _restricting(following.reachable()))
+            path, rules = child(root, name), _restricting(following)
+            if not all(rule.floating for rule in rules):
+                rules = _not_lifted(rules, step(states, name))
             if rules and is_folder(path):
                 covers.add(path)
             elif rules:
                 watched_only.add(path)
-            if state.repeats or not is_folder(path):
+            if state.repeats or path not in covers:
                 unheld += [rule for rule in rules if not rule.floating]
         for following in state.wild.values():
-            rules = _restricting(following.reachable())
             unheld += [
-                rule for rule in rules if not rule.floating or (rule.table.get("installable") and not state.repeats)
+                rule
+                for rule in _restricting(following)
+                if not rule.floating or (rule.table.get("installable") and not state.repeats)
             ]
     if unheld:
         return Covering([], [], min(rule.glob for rule in unheld))
     return Covering(sorted(covers), sorted(watched_only))
 
 
-def _restricting(rules: Iterable[Rule]) -> list[Rule]:
-    return [rule for rule in rules if restricts(rule, "write") or restricts(rule, "read")]
+@cache
+def _restricting(state: State[Rule]) -> list[Rule]:
+    return [rule for rule in state.reachable() if restricts(rule, "write") or restricts(rule, "read")]
 
 
-def _not_lifted(policy: Policy, path: str, rules: list[Rule]) -> list[Rule]:
-    """Leaves out each rule that an `override` lifts for all that lies at and beneath `path`."""
-    states = policy.tree.states_at(path) if rules else ()
+def _not_lifted(rules: list[Rule], states: Iterable[State[Rule]]) -> list[Rule]:
+    """Leaves out each rule that an `override` lifts for all that lies at and beneath `states`."""
     above = [rule for state in states if state.repeats for rule in state.values if rule.table.get("override")]
 
     def is_lifted(rule: Rule, access: Access) -> bool:
