@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 import trio
 
 from guardfs.approval.actors import Family
-from guardfs.base import places, settings
+from guardfs.base import own_mount, places, settings
 from guardfs.base.errors import SetupError, sole_error
 from guardfs.base.language import tr
 from guardfs.base.listening import listen
@@ -89,6 +89,7 @@ async def _serve(guard: Guard, options: MountOptions, signals: AsyncIterator[int
                 last_questions.cancel()
             ending.set()
 
+    own_mount.mountpoints.append(options.mountpoint)
     footprint.tell_janitor(MOUNTED=options.mountpoint)
     async with (
         serving_overlay(
