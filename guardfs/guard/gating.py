@@ -24,14 +24,7 @@ def gate_commands(guard: Guard, sandbox: Sandbox, plan: MountPlan) -> None:
     classifier = Classifier(guard.policy, view)
     seccomp = exec_filter()
     gate = ExecGate(
-        guard.policy,
-        classifier,
-        view,
-        guard.broker,
-        guard.family,
-        guard.nursery,
-        guard.before_command,
-        guard.report_fault,
+        classifier, view, guard.broker, guard.family, guard.nursery, guard.before_command, guard.report_fault
     )
 
     def serve(event: Event) -> None:

@@ -25,7 +25,6 @@ from guardfs.base.text import printable
 from guardfs.commands.classifier import Classifier
 from guardfs.commands.programs import program_name
 from guardfs.commands.report import Report
-from guardfs.policy.verdicts import Policy
 from guardfs.sandbox.births import Starts
 from guardfs.sandbox.exec_calls import CallReader, process_of
 from guardfs.sandbox.exec_verdicts import classify_launch, is_own_step, loses_nothing
@@ -39,7 +38,6 @@ _MAX_KEPT_WORDS = 256
 
 @dataclass
 class ExecGate:
-    policy: Policy
     classifier: Classifier
     view: SandboxView
     broker: Broker
@@ -155,7 +153,7 @@ class ExecGate:
         return Report(tuple(each for each in report.findings if not loses_nothing(each, launch, self.view, began)))
 
     def _request(self, report: Report, launch: Launch, actor: Actor) -> Request:
-        request = command_request(report, self.policy, shlex.join(launch.argv), launch.cwd, actor)
+        request = command_request(report, shlex.join(launch.argv), launch.cwd, actor)
         notes, real_program = request.notes, self.view.real_path(launch.program)
         if request.extra["tool"] == program_name(real_program) != program_name(launch.argv[0]):
             notes += (tr("The file that would run is {path}.", path=printable(real_program)),)

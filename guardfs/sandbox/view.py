@@ -23,7 +23,8 @@ class SandboxView(Disk):
         """Where the guard finds a path that has no symlink among its folders. None where it cannot look."""
         mount = self.plan.mount_at(path)
         if mount.kind in (Kind.SCRATCH, Kind.PRIVATE):
-            return self._sources.backing(mount) + path.removeprefix(mount.path)
+            own = self._sources.backing(mount) + path.removeprefix(mount.path)
+            return path if mount.source and not os.path.lexists(own) else own  # the host's shows through a layer
         if mount.kind in (Kind.MEMORY, Kind.DEVICES):
             overlays = (each.path for each in self.plan.mounts if each.kind is Kind.OVERLAY)
             beyond_overlay = any(is_within(path, overlay) for overlay in overlays)

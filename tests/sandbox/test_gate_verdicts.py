@@ -1,0 +1,56 @@
+"""The gate's decision, without a sandbox. The table's lines are text: none is ever run."""
+
+import os
+import random
+import shlex
+import time
+
+from guardfs.approval.actors import Launch
+from guardfs.sandbox import births
+from guardfs.sandbox.bubblewrap import Sources
+from guardfs.sandbox.exec_verdicts import classify_launch
+from guardfs.sandbox.plan import Kind, MountPlan
+from guardfs.sandbox.view import SandboxView
+from tests.commands.conftest import labelled  # noqa: F401
+from tests.commands.test_tables import CASES, CWD, holds, is_one_program
+
+
+def test_each_row_that_is_one_program_gets_its_label(labelled):  # noqa: F811
+    def report(case):
+        argv = shlex.split(case["command"], comments=True)
+        program = os.path.join(CWD if "/" in argv[0] else "/usr/bin", argv[0])
+        return classify_launch(labelled, Launch(program, tuple(argv), CWD), program)
+
+    cases = [case for case in CASES if is_one_program(case)]
+
+    assert len(cases) > 100
+    assert [case["command"] for case in cases if not holds(case, report(case))] == []
+
+
+def test_the_view_resolves_links_as_the_kernel_does(workspace):
+    plan = MountPlan()
+    plan.add(Kind.READ_ONLY, "/")
+    view = SandboxView(plan, Sources("", "", ""))
+    (workspace / "a/b").mkdir(parents=True)
+    for name, target in {"up": "..", "a/deep": "b", "a/b/whole": workspace / "a", "far": "a/b/whole/deep"}.items():
+        (workspace / name).symlink_to(target)
+    chance, names = random.Random(1), ["a", "b", "up", "deep", "whole", "far", "proj", "..", ".", ""]
+    paths = [f"{workspace}/{'/'.join(chance.choices(names, k=4))}" for _ in range(2000)]
+
+    assert [path for path in paths if view.real_path(path) != os.path.realpath(path)] == []
+
+
+def test_a_tree_too_big_to_walk_counts_as_older(workspace, monkeypatch):
+    moment = time.time_ns() - 10**9
+    for name in "abc":
+        (workspace / name).touch()
+
+    assert births.holds_nothing_older([str(workspace)], moment)
+    monkeypatch.setattr(births, "MAX_ENTRIES", 2)
+    assert not births.holds_nothing_older([str(workspace)], moment)
+
+
+def test_a_folder_that_cannot_be_listed_counts_as_older(workspace):
+    (workspace / "closed").mkdir(mode=0)
+
+    assert not births.holds_nothing_older([str(workspace)], time.time_ns() - 10**9)
