@@ -202,3 +202,10 @@ def test_reading_before_the_first_run_succeeds_and_creates_nothing(arguments):
 def test_an_unknown_run_is_an_error(capsys):
     assert main(["undo", "--yes", "--session", "nope"]) == 1
     assert "There is no run nope" in capsys.readouterr().err
+
+
+async def test_a_credential_that_the_length_limit_cuts_is_not_half_stored(broker, log):
+    padding = "TOKEN=" + "x" * 8170
+    await approved(broker, write("/h/a", command=f"{padding} https://me:hunter2hunter2@example.com"))
+
+    assert log.last_rows(Filter(), 1)[0].details["command"] == "TOKEN=*** …"

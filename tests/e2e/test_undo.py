@@ -1,0 +1,113 @@
+import subprocess
+
+import pytest
+
+from tests.e2e.harness import answer, guardfs, pending, snapshot, wait_for
+
+
+def contents(root):
+    """A snapshot without the folders' times, which follow their entries."""
+    return {name: facts if len(facts) > 4 else facts[:1] + facts[3:] for name, facts in snapshot(root).items()}
+
+
+def set_limit(home, text):
+    (home / ".config/guardfs").mkdir(parents=True)
+    (home / ".config/guardfs/policy.toml").write_text(text)
+
+
+def test_undo_restores_every_kind_of_approved_change(run, home, workspace, mode):
+    for folder in (home / "empty", home / "folder", workspace / "src/deep"):
+        folder.mkdir(parents=True, mode=0o750)
+    for name in ("written", "deleted", "renamed", "replaced", "mode", "edited", "folder/file", "proj/src/deep/a.py"):
+        (home / name).write_bytes(b"\xff was " + name.encode())
+        (home / name).chmod(0o640)
+    before = contents(home)
+    script = """set -e; sleep 0.02; rm -rf src; cd ~; echo new > written; rm deleted; rmdir empty; mv renamed replaced
+        echo new > created; mkdir -p made/deep; ln -s written link; chmod 755 mode; sed -i s/was/is/ edited
+        mv folder moved"""
+    result = run(script, *mode, answer="approve")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert not (workspace / "src").exists()
+
+    undone = guardfs("undo", "--yes")
+
+    assert (undone.returncode, undone.stderr) == (0, "")
+    assert contents(home) == before
+    assert guardfs("undo", "--yes").stdout == "There is nothing to undo.\n"
+
+
+@pytest.mark.parametrize("command", ["git reset --hard", "git checkout .", "git clean -fd"])
+def test_undo_restores_what_git_discarded(run, workspace, command):
+    script = """git init -q; echo committed > file; git add .; git -c user.name=n -c user.email=e commit -qm first
+        echo work > file; echo work > untracked"""
+    subprocess.run(["sh", "-ec", script], cwd=workspace, check=True, timeout=30)
+    work = [workspace / "file", workspace / "untracked"]
+    assert run(command, answer="approve").returncode == 0
+    assert [path.exists() and path.read_text() for path in work] != ["work\n"] * 2
+
+    assert guardfs("undo", "--yes").returncode == 0
+    assert [path.read_text() for path in work] == ["work\n"] * 2
+
+
+def test_diff_shows_the_changes_and_undo_asks_first(run, home):
+    (home / "notes").write_text("one\ntwo\n")
+    run("echo three >> ~/notes; echo new > ~/other", answer="approve")
+    run("true")
+
+    shown = guardfs("diff")
+    assert f"--- {home}/notes\n+++ {home}/notes\n@@ -1,2 +1,3 @@\n one\n two\n+three\n" in shown.stdout
+    assert f"--- /dev/null\n+++ {home}/other\n@@ -0,0 +1 @@\n+new\n" in shown.stdout
+    assert "echo three" in shown.stderr
+
+    assert guardfs("undo").returncode == 1
+    assert guardfs("undo", "notes", input="y\n", cwd=home).returncode == 0
+    assert ((home / "notes").read_text(), (home / "other").exists()) == ("one\ntwo\n", True)
+
+    (home / "other").write_text("the user's own")
+    left = guardfs("undo", "--yes")
+    assert (left.returncode, (home / "other").read_text()) == (1, "the user's own")
+    assert f"Left alone: {home}/other: it has changed since." in left.stderr
+
+
+def test_an_approved_git_setting_is_taken_back_without_a_stale_lock(run, workspace):
+    subprocess.run(["git", "init", "-q"], cwd=workspace, check=True, timeout=30)
+    before = contents(workspace)
+    assert len(run("git config core.hooksPath hooks", answer="approve").questions) == 1
+
+    assert guardfs("undo", "--yes").returncode == 0
+    assert contents(workspace) == before
+
+
+def test_the_question_says_beforehand_what_cannot_be_undone(start, home, workspace):
+    set_limit(home, "[undo]\nmax_megabytes = 1")
+    (workspace / "data").mkdir()
+    for path in (home / "big", workspace / "data/big"):
+        path.write_bytes(bytes(2 << 20))
+    (home / "small").touch()
+    subprocess.run(["git", "init", "-q"], cwd=workspace, check=True, timeout=30)
+    running = start("sleep 0.02; rm ~/small; rm ~/big; rm -r data; git clean -fd")
+
+    for expected, verb in ((None, "approve"), ("big", "approve"), ("proj/data", "deny"), ("proj/data", "approve")):
+        running.question()
+        [question] = wait_for(lambda: [each for each in pending() if "Still checking" not in str(each["notes"])])
+        warnings = [note.rpartition(": ")[2] for note in question["notes"] if "cannot be undone" in note]
+        assert warnings == ([str(home / expected)] if expected else [])
+        answer(question, verb)
+
+    assert "cannot be undone" in running.finish().stderr
+
+
+def test_a_killed_guards_finished_changes_are_taken_back(start, home):
+    for name in ("finished", "open"):
+        (home / name).write_text("old")
+    running = start("echo new > ~/finished; exec 3> ~/open; echo half >&3; sleep 60")
+    for _ in range(2):
+        answer(running.question(), "approve")
+    wait_for(lambda: (home / "open").read_text() == "half\n")
+    running.close()
+
+    undone = guardfs("undo", "--yes")
+
+    assert ((home / "finished").read_text(), (home / "open").read_text()) == ("old", "half\n")
+    with open(undone.stderr.split("earlier content is in ")[1].strip()) as copy:
+        assert copy.read() == "old"
