@@ -35,7 +35,7 @@ install_packages() {
     done
     [ ${#missing[@]} -gt 0 ] || return 0
     say "Installing system packages with apt-get: ${missing[*]}"
-    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0)
     # One broken source fails the update, though the others may hold all that is needed.
     as_root "${apt[@]}" update </dev/null >&2 || true
     as_root "${apt[@]}" install -y --no-install-recommends "${missing[@]}" </dev/null >&2 ||
@@ -58,6 +58,10 @@ open_fuse() {
     if [ ! -r /dev/fuse ] || [ ! -w /dev/fuse ]; then
         say "/dev/fuse is closed to you: giving it mode 666, as udev does."
         as_root chmod 666 /dev/fuse
+    fi
+    if [ ! -e /etc/mtab ]; then
+        say "There is no /etc/mtab, without which fusermount3 cannot unmount: linking it, as systemd does."
+        as_root ln -sf ../proc/self/mounts /etc/mtab
     fi
 }
 
