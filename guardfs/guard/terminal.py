@@ -1,5 +1,6 @@
 """Connects the sandbox's terminal, and the prompt, to the user's terminal."""
 
+import math
 import os
 import signal
 import stat
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from guardfs.ui.dialog import Choice
 
 APPROVER = "terminal"
+_ENDED_ON_DEMAND = (128 + signal.SIGTERM, 128 + signal.SIGHUP)
+_LAST_OUTPUT_SECONDS = 2.0
 
 
 @asynccontextmanager
@@ -41,7 +44,8 @@ async def attached_terminal(guard: Guard, sandbox: Sandbox, inheritance: Inherit
         async with _stopping_together(sandbox, inheritance, console):
             yield
         nursery.start_soon(_cancel_on_a_signal, nursery.cancel_scope)
-        await console.finish()
+        with trio.move_on_after(_LAST_OUTPUT_SECONDS if guard.exit_status in _ENDED_ON_DEMAND else math.inf):
+            await console.finish()
         nursery.cancel_scope.cancel()
 
 
@@ -94,7 +98,7 @@ async def _stopping_together(
     sandbox: Sandbox, inheritance: Inheritance, console: "Console | None"
 ) -> AsyncIterator[None]:
     """The shell sees only the guard. So the guard passes SIGTSTP on, and stops when the command has."""
-    report, stops = trio.open_memory_channel[Event](float("inf"))
+    report, stops = trio.open_memory_channel[Event](math.inf)
     sandbox.on("stopped", report.send_nowait)
     told = False
 

@@ -2,9 +2,11 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 # A line may break at a space, and before a Chinese character, but not before its punctuation.
-_WORD = re.compile(r"[（“]?(?:[\u3400-\u9fff]|[^ \u3400-\u9fff（“]+)[，。、；：！？）”]* *|. *")
+_WORD = r"[（“]?(?:[\u3400-\u9fff]|[^ \u3400-\u9fff（“]+)[，。、；：！？）”]* *|. *"
+_ASCII_WORD = r"[^ ]+ *| +"  # the other takes milliseconds to compile
 
 
 def width(text: str) -> int:
@@ -19,8 +21,11 @@ def padded(text: str, columns: int) -> str:
     return text + " " * (columns - width(text))
 
 
-def cut(text: str, columns: int) -> list[str]:
+@lru_cache(maxsize=512)  # a question is laid out anew every second
+def cut(text: str, columns: int) -> tuple[str, ...]:
     """The rows into which a terminal would wrap it."""
+    if text.isascii():
+        return tuple(text[start : start + columns] for start in range(0, len(text) or 1, columns))
     rows, start, used = [], 0, 0
     for position, character in enumerate(text):
         needed = width(character)
@@ -28,13 +33,13 @@ def cut(text: str, columns: int) -> list[str]:
             rows.append(text[start:position])
             start, used = position, 0
         used += needed
-    return [*rows, text[start:]]
+    return (*rows, text[start:])
 
 
 def wrapped(text: str, columns: int) -> list[str]:
     """Breaks between words only, so a long path makes a line that is wider than `columns`."""
     lines, used = [""], 0
-    for word in _WORD.findall(text):
+    for word in re.findall(_ASCII_WORD if text.isascii() else _WORD, text):
         if used and used + width(word.rstrip()) > columns:
             lines.append("")
             used = 0

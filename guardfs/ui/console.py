@@ -5,11 +5,13 @@ import os
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING, Protocol
 
 import trio
 
 from guardfs.base.errors import GuardfsError
+from guardfs.base.language import tr
 from guardfs.base.wire import Message
 from guardfs.ui.device import WINDOW, Device, HungUpError, stop
 from guardfs.ui.keys import Keys, Source
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 # Nothing announces `fg` to a running job, or a change of a terminal's modes to its master.
 POLL_SECONDS = 0.05
 _LAST_WRITE_SECONDS = 1.0
+_SHORT_RUN_SECONDS = 0.08
 _MAX_BUFFERED_READS = 64
 _WITHOUT_ALTERNATE_SCREEN = ("dumb", "linux", "vt100", "vt102", "vt220")
 
@@ -73,7 +76,7 @@ class Console:
         self.questions: dict[str, Message] = {}
         self._answer, self._on_reach, self._on_change = answer, on_reach, on_change
         self._program, self._alone = program, alone
-        self._screen, self._keys = Screen(), Keys()
+        self._screen, self._keys = Screen(device.size()[0]), Keys()
         self._writing = trio.Lock()
         self._changed = Bell()
         self._dialog: Dialog | None = None
@@ -157,7 +160,7 @@ class Console:
         if self._program is not None:
             self._program.resize(self.device.window())
         if not continued:
-            self._screen.resized()
+            self._screen.resized(self.device.size()[0])
         if self._dialog is not None:
             self._dialog.drawn = None
         self._changed.ring()
@@ -289,6 +292,10 @@ class Console:
         return bool(self.questions) and self._reachable and not self._away
 
     async def _show_questions(self) -> None:
+        with trio.move_on_after(_SHORT_RUN_SECONDS):
+            while not self._can_ask():
+                await self._changed.wait()
+        import_module("guardfs.ui.dialog")  # not at the start, which would slow a short run, nor as a call waits
         while True:
             while not self._can_ask():
                 await self._changed.wait()
@@ -299,7 +306,11 @@ class Console:
     async def _borrow_screen(self) -> None:
         from guardfs.ui.dialog import Dialog
 
-        scrolling = os.environ.get("TERM") in _WITHOUT_ALTERNATE_SCREEN and not self._screen.alternate
+        # A pager's screen cannot be given back, because its output does not pass through here.
+        under_a_pager = not self._alone and self.device.is_full_screen()
+        scrolling = (
+            under_a_pager or os.environ.get("TERM") in _WITHOUT_ALTERNATE_SCREEN
+        ) and not self._screen.alternate
         self._dialog = dialog = Dialog(next(iter(self.questions.values())), scrolling)
         opening = b"" if scrolling else self._screen.borrow()
         try:
@@ -308,6 +319,10 @@ class Console:
             while self._can_ask():
                 shown = dialog.question["id"]
                 dialog.show(self.questions.get(shown) or next(iter(self.questions.values())), len(self.questions))
+                if not self._alone and self.device.is_raw and self.device.has_another_reader():
+                    dialog.problem = tr(
+                        "Another program gets this keyboard. Run `guardfs prompt` in a second terminal."
+                    )
                 if drawing := dialog.drawing(*self.device.size()):
                     drawing, opening = opening + drawing, b""
                     await self.device.write(drawing)

@@ -99,13 +99,26 @@ class Device:
         editing = self.modes()[_LOCAL] & termios.ICANON
         return bool(editing) and self._has_input()
 
+    def is_full_screen(self) -> bool:
+        """Whether line editing was off before we came, as under a pager."""
+        return not (self._saved or self.modes())[_LOCAL] & termios.ICANON
+
+    def has_another_reader(self) -> bool:
+        """Linux turns a second reader away, even one that asks for no bytes."""
+        try:
+            if not self._would_block:
+                os.read(self._descriptor, 0)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     def go_raw(self, keep_newlines: bool) -> bytes:
         """Returns the lines that were typed ahead. `keep_newlines` is for other programs that write here."""
         typed = b""
         if self._saved is None:
             self._saved = self.modes()
             typed = self._finished_lines(self._saved)
-        raw = [*self._saved[:_CHARACTERS], list(self._saved[_CHARACTERS])]
+        raw: Modes = [*self._saved[:_CHARACTERS], list(self._saved[_CHARACTERS])]
         raw[_INPUT] &= ~(termios.ICRNL | termios.INLCR | termios.IGNCR | termios.IXON | termios.ISTRIP)
         raw[_OUTPUT] &= ~(0 if keep_newlines else termios.OPOST)
         raw[_LOCAL] &= ~(_LINE_EDITING | termios.ECHONL)

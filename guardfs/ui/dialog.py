@@ -149,6 +149,6 @@ def _reaches(question: Message) -> list[str]:
         return []
     paths = [path for path in (question.get("target"), question["path"]) if path and is_within(path, folder)]
     reaches = [paths[0] if paths else folder]
-    while (parent := os.path.dirname(reaches[-1])) != "/":
+    while (parent := os.path.dirname(reaches[-1])).strip("/"):
         reaches.append(parent)
     return reaches

@@ -35,7 +35,8 @@ _NOT_DRAWING = rb"""(?x) [\x05\x07] | \x1bZ | \x1b[\]PX^_][^\x07\x1b]*+(?:\x07|\
 
 
 class Screen:
-    def __init__(self) -> None:
+    def __init__(self, rows: int = 24) -> None:
+        self._rows = rows
         self._replay = bytearray()
         self._held = b""
         self._in_long_string = False
@@ -73,7 +74,8 @@ class Screen:
             self._settings["shift"] = output[shift : shift + 1]
         return output
 
-    def resized(self) -> None:
+    def resized(self, rows: int) -> None:
+        self._rows = rows
         self._settings["region"] = _PLAIN["region"]
 
     def borrow(self) -> bytes:
@@ -130,6 +132,8 @@ class Screen:
             self._other_keys = sequence[-3:] in (b";1m", b";2m", b";3m")
         elif kind == "reset":
             self._reset()
+        elif sequence == b"\x1b[1;%dr" % self._rows:
+            self._settings["region"] = _PLAIN["region"]
         elif kind in _PLAIN:
             self._settings[kind] = sequence
 

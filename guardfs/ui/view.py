@@ -21,7 +21,7 @@ _MIN_BODY_ROWS = 3
 class State(NamedTuple):
     """What the person has done so far."""
 
-    count: int
+    open_questions: int
     folders: Mapping[Scope, str | None]
     can_widen: bool = False
     reason: str | None = None  # while one is being typed
@@ -56,7 +56,7 @@ def page(question: Message, state: State, rows: int, columns: int, now: float) -
         more = tr("{count} more lines: Up and Down scroll", count=len(body) - shown)
         body = [*body[scrolled : scrolled + shown], Row(cut(f" [{more}]", columns)[0], _CYAN)]
         body[-2] = body[-2]._replace(continues=False)
-    return Page(_heading(question, state.count, columns, now), [*body, *keys], scrolled)
+    return Page(_heading(question, state.open_questions, columns, now), [*body, *keys], scrolled)
 
 
 def painted(new: Page, old: Page | None) -> str:

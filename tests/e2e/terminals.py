@@ -9,6 +9,8 @@ import termios
 import time
 from contextlib import suppress
 
+import pytest
+
 from guardfs.ui.dialog import SETTLE_SECONDS
 from tests.e2e.harness import GUARDFS, PATIENCE, wait_for
 
@@ -134,3 +136,19 @@ class Tmux:
 
     def close(self):
         self("kill-server", check=False)
+
+
+@pytest.fixture
+def terminal(workspace, scratch):
+    """terminal(argv) starts a program on a PTY, and terminal(argv, tmux=True) in tmux."""
+    opened = []
+
+    def start(argv, tmux=False, **keywords):
+        socket = scratch / f"tmux{len(opened)}"
+        opened.append(Tmux(argv, workspace, socket) if tmux else Pty(argv, workspace, **keywords))
+        return opened[-1]
+
+    yield start
+    for each in opened:
+        each.close()
+    wait_for(lambda: not list(scratch.glob("*/.cache/guardfs/runs/*")), "the guards to end")
