@@ -179,6 +179,8 @@ async def _send_answer(question_id: str, key: str) -> None:
 @contextmanager
 def _changes_to_files() -> Iterator[int]:
     """Readable after a write to the log, the settings or the user's policy."""
+    with suppress(OSError):  # so that a first policy file is noticed too
+        os.makedirs(places.config_dir(), exist_ok=True)
     folders = [places.make_private(places.state_dir()), *filter(os.path.isdir, [places.config_dir()])]
     try:
         changes = inotify_on(folders, _IN_MODIFY | _IN_MOVED_TO | _IN_DELETE)

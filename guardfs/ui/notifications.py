@@ -24,7 +24,8 @@ _CALL_SECONDS = 5.0
 _CLOSING_SECONDS = 2.0
 _RETRY_SECONDS = 1.0
 _NEVER_EXPIRES = 0
-_BUS_FAILURES = (OSError, ValueError, RuntimeError, RouterClosed, trio.BrokenResourceError, trio.EndOfChannel)
+_CONNECTION_LOST = (RouterClosed, trio.BrokenResourceError, trio.ClosedResourceError, trio.EndOfChannel)
+_BUS_FAILURES = (OSError, ValueError, RuntimeError, *_CONNECTION_LOST)  # the first three: a bad address or login
 
 
 class Shown(NamedTuple):
@@ -125,7 +126,7 @@ class Desktop:
     async def _leave_server(self) -> None:
         """A notification that outlived this would show buttons that do nothing."""
         self._presence.close()
-        with trio.move_on_after(_CLOSING_SECONDS, shield=True), suppress(*_BUS_FAILURES, trio.ClosedResourceError):
+        with trio.move_on_after(_CLOSING_SECONDS, shield=True), suppress(*_CONNECTION_LOST):
             for shown in self._shown.values():
                 await self._router.send(self._call("CloseNotification", "u", shown.number))
         self._forget_server()
