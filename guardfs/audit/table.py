@@ -2,8 +2,6 @@
 
 import time
 
-from wcwidth import wcswidth
-
 from guardfs.audit.log import Row
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within
@@ -46,5 +44,13 @@ def _from_home(path: str, home: str) -> str:
 
 def _line(*cells: str) -> str:
     *columns, last = map(printable, cells)
-    padded = (cell + " " * (width - wcswidth(cell)) for cell, width in zip(columns, _WIDTHS, strict=True))
+    padded = (cell + " " * (width - _width(cell)) for cell, width in zip(columns, _WIDTHS, strict=True))
     return "  ".join([*padded, last]).rstrip()
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from wcwidth import wcswidth  # its tables are slow to load
+
+    return int(wcswidth(text))
