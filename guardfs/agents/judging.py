@@ -1,23 +1,26 @@
 """Judges a tool call: its command line by the classifier, and its paths by the policy."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from guardfs.agents.calls import ToolCall
+from guardfs.agents.calls import Ruling, Stance, ToolCall
 from guardfs.base.errors import ProtocolError
-from guardfs.base.terms import Operation, Verdict
+from guardfs.base.language import tr
+from guardfs.base.terms import Operation, Scope, Verdict
 from guardfs.base.text import printable, shortened
 from guardfs.commands.report import Finding, Report
 from guardfs.policy.rules import Layer
 from guardfs.policy.verdicts import Policy
 
 if TYPE_CHECKING:
+    from guardfs.approval.requests import Answer
     from guardfs.commands.classifier import Classifier
 
 _MAX_PATH_BYTES = 4096
 _MAX_SHOWN = 2000
+_MAX_PART = 300
 _MAX_FINDINGS_SHOWN = 6
 
 
@@ -73,27 +76,42 @@ class CallJudge:
 def reason(call: ToolCall, report: Report, ending: str = "") -> str:
     """For the agent and its user: the command, then each risk type and severity, then how the question ended."""
     lines = [f"guardfs: {shortened(call.text, _MAX_SHOWN)}"]
-    lines += [
-        f"[{finding.risk_type}, {finding.severity}] {shortened(finding.explanation, _MAX_SHOWN)}"
-        for finding in report.findings[:_MAX_FINDINGS_SHOWN]
-    ]
+    for finding in report.findings[:_MAX_FINDINGS_SHOWN]:
+        part = "" if finding.raw_command == call.text else f"{shortened(finding.raw_command, _MAX_PART)}: "
+        lines.append(f"[{finding.risk_type}, {finding.severity}] {part}{shortened(finding.explanation, _MAX_SHOWN)}")
     if len(report.findings) > _MAX_FINDINGS_SHOWN:
         lines.append(f"(+{len(report.findings) - _MAX_FINDINGS_SHOWN})")
     return "\n".join(map(printable, filter(None, [*lines, ending])))
 
 
+def ruling_on(call: ToolCall, report: Report, answer: "Answer", shown: bool = True) -> Ruling:
+    """`shown` is false where the answer was given to another call's question."""
+    if answer.allowed:
+        # A wider answer also releases questions that nobody read, so only `once` stands in for the agent's own.
+        is_personal = shown and answer.scope is Scope.ONCE
+        return Ruling(Stance.APPROVED, tr("Approved in guardfs.")) if is_personal else Ruling(Stance.PASS)
+    cause = (answer.reason or tr("the user said no")).rstrip(".。")
+    ending = tr("Refused: {cause}. Do not try another way to the same end; ask the user.", cause=cause)
+    return Ruling(Stance.DENY, reason(call, report, ending))
+
+
 def _accesses(call: ToolCall, cwd: str) -> Iterator[tuple[Operation, str]]:
-    for name in call.writes:
-        path = os.path.realpath(os.path.join(cwd, _checked(name)))
+    for path in map(os.path.realpath, _absolute(call.writes, cwd)):
         if os.path.lexists(path):  # a tool reads the file that it edits or replaces
             yield from ((Operation.WRITE, path), (Operation.READ, path))
         else:
             yield Operation.CREATE, path
-    for name in call.deletes:
-        folder, last = os.path.split(os.path.normpath(os.path.join(cwd, _checked(name))))
-        yield Operation.DELETE, os.path.join(os.path.realpath(folder), last)
-    for name in call.reads:
-        yield Operation.READ, os.path.realpath(os.path.join(cwd, _checked(name)))
+    for folder, name in map(os.path.split, _absolute(call.deletes, cwd)):
+        yield Operation.DELETE, os.path.normpath(os.path.join(os.path.realpath(folder), name))
+    for path in map(os.path.realpath, _absolute(call.reads, cwd)):
+        yield Operation.READ, path
+
+
+def _absolute(names: Sequence[str], cwd: str) -> Iterator[str]:
+    """Node drops `link/..` from the text, and the kernel follows the link first. Either may be what happens."""
+    for name in names:
+        path = os.path.join(cwd, _checked(name))
+        yield from dict.fromkeys((path, os.path.normpath(path)))
 
 
 def _checked(path: str) -> str:

@@ -1,31 +1,36 @@
 """The ask socket, the only one visible inside a sandbox. It takes questions, and never answers."""
 
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
-from guardfs.agents.calls import ToolCall, call_from
-from guardfs.agents.judging import CallJudge
+from guardfs.agents.calls import Ruling, Stance, ToolCall, call_from
+from guardfs.agents.judging import CallJudge, reason, ruling_on
 from guardfs.approval.control import Control
 from guardfs.approval.requests import Answer, Kind, Need, Request
 from guardfs.approval.server import Connection, Handler
 from guardfs.base.errors import ProtocolError
 from guardfs.base.language import tr
-from guardfs.base.terms import Operation, RiskType, Severity
+from guardfs.base.terms import Operation, Outcome, RiskType, Scope, Severity, Verdict
 from guardfs.base.text import shortened
 from guardfs.base.wire import Message
 from guardfs.commands.report import Report
+from guardfs.guard.project_tools import tool_handlers
 
 if TYPE_CHECKING:
     from guardfs.guard.session import Guard
 
+Result = TypeVar("Result")
 _DEFAULT_REFUSALS = 20
 _MAX_COMMAND = 4096
 
 
 def ask_handlers(guard: "Guard") -> dict[str, Handler]:
     desk = _Desk(guard)
-    return {"status": desk.control.status, "switch": desk.switch, "check": desk.check, "refusals": desk.refusals}
+    handlers = (desk.control.status, desk.switch, desk.check, desk.ask, desk.refusals)
+    return {handler.__name__: handler for handler in handlers} | tool_handlers(guard)
 
 
 class _Desk:
@@ -49,6 +54,29 @@ class _Desk:
         report = await self._report(call_from(message, self._default_cwd))
         return report.to_json() | {"enabled": self._broker.enabled}
 
+    async def ask(self, message: Message, connection: Connection) -> Message:
+        """A hook's call. A person's approval stays behind as grants, which the gate and the overlay use up."""
+        from guardfs.agents.hook_requests import request_for
+
+        call, seconds = call_from(message, self._default_cwd), _timeout(message)
+        report = await self._report(call)
+        if not self._broker.enabled:
+            report = self._judge.while_off(report)
+        if not report.findings:
+            return Ruling(Stance.PASS)._asdict()
+        request = await self._in_thread(request_for, call, report, self._guard.policy)
+        if report.decision is Verdict.DENY:
+            answer = Answer(Outcome.DENY, "policy", reason=tr("the policy forbids it"))
+            return ruling_on(call, report, self._broker.refuse(request, answer))._asdict()
+        if self._is_granted(request):
+            return Ruling(Stance.PASS)._asdict()
+        if refusal := self._broker.refuse_if_hopeless(request):
+            return ruling_on(call, report, refusal)._asdict()
+        if message.get("wait") is False:
+            return Ruling(Stance.ASK, reason(call, report))._asdict()
+        may_merge = any(question.request.needs == request.needs for question in self._broker.pending.values())
+        return ruling_on(call, report, await self._answer_within(seconds, request), shown=not may_merge)._asdict()
+
     async def refusals(self, message: Message, connection: Connection) -> Message:
         """The newest first."""
         limit = message.get("limit", _DEFAULT_REFUSALS)
@@ -56,9 +84,34 @@ class _Desk:
             raise ProtocolError('"limit" must be a whole number above zero.')
         return {"refusals": [_refusal(*each) for each in list(self._broker.refusals)[::-1][:limit]]}
 
+    def _is_granted(self, request: Request) -> bool:
+        """A `once` grant was for an earlier call. If that call never used it up, it lapses now."""
+        permit = self._broker.permit(request)
+        for grant in permit.grants if permit else ():
+            if grant.scope is Scope.ONCE:
+                grant.expires = -math.inf
+        permit = self._broker.permit(request)
+        return permit is not None and all(grant.scope is not Scope.ONCE for grant in permit.grants)
+
+    async def _answer_within(self, seconds: float, request: Request) -> Answer:
+        with trio.move_on_after(seconds):
+            return await self._broker.ask(request)
+        cause = tr("nobody answered within {seconds} seconds", seconds=f"{seconds:.0f}")
+        return Answer(Outcome.TIMEOUT, "timeout", reason=cause)
+
     async def _report(self, call: ToolCall) -> Report:
+        return await self._in_thread(self._judge.report, call)
+
+    async def _in_thread(self, function: Callable[..., Result], *arguments: object) -> Result:
         # A long line or a slow disk must not hold up the overlay, which this loop also serves.
-        return await trio.to_thread.run_sync(self._judge.report, call, limiter=self._one_thread)
+        return await trio.to_thread.run_sync(function, *arguments, limiter=self._one_thread)
+
+
+def _timeout(message: Message) -> float:
+    seconds = math.inf if message.get("timeout") is None else message["timeout"]
+    if not isinstance(seconds, int | float) or not seconds > 0:
+        raise ProtocolError('"timeout" must be a number of seconds above zero.')
+    return seconds
 
 
 def _refusal(request: Request, answer: Answer) -> Message:

@@ -1,0 +1,23 @@
+"""A hook inside a sandbox. The guard judges the call by its own policy, and does the asking."""
+
+from guardfs.agents.calls import Ruling, Stance, ToolCall
+from guardfs.base import client
+from guardfs.base.wire import Message
+
+_GRACE_SECONDS = 1
+
+
+class GuardedCall:
+    def __init__(self, ask_socket: str, call: ToolCall) -> None:
+        self._socket = ask_socket
+        self._message = {"type": "ask", **call._asdict()}
+
+    def first_look(self) -> Ruling:
+        return self._send({"wait": False, "preview": ""}, None)
+
+    def ask(self, seconds: float | None) -> Ruling:
+        return self._send({"timeout": seconds}, None if seconds is None else seconds + _GRACE_SECONDS)
+
+    def _send(self, fields: Message, timeout: float | None) -> Ruling:
+        reply = client.request(self._socket, self._message | fields, timeout)
+        return Ruling(Stance(reply["stance"]), reply["reason"])

@@ -1,0 +1,82 @@
+"""Where each agent keeps its settings, and what they say about guardfs's hook."""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from guardfs.base import places
+from guardfs.base.wire import Message
+from guardfs.policy.documents import read_regular_file
+
+MAX_SETTINGS_BYTES = 64 << 20
+_FOLDERS = {
+    "claude": ("CLAUDE_CONFIG_DIR", ".claude"),
+    "codex": ("CODEX_HOME", ".codex"),
+    "cursor": ("", ".cursor"),
+    "dsh": ("DSH_HOME", ".dsh"),
+    "pi": ("PI_CODING_AGENT_DIR", ".pi/agent"),
+}
+# The first is the one that `guardfs install` writes.
+_HOOK_FILES = {
+    "claude": ("settings.json", "settings.local.json"),
+    "codex": ("hooks.json", "config.toml"),
+    "gemini": ("settings.json",),
+    "cursor": ("hooks.json",),
+    "dsh": ("guardfs-hooks.json",),
+}
+# Cursor does not document its own, so this is the figure in its examples.
+_DEFAULT_SECONDS = {"claude": 600, "codex": 600, "gemini": 60, "cursor": 30, "dsh": 600}
+_MARGIN_SECONDS = 8
+
+
+def folder_of(agent: str) -> str:
+    if agent == "gemini":
+        return os.path.join(places.xdg_dir("GEMINI_CLI_HOME", ""), ".gemini")
+    if agent == "opencode":
+        return os.path.join(places.xdg_dir("XDG_CONFIG_HOME", ".config"), "opencode")
+    return places.xdg_dir(*_FOLDERS[agent])
+
+
+def hook_file(agent: str) -> str:
+    return os.path.join(folder_of(agent), _HOOK_FILES[agent][0])
+
+
+def timeout_unit(agent: str) -> int:
+    """How many of the settings' units make a second."""
+    return 1000 if agent == "gemini" else 1
+
+
+def is_own_hook(entry: object) -> bool:
+    command = entry.get("command") if isinstance(entry, dict) else None
+    return isinstance(command, str) and re.search(r"""(?:^|[/\s])guardfs['"]? hook \w+\s*$""", command) is not None
+
+
+def configured_hooks(agent: str, projects: Sequence[str] = ()) -> Iterator[Message]:
+    """guardfs's entries in the user's settings and the projects'."""
+    for folder in (folder_of(agent), *(os.path.join(project, f".{agent}") for project in projects)):
+        for name in _HOOK_FILES.get(agent, ()):
+            with suppress(OSError, ValueError, RecursionError):
+                text = read_regular_file(os.path.join(folder, name), MAX_SETTINGS_BYTES).decode("utf-8-sig")
+                yield from _own_hooks(tomllib.loads(text) if name.endswith(".toml") else json.loads(text))
+
+
+def patience(agent: str, projects: Sequence[str]) -> float | None:
+    """The seconds that a hook may wait for a person. Most agents run the call when a hook outlasts its time-out."""
+    if agent not in _DEFAULT_SECONDS:
+        return None
+    default = _DEFAULT_SECONDS[agent]
+    written = [entry.get("timeout") for entry in configured_hooks(agent, projects)]
+    limits = [each / timeout_unit(agent) if isinstance(each, int | float) and each > 0 else default for each in written]
+    limit = min(limits, default=default)
+    return max(limit - _MARGIN_SECONDS, limit / 2)
+
+
+def _own_hooks(value: object) -> Iterator[Message]:
+    if isinstance(value, dict) and is_own_hook(value):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _own_hooks(each)

@@ -1,0 +1,109 @@
+"""`guardfs hook AGENT`. It runs before each of an agent's tool calls, so a safe call imports next to nothing."""
+
+import os
+import signal
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from guardfs.agents import dialects
+from guardfs.agents.calls import Ruling, Stance, ToolCall
+from guardfs.base import places
+from guardfs.base.errors import GuardfsError, UsageError
+from guardfs.base.wire import Message
+
+if TYPE_CHECKING:
+    from guardfs.agents.guarded import GuardedCall
+    from guardfs.cli.parsing import Subcommands
+    from guardfs.guard.unguarded import UnguardedCall
+
+_JUDGING_SECONDS = 20  # under every agent's default time-out
+_GRACE_SECONDS = 2
+
+
+def register(commands: "Subcommands") -> None:
+    from guardfs.base.language import tr
+
+    summary = tr("judge an agent's tool call, given on stdin (`guardfs install` sets this up)")
+    parser = commands.add("hook", lambda options: answer(options.agent), summary)
+    parser.add_argument("agent", metavar="AGENT", choices=dialects.AGENTS, help=", ".join(dialects.AGENTS))
+
+
+def answer(agent: str) -> int:
+    """Most agents run the call when a hook crashes or hangs, so each failure is spoken as a denial."""
+    if agent not in dialects.AGENTS:
+        raise UsageError(f"There is no hook for {agent!r}. Choose from: {', '.join(dialects.AGENTS)}.")
+
+    def give_up(*_: object) -> None:
+        os._exit(_speak(agent, _failure("It took too long.")))
+
+    started = time.monotonic()
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(_JUDGING_SECONDS)
+    try:
+        # pi's extension keeps stdin open, to carry the answers of pi's dialog.
+        read = sys.stdin.buffer.readline if agent == "pi" else sys.stdin.buffer.read
+        payload = dialects.payload_of(read(dialects.MAX_INPUT_BYTES + 1))
+        runs_twice = dialects.speaker(agent, payload) != agent
+        agent = dialects.speaker(agent, payload)
+        ruling = Ruling(Stance.PASS) if runs_twice and _has_own_hook(agent) else _rule(agent, payload, started)
+    except GuardfsError as error:
+        ruling = _failure(str(error))
+    except BaseException as error:
+        ruling = _failure(repr(error))
+    signal.alarm(0)
+    return _speak(agent, ruling)
+
+
+def _rule(agent: str, payload: Message, started: float) -> Ruling:
+    event = dialects.event_of(agent, payload)
+    if event.call is None:
+        return Ruling(Stance.PASS)
+    ask_socket = os.environ.get(places.ASK_SOCKET_VARIABLE)
+    call = _judged(agent, event.call, event, ask_socket)
+    ruling = call.first_look()
+    if ruling.stance is not Stance.ASK or (event.agent_can_ask and not ask_socket):
+        return ruling
+    signal.alarm(0)
+    if agent == "pi":
+        from guardfs.guard.pi_dialog import ask_in_pi
+
+        return ask_in_pi(call, ruling, payload)
+
+    from guardfs.agents.homes import patience
+
+    seconds = patience(agent, [*event.projects, event.cwd, os.curdir])
+    if seconds is not None:
+        seconds = max(seconds - (time.monotonic() - started), 0.1)
+        signal.alarm(int(seconds) + _GRACE_SECONDS)
+    return call.ask(seconds)
+
+
+def _judged(agent: str, call: ToolCall, event: dialects.Event, ask_socket: str | None) -> "GuardedCall | UnguardedCall":
+    if ask_socket:
+        from guardfs.agents.guarded import GuardedCall
+
+        return GuardedCall(ask_socket, call)
+
+    from guardfs.guard.unguarded import UnguardedCall
+
+    return UnguardedCall(agent, call, event)
+
+
+def _has_own_hook(agent: str) -> bool:
+    from guardfs.agents.homes import configured_hooks
+
+    return any(configured_hooks(agent))
+
+
+def _failure(cause: str) -> Ruling:
+    from guardfs.base.text import printable, shortened
+
+    return Ruling(
+        Stance.DENY, f"guardfs could not check this call, so it is blocked. {printable(shortened(cause, 2000))}"
+    )
+
+
+def _speak(agent: str, ruling: Ruling) -> int:
+    print(dialects.spoken(agent, ruling), end="", flush=True)
+    return 0

@@ -1,0 +1,50 @@
+"""`guardfs install` and `uninstall`."""
+
+import argparse
+
+from guardfs.agents.dialects import AGENTS
+from guardfs.base.errors import UsageError
+from guardfs.base.language import tr
+from guardfs.base.text import printable
+from guardfs.cli.parsing import Subcommands, require_outside_sandbox
+
+TARGETS = (*AGENTS, "service")
+
+
+def register(commands: Subcommands) -> None:
+    adding = commands.add("install", install, tr("add guardfs's hook to an agent, or set up the service"))
+    removing = commands.add("uninstall", uninstall, tr("remove what `guardfs install` added, and keep your data"))
+    for parser in (adding, removing):
+        parser.add_argument("target", metavar="TARGET", choices=TARGETS, help=", ".join(TARGETS))
+    adding.add_argument("--mcp", action="store_true", help=tr("also add the MCP server, `guardfs mcp`"))
+
+
+def install(options: argparse.Namespace) -> int:
+    require_outside_sandbox()
+    if options.target == "service":
+        from guardfs.guard import service_setup
+
+        if options.mcp:
+            raise UsageError(tr("guardfs cannot add an MCP server to {agent}. Leave out --mcp.", agent=options.target))
+        return _show(service_setup.install())
+
+    from guardfs.agents import installing
+
+    return _show(installing.install(options.target, options.mcp))
+
+
+def uninstall(options: argparse.Namespace) -> int:
+    require_outside_sandbox()
+    if options.target == "service":
+        from guardfs.guard import service_setup
+
+        return _show(service_setup.uninstall())
+
+    from guardfs.agents import installing
+
+    return _show(installing.uninstall(options.target))
+
+
+def _show(lines: list[str]) -> int:
+    print("\n".join(map(printable, lines)))
+    return 0
