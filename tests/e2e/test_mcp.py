@@ -19,15 +19,11 @@ from tests.e2e.harness import GUARDFS, PYTHON, answer, guardfs, pending, wait_fo
 STAND_IN = Path(__file__).parents[1] / "agents/mcp/stand_in_cli.py"
 OWN_TOOLS = ["guardfs_status", "guardfs_check_command", "guardfs_check_path", "guardfs_why_refused"]
 POLICY = """
-[[generator]]
-name = "cli"
-argv = [".venv/bin/python", "_cli.py"]
-
 [[path]]
 glob = "output/**"
 write = "deny"
 reason = "Generated files."
-generators = ["cli"]
+generators = ["write"]
 """ + "".join(
     f'[[tool]]\nname = "{name}"\ndescription = "Runs {name}."\nargv = [".venv/bin/python", "_cli.py", {rest}\n'
     for name, rest in {
@@ -166,6 +162,11 @@ async def test_a_time_out_or_a_cancelled_call_ends_the_whole_group(project, insi
             nursery.cancel_scope.cancel()
         await until(lambda: grandchild_has_ended(project), "the group to end")
         assert (await call(client, "guardfs_status"))["ok"]
+
+
+def test_only_a_tools_own_command_is_the_generator(project, run):
+    assert "Generated files" in run("echo x >output/deck.html").stderr
+    assert not (project / "output/deck.html").exists()
 
 
 async def test_a_terminated_server_takes_its_tools_along(project):
