@@ -91,9 +91,7 @@ def _program(tid: int, folder: int | None, path: str, cwd: str) -> str:
 
 def process_of(tid: int) -> Identity:
     """A thread that executes a program takes over its process's pid and start time."""
-    try:
-        os.close(os.pidfd_open(tid))  # succeeds only for a process's first thread, and is quicker than its status
-    except OSError:
+    if _libc.tgkill(tid, tid, 0) != 0:  # Signal 0 only looks: is this a process's first thread?
         tid = int(status_of(tid).get("Tgid", 0))
     if (found := identify(tid)) is None:
         raise ProcessLookupError(errno.ESRCH, os.strerror(errno.ESRCH))

@@ -33,6 +33,7 @@ from guardfs.sandbox.view import SandboxView
 
 _GO_ON = 0
 _PRIVILEGE_RULE = "privilege"
+_ANSWERED_BY_THE_GUARD = "guardfs-loosen"  # in a sandbox, `guardfs off` is a question already
 _MAX_KEPT_WORDS = 256
 
 
@@ -70,9 +71,8 @@ class ExecGate:
         except OSError as error:
             self._listener.fail(notification, error.errno or errno.EACCES)
             return
-        real_program = self.view.real_path(launch.program)
+        real_program, failure = self.view.find_program(launch.program)
         report = classify_launch(self.classifier, launch, real_program)
-        failure = self._foreseen_failure(real_program)
         if not report.findings:
             if not failure:
                 self._note(identity, launch)
@@ -82,12 +82,6 @@ class ExecGate:
             self._listener.fail(notification, failure)
         else:
             self._hand_over(notification, self._judge, notification.tid, identity, launch, report)
-
-    def _foreseen_failure(self, real_program: str) -> int | None:
-        found = self.view.on_host(real_program)
-        if found is None or os.access(found, os.X_OK) or real_program.endswith(" (deleted)"):
-            return None
-        return errno.EACCES if os.path.exists(found) else errno.ENOENT
 
     def _sees_what_the_guard_sees(self, tid: int) -> bool:
         """Not so in a nested sandbox, which has mounts of its own."""
@@ -150,7 +144,8 @@ class ExecGate:
         if is_own_step(launch, actor.lineage, self.view):
             return Report()
         began = self._starts.of_command(actor.lineage)
-        return Report(tuple(each for each in report.findings if not loses_nothing(each, launch, self.view, began)))
+        findings = (each for each in report.findings if each.rule != _ANSWERED_BY_THE_GUARD)
+        return Report(tuple(each for each in findings if not loses_nothing(each, launch, self.view, began)))
 
     def _request(self, report: Report, launch: Launch, actor: Actor) -> Request:
         request = command_request(report, shlex.join(launch.argv), launch.cwd, actor)

@@ -1,6 +1,8 @@
 """The files as a sandbox sees them, read on the host and never through the overlay."""
 
+import errno
 import os
+import time
 
 from guardfs.base.paths import child, is_within
 from guardfs.commands.disk import Disk
@@ -8,6 +10,7 @@ from guardfs.sandbox.bubblewrap import Sources
 from guardfs.sandbox.plan import Kind, MountPlan
 
 _MAX_LINKS = 40
+_REMEMBERED_SECONDS = 1.0
 _THROWAWAY = (Kind.SCRATCH, Kind.MEMORY)
 
 
@@ -18,6 +21,26 @@ class SandboxView(Disk):
         self.plan = plan
         self.init_pid: int | None = None
         self._sources = sources
+        self._read_only_programs: dict[str, str] = {}
+        self._forget_at = 0.0
+
+    def find_program(self, path: str) -> tuple[str, int | None]:
+        """Its real path, and the errno if executing it is bound to fail. For one thread."""
+        if (now := time.monotonic()) > self._forget_at:
+            self._read_only_programs, self._forget_at = {}, now + _REMEMBERED_SECONDS
+        if real := self._read_only_programs.get(path):
+            return real, None
+        real = self.real_path(path)
+        found = self.on_host(real)
+        if found is None or real.endswith(" (deleted)"):
+            return real, None
+        if not os.access(found, os.X_OK):
+            return real, errno.EACCES if os.path.exists(found) else errno.ENOENT
+        if path == os.path.normpath(path.replace("//", "/")) and all(
+            self.plan.mount_at(each).kind is Kind.READ_ONLY for each in (path, real)
+        ):
+            self._read_only_programs[path] = real  # only the host can change these
+        return real, None
 
     def on_host(self, path: str) -> str | None:
         """Where the guard finds a path that has no symlink among its folders. None where it cannot look."""

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from tests.e2e.harness import PYTHON, answer, guardfs, pending, wait_for
+from tests.e2e.harness import GUARDFS, PYTHON, answer, guardfs, pending, wait_for
 
 OFFLINE_NPM = {"npm_config_offline": "true", "npm_config_update_notifier": "false", "npm_config_audit": "false"}
 
@@ -216,6 +216,19 @@ def test_everything_passes_while_the_guard_is_off(run, older):
     assert guardfs("off").returncode == 0
     assert run("rm -rf older").returncode == 0
     assert not older.exists()
+
+
+def test_switching_off_from_inside_is_one_question(run):
+    result = run([GUARDFS, "off"], answer="approve")
+
+    assert [each["operation"] for each in result.questions] == ["control"]
+
+
+def test_a_link_that_changes_is_followed_anew(run, older):
+    result = run("ln -s /bin/true t; ./t -rf older; ln -sf /bin/rm t; ./t -rf older", answer="deny")
+
+    assert len(result.questions) == 1
+    assert older.exists()
 
 
 def test_a_kernel_that_refuses_the_filter_is_reported_with_the_way_round(workspace):

@@ -38,6 +38,17 @@ def test_gits_own_steps_pass(run, workspace):
     assert "guardfs" not in result.stderr
 
 
+def test_updating_a_submodule_passes(run, workspace, home):
+    (home / "library").mkdir()
+    prepare(f"{REPOSITORY} git config --global protocol.file.allow always", home / "library")
+    prepare(f"{REPOSITORY} git submodule -q add ~/library; rm library/file", workspace)
+
+    result = run("git submodule update --force")
+
+    assert "refused exec" not in result.stderr
+    assert (workspace / "library/file").exists(), result.stderr
+
+
 def test_an_alias_a_hook_and_rebase_exec_are_not_gits_own_steps(run, workspace):
     prepare(f"{REPOSITORY} git commit -qm second --allow-empty; git config alias.wipe 'reset --hard HEAD'", workspace)
     program(workspace / ".git/hooks/post-checkout", "exec git reset --hard main")
