@@ -15,7 +15,9 @@ def register(commands: Subcommands) -> None:
 
 
 def doctor(options: argparse.Namespace) -> int:
+    from guardfs.agents.installing import installed_lines
     from guardfs.guard.doctor import checks
+    from guardfs.guard.service_setup import installed
 
     healthy = True
     here = os.getcwd()
@@ -26,4 +28,6 @@ def doctor(options: argparse.Namespace) -> int:
         healthy = healthy and not check.essential
         print(f"[{tr('failed') if check.essential else tr('warning')}] {check.name}: {printable(check.problem)}")
         print(f"    {check.fix}")
+    for line in (*installed_lines(), *installed()):
+        print(printable(line))
     return 0 if healthy else 1

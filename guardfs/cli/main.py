@@ -59,7 +59,8 @@ def main(argv: list[str] | None = None) -> int:
         os._exit(main(arguments))
     try:
         status = _dispatch(subcommand, arguments)
-        print(end="", flush=True)
+        if sys.stdout is not None:
+            sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

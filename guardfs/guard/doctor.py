@@ -99,6 +99,8 @@ def _fuse_fix() -> str:
         return tr("There is no /dev/fuse. Run: sudo modprobe fuse. A container needs --device /dev/fuse.")
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
         return tr("/dev/fuse is closed to you. Run: sudo chmod 666 /dev/fuse")
+    if not os.path.exists("/etc/mtab"):
+        return tr("fusermount3 needs /etc/mtab. Run: sudo ln -s ../proc/self/mounts /etc/mtab")
     return tr(
         "Install the fuse3 package. fusermount3 must be setuid root, so guardfs cannot start under no-new-privileges."
     )
@@ -119,9 +121,8 @@ def _apparmor(sandbox: Check) -> Check:
         "AppArmor",
         tr("It restricts user namespaces, and no profile lets bubblewrap use them."),
         tr(
-            "Load guardfs's profile: sudo cp {profile} /etc/apparmor.d/ "
-            "&& sudo apparmor_parser -r /etc/apparmor.d/guardfs",
-            profile=os.path.join(places.shipped("packaging"), "apparmor", "guardfs"),
+            "Load guardfs's profile: sudo sh {script}",
+            script=os.path.join(places.shipped("packaging"), "apparmor", "enable"),
         ),
     )
 

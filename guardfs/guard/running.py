@@ -124,8 +124,10 @@ def _toolchains(policy: Policy) -> list[str]:
 
 def _note_ready(guard: Guard, event: Event) -> None:
     async def take_mount_off_the_host() -> None:
-        await trio.to_thread.run_sync(unmount, guard.footprint.fusermount, guard.footprint.mountpoint)
-        guard.footprint.tell_janitor(MOUNTED="")
+        if complaint := await trio.to_thread.run_sync(unmount, guard.footprint.fusermount, guard.footprint.mountpoint):
+            guard.report_fault(f"{complaint}. Run `guardfs doctor`.")
+        else:
+            guard.footprint.tell_janitor(MOUNTED="")
 
     guard.family.init_pid = event.sender
     guard.nursery.start_soon(take_mount_off_the_host)

@@ -22,9 +22,9 @@ def mount_device(fusermount: str, mountpoint: str, allow_other: bool = False) ->
     return descriptors[0]
 
 
-def unmount(fusermount: str, mountpoint: str) -> None:
-    """Takes the mount off the host at once. Bind mounts of it live on."""
-    _call([fusermount, "-u", "-z", "-q", "--", mountpoint])
+def unmount(fusermount: str, mountpoint: str) -> str:
+    """Takes the mount off the host at once. Bind mounts of it live on. Returns fusermount3's complaint, if any."""
+    return _call([fusermount, "-u", "-z", "--", mountpoint])
 
 
 def _call(argv: list[str], channel: int | None = None) -> str:

@@ -24,6 +24,12 @@ def is_temp_name(name: str) -> bool:
     return re.fullmatch(_MAYBE_TEMP_NAME, name) is not None and re.fullmatch(_ORDINARY_ENDING, name) is None
 
 
+def can_be_staged(name: str, exclusive: bool) -> bool:
+    """Node's programs leave out O_EXCL where the name is unique anyway."""
+    unique = re.fullmatch(_TEMP_NAME, name) and re.search(r"[._-](?=[a-f]*\d)[0-9a-f]{8}", name)
+    return is_temp_name(name) if exclusive else bool(unique)
+
+
 def saved_by(path: str, exclusive: bool) -> str | None:
     """The file whose save begins with creating `path`: its lock, its backup, or a draft named after it."""
     folder, name = os.path.split(path)

@@ -11,7 +11,7 @@ import trio
 from pyfuse3 import RENAME_EXCHANGE, RENAME_NOREPLACE, EntryAttributes, FileInfo, RequestContext
 
 from guardfs.base.kernel import renameat2
-from guardfs.overlay.drafts import is_temp_name
+from guardfs.overlay.drafts import can_be_staged
 from guardfs.overlay.gate import DiscardError, Passage
 from guardfs.overlay.intents import Intent, Judge
 from guardfs.overlay.nodes import STAGED, Node, proc_path
@@ -34,8 +34,8 @@ class Overlay(Writing):
         def plan(judge: Judge) -> Intent:
             return judge.create(self.nodes.path_in(parent, name), stat.S_IFREG, flags)
 
-        says_too_little = flags & os.O_EXCL and is_temp_name(os.fsdecode(name)) and self.gate.would_ask(ctx.pid, plan)
-        if says_too_little and (staged := self._stage(parent, name, mode, flags, ctx, unwanted=False)):
+        stages = can_be_staged(os.fsdecode(name), bool(flags & os.O_EXCL)) and self.gate.would_ask(ctx.pid, plan)
+        if stages and (staged := self._stage(parent, name, mode, flags, ctx, unwanted=False)):
             return staged
         try:
             passage = await self.gate.admit(ctx.pid, plan, (parent.id,))
