@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 
 import pytest
 
@@ -192,3 +193,19 @@ def test_guardfs_prompt_needs_a_terminal():
     result = guardfs("prompt", start_new_session=True)
     assert result.returncode == 1
     assert "needs a terminal" in result.stderr
+
+
+def test_mount_asks_on_its_terminal(terminal, home, scratch):
+    source, view = home / "source", scratch / "view"
+    for folder in (source, view):
+        folder.mkdir()
+    pty = terminal([GUARDFS, "mount", source, view])
+    wait_for(view.is_mount, "the mount")
+    with subprocess.Popen(["timeout", "-s", "KILL", "40", "touch", view / "new"]) as writer:
+        pty.answer("y")
+    assert writer.returncode == 0
+    assert (source / "new").exists()
+    wait_for(lambda: pty.modes() == pty.first_modes)
+    pty.send("\x03")
+    pty.finish()
+    assert not view.is_mount()
