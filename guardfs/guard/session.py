@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from importlib import import_module
 
 import trio
 
@@ -28,6 +29,7 @@ from guardfs.guard.records import recording
 from guardfs.policy.verdicts import Policy
 
 _MAX_FAULTS = 5
+_PRELOAD_SECONDS = 0.3
 
 
 @dataclass
@@ -82,5 +84,13 @@ async def open_guard(
             nursery.start_soon(server.serve, control, Control(broker, facts).handlers(), server.outsiders_only)
             if ask_listener is not None:
                 nursery.start_soon(server.serve, ask_listener, ask_handlers(guard))
+            nursery.start_soon(_preload)
             yield guard
         nursery.cancel_scope.cancel()
+
+
+async def _preload() -> None:
+    """A short run never pays for these, and in a longer one the first question does not wait for them."""
+    await trio.sleep(_PRELOAD_SECONDS)
+    for module in ("psutil", "difflib", "guardfs.audit.safekeeping"):
+        await trio.to_thread.run_sync(import_module, module, abandon_on_cancel=True)

@@ -32,6 +32,7 @@ SAVES = {
     "install": "echo 'name = new' > draft; install -m 600 draft ~/.gitconfig",
     "os.replace": [PYTHON, "-c", REPLACE],
     "a draft named after its file": [PYTHON, "-c", NAMED_DRAFT],
+    "a unique name": "t=~/.x.0b9c1d2e-77aa.tmp; echo 'name = new' > $t; mv $t ~/.gitconfig || rm $t",
     "mktemp and mv": "t=$(mktemp ~/.gitconfig.tmp.XXXXXX); echo 'name = new' > $t; mv $t ~/.gitconfig || rm $t",
 }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.e2e.harness import GUARDFS, PYTHON, answer, guardfs, wait_for
+from tests.e2e.harness import GUARDFS, PYTHON, answer, guardfs, is_running, wait_for
 
 
 @pytest.mark.parametrize(
@@ -59,13 +59,7 @@ def test_nothing_outlives_the_guard(start, scratch, home, how):
 
     running.process.kill() if how == "kill" else answer(question, "deny")
 
-    def gone(process):
-        try:
-            return process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    wait_for(lambda: all(map(gone, descendants)), "the processes to end")
+    wait_for(lambda: not any(map(is_running, descendants)), "the processes to end")
     assert str(scratch) not in Path("/proc/mounts").read_text()
     assert not [path for path in (scratch / "run/guardfs").iterdir() if path.name != "approvers.lock"]
     assert not list((home / ".cache/guardfs/runs").iterdir())
