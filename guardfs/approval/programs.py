@@ -5,6 +5,7 @@ import re
 import shutil
 
 from guardfs.approval.actors import Actor, Process
+from guardfs.base.paths import is_within_any
 from guardfs.base.programs import trusted_path
 from guardfs.base.terms import Verdict
 from guardfs.policy.rules import Decision, Generator
@@ -46,7 +47,10 @@ def _script(process: Process) -> str:
 def _is_out_of_reach(program: str, policy: Policy) -> bool:
     if program.startswith(("/memfd:", "/proc/", "/dev/", "/run/")) or not os.path.isfile(program):
         return False
-    return policy.judge_write(program).verdict is not Verdict.ALLOW and not policy.is_private(program)
+    # In a native folder a protected name may be only watched.
+    if is_within_any(program, (*policy.writable, *policy.private)):
+        return False
+    return policy.judge_write(program).verdict is not Verdict.ALLOW
 
 
 def _is_generator(process: Process, generator: Generator) -> bool:
