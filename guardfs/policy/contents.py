@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from guardfs.base import own_mount
 from guardfs.base.paths import is_within_any
 from guardfs.policy.git_config import Entry, GitConfigError, parse_git_config
 from guardfs.policy.verdicts import Policy
@@ -63,7 +64,7 @@ def _is_routine(entry: Entry, policy: Policy, path: str) -> bool:
     if entry.name == "extensions.refstorage":
         return value in ("files", "reftable")
     if entry.name == "core.worktree":  # the host's next checkout writes there
-        worktree = os.path.realpath(os.path.join(os.path.dirname(path), value))
+        worktree = own_mount.realpath(os.path.join(os.path.dirname(path), value))
         return is_within_any(worktree, policy.workspaces) and "/.git/" not in worktree + "/"
     return re.fullmatch(_ROUTINE_GIT_KEYS, entry.name) is not None
 
@@ -77,7 +78,7 @@ def _git_file(policy: Policy, path: str, old: bytes, new: bytes) -> bool:
     found = re.fullmatch(rb"gitdir: ([^\0\r\n]+)\n?", new)
     if found is None:
         return not new
-    git_dir = os.path.realpath(os.path.join(os.path.dirname(path), os.fsdecode(found[1])))
+    git_dir = own_mount.realpath(os.path.join(os.path.dirname(path), os.fsdecode(found[1])))
     return policy.judge_write(f"{git_dir}/config").content == "git-config"
 
 

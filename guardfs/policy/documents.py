@@ -8,7 +8,7 @@ import zlib
 from contextlib import suppress
 
 from guardfs import __version__
-from guardfs.base import places
+from guardfs.base import own_mount, places
 from guardfs.base.errors import GuardfsError, PolicyError
 from guardfs.base.storage import replace_file
 from guardfs.policy.rules import Table
@@ -18,6 +18,8 @@ MAX_POLICY_BYTES = 1 << 20
 
 def read_regular_file(path: str, limit: int) -> bytes:
     """Up to `limit` + 1 bytes. The agent may have put a FIFO there, which must not stall the guard."""
+    if own_mount.leads_into_it(path):
+        raise OSError(0, "A link into the guard's own mount")
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise OSError(0, "Not a regular file")

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from guardfs.base import places, settings
+from guardfs.base import own_mount, places, settings
 from guardfs.base.errors import UsageError
 from guardfs.base.paths import is_within, is_within_any
 from guardfs.policy.anchoring import Anchors, anchored_rules
@@ -144,5 +144,5 @@ def _file_holds(path: str, pattern: str) -> bool:
     try:
         content = read_regular_file(path, _SEARCHED_BYTES)
     except OSError:
-        return os.path.isfile(path)
+        return own_mount.leads_into_it(path) or os.path.isfile(path)
     return len(content) > _SEARCHED_BYTES or re.search(pattern.encode(), content) is not None
