@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.e2e.harness import guardfs, snapshot
+from tests.e2e.harness import guardfs, snapshot, wait_for
 from tests.e2e.lived_in import make_crate, make_repository, move_in, names_in, on_host, write
 
 PROJECT = {
@@ -107,13 +107,17 @@ def test_a_cache_is_private_and_lasts(run, home):
     assert (home / ".cache/tool/hosts").read_text() == "host"
 
 
-def test_a_package_store_shows_the_hosts_files_and_keeps_writes_private(run, start, home):
+def test_a_package_store_shows_the_hosts_files_and_keeps_writes_private(run, start, home, workspace):
     write(home, {".m2/repository/lib/a.jar": "host\n"})
-    can_layer = "--overlay-src" in subprocess.run(["bwrap", "--help"], capture_output=True, text=True).stdout
+    can_layer = b"--overlay-src" in subprocess.check_output(["bwrap", "--help"])
+    script = "cd ~/.m2/repository; cat lib/a.jar; mkdir -p lib; echo own >lib/a.jar"
 
-    first = run("cd ~/.m2/repository; cat lib/a.jar; mkdir -p lib; echo own >lib/a.jar")
+    first = start(f"({script}); touch ready; until [ -e go ]; do sleep 0.02; done")
+    wait_for((workspace / "ready").exists)
+    meanwhile = run(script)
+    (workspace / "go").touch()
 
-    assert first.stdout == ("host\n" if can_layer else "")
+    assert (first.finish().stdout, meanwhile.stdout) == (("host\n", "host\n") if can_layer else ("", "own\n"))
     assert run("cat ~/.m2/repository/lib/a.jar").stdout == "own\n"
     assert (home / ".m2/repository/lib/a.jar").read_text() == "host\n"
 
