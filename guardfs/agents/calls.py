@@ -7,7 +7,6 @@ from typing import NamedTuple
 from guardfs.base.errors import ProtocolError
 from guardfs.base.wire import Message, text_field
 
-MAX_PATHS = 2000
 _PATH_LISTS = ("writes", "deletes", "reads")
 
 
@@ -57,6 +56,4 @@ def _paths(message: Message, key: str) -> tuple[str, ...]:
     paths = message.get(key) or []
     if not isinstance(paths, list) or not all(isinstance(path, str) and path for path in paths):
         raise ProtocolError(f'"{key}" must be a list of paths.')
-    if len(paths) > MAX_PATHS:
-        raise ProtocolError(f"One call may name up to {MAX_PATHS} paths. Split it up.")
     return tuple(paths)

@@ -1,7 +1,8 @@
 """A hook inside a sandbox. The guard judges the call by its own policy, and does the asking."""
 
 from guardfs.agents.calls import Ruling, Stance, ToolCall
-from guardfs.base import client
+from guardfs.base import client, wire
+from guardfs.base.errors import ProtocolError
 from guardfs.base.wire import Message
 
 _GRACE_SECONDS = 1
@@ -19,5 +20,8 @@ class GuardedCall:
         return self._send({"timeout": seconds}, None if seconds is None else seconds + _GRACE_SECONDS)
 
     def _send(self, fields: Message, timeout: float | None) -> Ruling:
-        reply = client.request(self._socket, self._message | fields, timeout)
+        message = self._message | fields
+        if len(wire.encode(message)) > wire.MAX_REQUEST_BYTES:
+            raise ProtocolError(f"The command and its paths are over {wire.MAX_REQUEST_BYTES >> 20} MiB. Split it up.")
+        reply = client.request(self._socket, message, timeout)
         return Ruling(Stance(reply["stance"]), reply["reason"])

@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import sys
+import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
@@ -115,8 +116,6 @@ def _has_workspace_guard() -> bool:
 
 
 def _has_mcp_server(agent: str) -> bool:
-    import tomllib
-
     if (place := entries.mcp_place(agent)) is None:
         return False
     with suppress(ValueError, LookupError, TypeError, RecursionError):

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 from guardfs.agents.calls import Ruling, Stance, ToolCall
 from guardfs.base.errors import ProtocolError
 from guardfs.base.language import tr
+from guardfs.base.paths import is_within
 from guardfs.base.terms import Operation, Scope, Verdict
 from guardfs.base.text import printable, shortened
+from guardfs.commands.disk import Disk
 from guardfs.commands.report import Finding, Report
 from guardfs.policy.rules import Layer
 from guardfs.policy.verdicts import Policy
@@ -18,27 +20,45 @@ if TYPE_CHECKING:
     from guardfs.approval.requests import Answer
     from guardfs.commands.classifier import Classifier
 
+MAX_PATHS = 2000
 _MAX_PATH_BYTES = 4096
 _MAX_SHOWN = 2000
 _MAX_PART = 300
 _MAX_FINDINGS_SHOWN = 6
 
 
+class MountedDisk(Disk):
+    """For an agent that sees `source` at `mountpoint`. The policy knows only the first."""
+
+    def __init__(self, source: str, mountpoint: str) -> None:
+        self._source = source
+        self._mountpoint = mountpoint
+
+    def real_path(self, path: str) -> str:
+        return self._at_source(super().real_path(self._at_source(path)))
+
+    def _at_source(self, path: str) -> str:
+        return self._source + path.removeprefix(self._mountpoint) if is_within(path, self._mountpoint) else path
+
+
 class CallJudge:
     """`sandboxed` says that the agent has its own /tmp and caches, about which nobody need be asked."""
 
-    def __init__(self, policy: Policy, sandboxed: bool = False) -> None:
+    def __init__(self, policy: Policy, sandboxed: bool = False, disk: Disk | None = None) -> None:
         self.policy = policy
+        self._disk = disk or Disk()
         self._sandboxed = sandboxed
 
     @cached_property
     def _classifier(self) -> "Classifier":
         from guardfs.commands.classifier import Classifier
 
-        return Classifier(self.policy)
+        return Classifier(self.policy, self._disk)
 
     def report(self, call: ToolCall) -> Report:
-        cwd = os.path.realpath(_checked(call.cwd))
+        if len(call.writes) + len(call.deletes) + len(call.reads) > MAX_PATHS:
+            raise ProtocolError(f"One call may name up to {MAX_PATHS} paths. Split it up.")
+        cwd = self._disk.real_path(_checked(call.cwd))
         report = Report() if call.command is None else self._classifier.classify_line(call.command, cwd)
         findings = [*report.findings, *self._file_findings(call, cwd)]
         if self._sandboxed:
@@ -50,7 +70,7 @@ class CallJudge:
         return report._replace(findings=tuple(filter(self._is_self_protection, report.findings)))
 
     def _file_findings(self, call: ToolCall, cwd: str) -> Iterator[Finding]:
-        for operation, path in dict.fromkeys(_accesses(call, cwd)):
+        for operation, path in dict.fromkeys(_accesses(call, cwd, self._disk)):
             judge = self.policy.judge_read if operation is Operation.READ else self.policy.judge_write
             # Only a path that is in question pays for the classifier's imports.
             if judge(path).verdict is not Verdict.ALLOW or os.path.isdir(path):
@@ -58,11 +78,10 @@ class CallJudge:
 
     def _findings_at(self, operation: Operation, path: str, call: ToolCall) -> list[Finding]:
         from guardfs.commands.calls import Call, Target
-        from guardfs.commands.disk import Disk
         from guardfs.commands.path_findings import PathJudge
 
         target = Target(path, operation, beneath=operation in (Operation.READ, Operation.DELETE))
-        return PathJudge(self.policy, Disk()).findings(target, path, Call([call.tool], call.cwd, call.text))
+        return PathJudge(self.policy, self._disk).findings(target, path, Call([call.tool], call.cwd, call.text))
 
     def _is_in_a_private_copy(self, finding: Finding) -> bool:
         path = finding.path
@@ -95,15 +114,15 @@ def ruling_on(call: ToolCall, report: Report, answer: "Answer", shown: bool = Tr
     return Ruling(Stance.DENY, reason(call, report, ending))
 
 
-def _accesses(call: ToolCall, cwd: str) -> Iterator[tuple[Operation, str]]:
-    for path in map(os.path.realpath, _absolute(call.writes, cwd)):
+def _accesses(call: ToolCall, cwd: str, disk: Disk) -> Iterator[tuple[Operation, str]]:
+    for path in map(disk.real_path, _absolute(call.writes, cwd)):
         if os.path.lexists(path):  # a tool reads the file that it edits or replaces
             yield from ((Operation.WRITE, path), (Operation.READ, path))
         else:
             yield Operation.CREATE, path
-    for folder, name in map(os.path.split, _absolute(call.deletes, cwd)):
-        yield Operation.DELETE, os.path.normpath(os.path.join(os.path.realpath(folder), name))
-    for path in map(os.path.realpath, _absolute(call.reads, cwd)):
+    for path in map(disk.real_name, _absolute(call.deletes, cwd)):
+        yield Operation.DELETE, path
+    for path in map(disk.real_path, _absolute(call.reads, cwd)):
         yield Operation.READ, path
 
 

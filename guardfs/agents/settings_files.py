@@ -7,6 +7,7 @@ import json
 import os
 import re
 import stat
+import tomllib
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
@@ -61,6 +62,8 @@ class SettingsFile:
             if settings == before:
                 return
             self.text = tomlkit.dumps(settings) if is_toml else _json_like(text, settings)
+            if is_toml and tomllib.loads(self.text) != settings:
+                raise ValueError("its dotted keys would change their meaning, so write them as [tables]")
         except json.JSONDecodeError as error:
             raise self.refusal(f"line {error.lineno} is not plain JSON, which has no comments ({error.msg})") from error
         except (ValueError, RecursionError, tomlkit.exceptions.TOMLKitError) as error:

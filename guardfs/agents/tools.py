@@ -12,7 +12,7 @@ from guardfs.base.wire import Message
 MAX_PREVIEW_LINES = 200
 _MAX_PREVIEW_CHARACTERS = 32_000
 _PATCH_HEADER = r"(?m)^[ \t]*\*\*\* (Add File|Update File|Delete File|Move to):(.*)$"
-_PATCH_IN_A_SHELL = r"""\s*(?:cd\s+(["']?)([^\n&]+?)\1\s*&&\s*)?apply_?patch\b"""
+_PATCH_IN_A_SHELL = r"""\s*+(?:cd\s++(["']?)([^\n&]{1,4096}?)\1\s{0,16}&&\s*+)?apply_?patch\b"""
 _UNICODE_SPACES = dict.fromkeys([0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " ")
 _OLD_TEXT = ("old_string", "oldString", "oldText", "old_str")
 _NEW_TEXT = ("new_string", "newString", "newText", "new_str", "content", "contents", "file_text", "new_source")
@@ -105,7 +105,7 @@ def call_of(agent: str, name: str, arguments: object, cwd: str) -> ToolCall | No
 
 
 def _texts(key: str, value: object, tool: Tool) -> list[str]:
-    values = value if isinstance(value, list) and tool.kind == "reads" else [value]
+    values: list[Any] = value if isinstance(value, list) and tool.kind == "reads" else [value]
     if not all(isinstance(each, str) for each in values):
         raise ProtocolError(f'"{key}" must be a string.')
     return [each for each in values if each or tool.kind == "shell"]

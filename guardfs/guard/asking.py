@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 import trio
 
 from guardfs.agents.calls import Ruling, Stance, ToolCall, call_from
-from guardfs.agents.judging import CallJudge, reason, ruling_on
+from guardfs.agents.judging import CallJudge, MountedDisk, reason, ruling_on
 from guardfs.approval.control import Control
 from guardfs.approval.requests import Answer, Kind, Need, Request
 from guardfs.approval.server import Connection, Handler
@@ -38,7 +38,9 @@ class _Desk:
         self.control = Control(guard.broker, guard.facts)
         self._guard = guard
         self._broker = guard.broker
-        self._judge = CallJudge(guard.policy, sandboxed=guard.facts.get("kind") == "run")
+        facts = guard.facts
+        disk = MountedDisk(facts["source"], facts["mountpoint"]) if facts.get("kind") == "mount" else None
+        self._judge = CallJudge(guard.policy, sandboxed=facts.get("kind") == "run", disk=disk)
         self._one_thread = trio.CapacityLimiter(1)
         self._default_cwd = next(iter(guard.policy.workspaces), guard.policy.home)
 

@@ -11,12 +11,13 @@ import trio
 from guardfs.approval import server
 from guardfs.approval.broker import Broker
 from guardfs.approval.control import Control
+from guardfs.approval.questions import Question
 from guardfs.approval.requests import Answer, Record
 from guardfs.base import client, places
 from guardfs.base.errors import sole_error
 from guardfs.base.language import tr
 from guardfs.base.listening import listen
-from guardfs.base.terms import Outcome, PromptMode
+from guardfs.base.terms import Outcome, PromptMode, Scope
 from guardfs.guard.explaining import explain_with_model
 from guardfs.guard.unguarded import SESSION_PREFIX, UnguardedCall
 
@@ -28,6 +29,7 @@ def host_question(call: UnguardedCall, agent: str, seconds: float | None, record
     timeout = min(seconds or MAX_SECONDS, MAX_SECONDS)
     broker = Broker(call.session, call.policy.home, PromptMode.SOCKET, round(timeout, 1), call.saved_grants())
     broker.recorders.append(record)
+    broker.annotators.append(_offer_no_session)
     places.make_private(places.runtime_dir())
     _sweep()
     try:
@@ -59,6 +61,11 @@ async def _serve(broker: Broker, call: UnguardedCall, agent: str) -> Answer:
             await trio.sleep(_FAREWELL_SECONDS)  # the approver's reply is still on its way out
             nursery.cancel_scope.cancel()
     return answer
+
+
+def _offer_no_session(question: Question) -> None:
+    """This broker ends with its question, and a session's grant would end with it."""
+    question.scopes = [Scope.ONCE, Scope.ALWAYS]
 
 
 def _sweep() -> None:

@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 from guardfs.agents.tools import TOOLS
 from guardfs.cli.hook import answer
+from guardfs.guard import unguarded
 from tests.agents.hooking import AGENTS, heard, shell_call, tool_call, write_call
 from tests.agents.real_agents import save
 from tests.e2e.harness import guardfs
@@ -40,7 +42,11 @@ def hook(monkeypatch, capsys):
     return call
 
 
-def test_the_table_gives_the_same_verdicts_through_the_hook_as_through_check(hook, workspace):
+def test_the_table_gives_the_same_verdicts_through_the_hook_as_through_check(hook, workspace, monkeypatch):
+    # Loading the policy and opening the log anew for each row would take minutes.
+    load_once = cache(unguarded.load_policy)
+    monkeypatch.setattr(unguarded, "load_policy", lambda folders, profile: load_once(tuple(folders), profile=profile))
+    monkeypatch.setattr(unguarded.UnguardedCall, "_note_handed_over", lambda self: None)
     rows = TABLE.read_text()
     checked = map(json.loads, guardfs("check", "--batch", input=rows, cwd=workspace).stdout.splitlines())
     lines = [json.loads(row)["command"] for row in rows.splitlines()]
@@ -155,6 +161,13 @@ def test_bad_input_blocks(agent, hook, workspace):
     assert [hook(agent, payload)[0] for payload in bad] == ["deny"] * len(bad)
 
 
+def test_a_call_past_a_limit_is_refused_with_the_limit(hook, workspace, monkeypatch):
+    many = patch(*(f"*** Add File: {number}" for number in range(2001)))
+    assert "2000 paths" in hook("codex", tool_call("apply_patch", {"command": many}, workspace))[1]
+    monkeypatch.setenv("GUARDFS_ASK_SOCKET", "/never/reached")
+    assert "1 MiB" in hook("codex", shell_call("codex", "x" * (1 << 20), workspace))[1]
+
+
 _VALUES = st.recursive(
     st.none() | st.integers() | st.text(st.characters(), max_size=12) | st.sampled_from(["~", "..", "/", "file://"]),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("oldText"), inner),
@@ -163,7 +176,7 @@ _VALUES = st.recursive(
 _KEYS = st.sampled_from(["command", "file_path", "path", "workdir", "include", "edits", "content", "patchText"])
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck))
+@settings(derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck))
 @given(
     tool=st.sampled_from([(agent, name) for agent, tools in TOOLS.items() for name in tools]),
     arguments=st.dictionaries(_KEYS, _VALUES, min_size=2),

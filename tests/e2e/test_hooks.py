@@ -115,6 +115,7 @@ def test_while_off_only_self_protection_stands(home, workspace):
 def test_an_approver_can_deny_with_a_reason(waiting_hook, workspace):
     process, question = waiting_hook("codex", shell_call("codex", "git push -f", workspace))
     assert (question["raw_command"], question["operation"], question["pid"]) == ("git push -f", "exec", None)
+    assert question["scopes"] == ["once", "always"]
 
     assert guardfs("deny", question["id"], "--reason", "not on main").returncode == 0
 
@@ -135,15 +136,27 @@ def test_an_answer_for_always_is_kept_for_this_workspace_only(waiting_hook, home
     assert hook("claude", write_call("claude", home / "new/notes.txt", home / "elsewhere"))[0] == "ask"
 
 
-def test_the_wait_ends_before_the_time_out_in_the_agents_settings(waiting_hook, home, workspace):
-    entry = {"type": "command", "command": "guardfs hook gemini", "timeout": 6000}
+def test_the_wait_follows_the_time_out_in_the_agents_settings(waiting_hook, home, workspace):
+    def seconds_offered():
+        process, question = waiting_hook("gemini", shell_call("gemini", "git push -f", workspace))
+        answer(question, "deny")
+        process.wait(PATIENCE)
+        return question["expires_at"] - question["asked_at"]
+
+    assert 30 < seconds_offered() < 60  # Gemini's default
+    _set_geminis_time_out(home, 30_000)
+    assert seconds_offered() < 30
+
+
+def test_an_unanswered_question_blocks(home, workspace):
+    _set_geminis_time_out(home, 2000)
+    with presence.attending():
+        assert hook("gemini", shell_call("gemini", "git push -f", workspace))[0] == "deny"
+
+
+def _set_geminis_time_out(home, milliseconds):
+    entry = {"type": "command", "command": "guardfs hook gemini", "timeout": milliseconds}
     save(home / ".gemini/settings.json", {"hooks": {"BeforeTool": [{"hooks": [entry]}]}})
-    hook("gemini", shell_call("gemini", "ls", workspace))  # fills the policy cache
-
-    process, question = waiting_hook("gemini", shell_call("gemini", "git push -f", workspace))
-
-    assert question["expires_at"] - question["asked_at"] <= 3
-    assert heard("gemini", process.stdout.read())[0] == "deny"
 
 
 def test_a_hook_that_is_told_to_end_withdraws_its_question(waiting_hook, workspace):

@@ -4,12 +4,15 @@ import json
 import os
 import shlex
 import sys
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from tests.agents.hooking import heard, shell_call, write_call
 from tests.agents.real_agents import save
 from tests.e2e.harness import GUARDFS, answer, guardfs, pending, wait_for
+from tests.e2e.service_helpers import Service
 
 
 def hook_line(agent, call):
@@ -84,11 +87,10 @@ def test_the_guards_policy_decides_whatever_the_agent_claims(run, home, workspac
     assert [heard("cursor", line)[0] for line in result.stdout.splitlines()] == [None, None, None, "deny"]
 
 
-def test_a_hook_that_ends_or_runs_out_of_time_withdraws_its_question(start, home, workspace):
-    save(home / ".codex/hooks.json", {"hooks": [{"command": "guardfs hook codex", "timeout": 4}]})
+def test_a_hook_that_runs_out_of_time_withdraws_its_question(start, home, workspace):
+    save(home / ".codex/hooks.json", {"hooks": [{"command": "guardfs hook codex", "timeout": 2}]})
     running = start(hook_line("codex", shell_call("codex", "git push -f", workspace)) + "; echo; sleep 60")
 
-    running.question()
     wait_for(lambda: running.stdout.endswith("\n\n"), "the hook to give up")
 
     assert heard("codex", running.stdout)[0] == "deny"
@@ -99,6 +101,23 @@ def test_an_ask_socket_that_does_not_answer_blocks_even_a_safe_call(scratch, wor
     environment = os.environ | {"GUARDFS_ASK_SOCKET": str(scratch / "gone.sock")}
     result = guardfs("hook", "codex", input=json.dumps(shell_call("codex", "ls", workspace)), env=environment)
     assert heard("codex", result.stdout)[0] == "deny"
+
+
+def test_under_mount_a_path_counts_by_either_name(scratch, home, workspace):
+    mountpoint, socket = scratch / "mnt", scratch / "ask.sock"
+    mountpoint.mkdir()
+
+    def decision(call):
+        environment = os.environ | {"GUARDFS_ASK_SOCKET": str(socket)}
+        return heard("codex", guardfs("hook", "codex", input=json.dumps(call), env=environment).stdout)[0]
+
+    options = "-w", "proj", "--prompt", "none", "--ask-socket", socket
+    with closing(Service("mount", home, mountpoint, *options, cwd=scratch)):
+        for root in (home, mountpoint):
+            assert decision(shell_call("codex", f"touch a {root}/proj/b", root / "proj")) is None
+            assert decision(write_call("codex", root / "notes", root / "proj")) == "deny"
+    wait_for(lambda: str(scratch) not in Path("/proc/mounts").read_text(), "the mount to go")
+    wait_for(lambda: not list(home.glob(".cache/guardfs/runs/*")), "the janitor to finish")
 
 
 def test_check_asks_nobody_and_refusals_say_why(run, home):

@@ -88,6 +88,18 @@ def test_codex_keeps_its_comments_and_the_user_is_told_to_trust_the_hook(home):
     assert (home / ".codex/config.toml").read_text() == original
 
 
+@pytest.mark.parametrize("servers", ['mcp_servers = { docs = { command = "d" } }', "mcp_servers = {}"])
+def test_an_inline_table_of_servers_keeps_its_meaning(servers, home):
+    original = f'{servers}\nmodel = "m"\n'
+    save(home / ".codex/config.toml", original)
+
+    install("codex", "--mcp")
+
+    settings = tomllib.loads((home / ".codex/config.toml").read_text())
+    assert settings["mcp_servers"].pop("guardfs")["command"] == GUARDFS
+    assert settings == tomllib.loads(original)
+
+
 @pytest.mark.parametrize(
     "content",
     [b'{"a": 1,}', b'// note\n{"a": 1}', b"[]", b'{"hooks": []}', b'{"hooks": {"BeforeTool": 1}}', b"\xff\xfe"],
@@ -103,8 +115,9 @@ def test_settings_that_cannot_be_read_are_left_alone(content, home):
     assert result.stderr.startswith(f"guardfs: Cannot use {path}")
 
 
-def test_one_bad_file_stops_the_whole_change(home):
-    save(home / ".codex/config.toml", "model = ")
+@pytest.mark.parametrize("config", ["model = ", 'mcp_servers.docs.command = "d"\nmodel = "m"\n'])
+def test_one_file_that_cannot_be_edited_safely_stops_the_whole_change(config, home):
+    save(home / ".codex/config.toml", config)
     assert guardfs("install", "codex", "--mcp").returncode == 1
     assert not (home / ".codex/hooks.json").exists()
 
