@@ -1,8 +1,9 @@
 """One classifier for `guardfs check`, the hooks and the exec gate."""
 
 import posixpath
-import shlex
 from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from guardfs.base.language import tr
 from guardfs.base.terms import Operation, RiskType, Severity, Verdict
@@ -10,16 +11,18 @@ from guardfs.base.text import shortened
 from guardfs.commands.calls import Call, Target
 from guardfs.commands.command_findings import CommandJudge
 from guardfs.commands.disk import Disk
-from guardfs.commands.path_findings import PathJudge, is_block_device
 from guardfs.commands.programs import launched, program_name
 from guardfs.commands.report import Finding, Report, Script
 from guardfs.commands.shell import syntax
 from guardfs.commands.shell.expansion import Shell
-from guardfs.commands.shell.values import shown
+from guardfs.commands.shell.values import as_line, shown
 from guardfs.commands.targets import writes
 from guardfs.commands.walker import Walker
 from guardfs.commands.wrappers import REMOTE_RUNNERS
 from guardfs.policy.verdicts import Policy
+
+if TYPE_CHECKING:
+    from guardfs.commands.path_findings import PathJudge
 
 _SCRIPT_RUNNERS = ("npm", "pnpm", "yarn", "bun")
 _MAX_LAUNCHERS = 4
@@ -28,10 +31,15 @@ _MAX_PATHS = 20_000
 
 class Classifier:
     def __init__(self, policy: Policy, disk: Disk | None = None) -> None:
-        self._home = policy.home
+        self._policy = policy
         self._disk = disk or Disk()
         self._commands = CommandJudge(policy, self._disk)
-        self._paths = PathJudge(policy, self._disk)
+
+    @cached_property
+    def _paths(self) -> "PathJudge":
+        from guardfs.commands.path_findings import PathJudge
+
+        return PathJudge(self._policy, self._disk)
 
     def classify_line(self, line: str, cwd: str) -> Report:
         """Every finding for a line of shell, run from the absolute folder `cwd`."""
@@ -55,19 +63,19 @@ class Classifier:
         """The findings for one program as it starts. What it starts in turn, and what it writes, are judged later."""
         findings = []
         for call in _within_one_process(argv, cwd):
-            findings += self._commands.findings(call)
+            findings += self._commands.findings(call, at_gate=True)
             if any("/dev/" in word for word in call.argv) and not findings:
                 for target in writes(call.argv):
-                    devices = filter(is_block_device, self._paths.resolved(target, cwd))
+                    devices = filter(self._paths.is_block_device, self._paths.resolved(target, cwd))
                     findings += [
                         each for path in devices for each in self._commands.built_in("device-write", call, path)
                     ]
             if program_name(call.argv[0]) in REMOTE_RUNNERS:  # No gate stands where that command runs.
-                remote_calls = [each for each in self._walk(shlex.join(call.argv), cwd).calls if each.remote]
+                remote_calls = [each for each in self._walk(as_line(call.argv), cwd).calls if each.remote]
                 findings += [finding for each in remote_calls for finding in self._commands.findings(each)]
         if not findings:
             return Report()
-        text = shlex.join(argv)
+        text = as_line(argv)
         return Report(_distinct(finding._replace(raw_command=text) for finding in findings))
 
     def scripts_of(self, argv: Sequence[str], cwd: str) -> tuple[Script, ...]:
@@ -77,8 +85,9 @@ class Classifier:
         return tuple(script for call in _within_one_process(argv, cwd) for script in self._scripts(call))
 
     def _walk(self, line: str, cwd: str) -> Walker:
-        variables = {"HOME": [self._home], "USER": [posixpath.basename(self._home)], "SHELL": ["/bin/sh"]}
-        walker = Walker(self._disk.matches)
+        home = self._policy.home
+        variables = {"HOME": [home], "USER": [posixpath.basename(home)], "SHELL": ["/bin/sh"]}
+        walker = Walker(self._disk.matches, self._commands.table.describes)
         walker.follow(line, Shell(cwd, variables | {"BASH": ["/bin/bash"], "IFS": [" "]}))
         return walker
 
@@ -96,7 +105,7 @@ class Classifier:
         findings = []
         for (target, cwd, _), call in distinct.items():
             for path in self._paths.resolved(target, cwd):
-                is_device = target.operation is Operation.WRITE and is_block_device(path)
+                is_device = target.operation is Operation.WRITE and self._paths.is_block_device(path)
                 on_device = self._commands.built_in("device-write", call, path) if is_device else []
                 findings += on_device or self._paths.findings(target, path, call)
         return findings
@@ -118,10 +127,11 @@ def _distinct(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 def _unparsed(text: str, error: syntax.UnreadableError) -> Finding:
     if isinstance(error, syntax.LimitError):
         message = tr(
-            "The line is too big to check: the limits are {characters} characters, {commands} commands "
-            "and {nesting} levels of nesting. Split it up.",
+            "The line is too big to check: the limits are {characters} characters, {commands} commands, "
+            "{variables} variables and {nesting} levels of nesting. Split it up.",
             characters=syntax.MAX_CHARACTERS,
             commands=syntax.MAX_COMMANDS,
+            variables=syntax.MAX_VARIABLES,
             nesting=syntax.MAX_NESTING,
         )
     else:

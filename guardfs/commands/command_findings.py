@@ -1,7 +1,6 @@
 """Findings about a program itself: dangerous, dependency and project rules."""
 
 import posixpath
-import shlex
 from collections.abc import Sequence
 
 from guardfs.base.language import tr, translated
@@ -14,7 +13,7 @@ from guardfs.commands.programs import program_name
 from guardfs.commands.report import Finding
 from guardfs.commands.rules import Rule, RuleTable
 from guardfs.commands.shell.expansion import absolute, normalised
-from guardfs.commands.shell.values import DOWNLOADED, TEMPORARY, UNKNOWN, is_known, shown
+from guardfs.commands.shell.values import DOWNLOADED, TEMPORARY, UNKNOWN, as_line, is_known, shown
 from guardfs.policy.verdicts import Policy
 
 _MAX_SHOWN = 200
@@ -26,8 +25,10 @@ class CommandJudge:
         self._policy = policy
         self._disk = disk
 
-    def findings(self, call: Call) -> list[Finding]:
+    def findings(self, call: Call, at_gate: bool = False) -> list[Finding]:
         rules = self.table.for_program(program_name(call.argv[0]))
+        if at_gate:
+            rules = [rule for rule in rules if not rule.table.get("lines_only")]
         if not rules:
             return []
         invocation = Invocation(call.argv, [flag for rule in rules for flag in rule.listed("valued_flags")])
@@ -85,7 +86,7 @@ class CommandJudge:
         command = shortened(shown(" ".join([invocation.program, *call.argv[1:]])).strip() or call.text, _MAX_SHOWN)
         return Finding(
             rule=rule.id,
-            raw_command=shown(call.text or shlex.join(call.argv)),
+            raw_command=shown(call.text or as_line(call.argv)),
             tool=shown(invocation.program) or None,
             effective_subcommand=shown(" ".join(subcommand)) or None,
             scope_hint=shown(scope) if scope else None,
@@ -140,7 +141,7 @@ def _key(rule: Rule, invocation: Invocation, call: Call, discards: Sequence[str]
     if rule.table.get("discards") == "operands" and len(discards) == len(invocation.words):
         operands = set(invocation.words)
         return shown(
-            shlex.join([invocation.program, *(word for word in words if word not in operands), *sorted(discards)])
+            as_line([invocation.program, *(word for word in words if word not in operands), *sorted(discards)])
         )
-    key = shlex.join([invocation.program, *words]) if invocation.program else call.text
+    key = as_line([invocation.program, *words]) if invocation.program else call.text
     return shown(f"{key} # in {discards[0]}" if discards else key)

@@ -27,14 +27,14 @@ _BY_VERB = {
     verb: text
     for text, verbs in {
         INSTALL: "install i in ins inst insta instal isnt isntall it install-test reinstall groupinstall localinstall "
-        "build-dep inject develop download",
+        "build-dep inject develop download restore",
         ADD: "add a require req get",
         CLEAN_INSTALL: "ci clean-install ic install-clean cit install-ci-test",
-        REMOVE: "remove rm r un uni uninstall uninstall-all purge erase del delete uninject",
+        REMOVE: "remove rm r un uni uninstall uninstall-all purge erase del delete uninject groupremove",
         UPDATE: "update up u udpate upgrade upgrade-all upgrade-interactive dist-upgrade full-upgrade self-update "
-        "selfupdate refresh bump",
+        "selfupdate refresh bump groupupdate",
         SYNC: "sync",
-        LOCK: "lock generate-lockfile import",
+        LOCK: "lock generate-lockfile import compile",
         PRUNE: "prune autoremove clean cleanup",
         DEDUPE: "dedupe ddp",
         LINK: "link ln unlink",

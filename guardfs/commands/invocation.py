@@ -56,6 +56,9 @@ VALUED = {
     "mysql": _SQL,
     "mariadb": _SQL,
     "sqlcmd": _SQL,
+    "heroku": "-a -r --app --remote",
+    "fly": "-a -c --app --config",
+    "flyctl": "-a -c --app --config",
     "supabase": "--workdir --profile",
     "prisma": "--schema --config",
     "alembic": "-c -n -x --config --name",
@@ -105,6 +108,7 @@ _SCOPE_FLAGS = {
 }
 _WHOLE_WORD_FLAGS = frozenset(("go", "terraform", "tofu", "terragrunt", "sqlite3", "duckdb", "mvn"))
 _ABBREVIATING = frozenset(("rm", "chmod", "git"))
+_HELP_BY_SUBCOMMAND = ("gcloud", "heroku", "fly", "flyctl", "doctl", "hcloud", "firebase", "artisan", "mix", "zfs")
 _INSTALLS_WHEN_BARE = ("yarn", "bundle")
 
 # Words that are a subcommand wherever they come first, and flags that take no value in any tool.
@@ -113,6 +117,7 @@ _PLAIN_SUBCOMMANDS = (
     "outdated audit config check tree doc bench clippy fmt lint dev freeze download wheel cache workspace workspaces "
     "global tool pip env self mod compose volume system install add remove uninstall update upgrade init create "
     "policy provides query status version pack publish plan i ci rm up sync lock delete "
+    "dedupe prune link unlink rebuild require purge reinstall autoremove "
 )
 _PLAIN_FLAGS = (
     " --silent --quiet --verbose --yes --global --recursive --offline --locked --frozen --force --json --debug "
@@ -150,6 +155,10 @@ class Invocation:
 
     @property
     def asks_for_help(self) -> bool:
+        if self.program == "git" and self.arguments.has("-h"):
+            return True
+        if self.program in _HELP_BY_SUBCOMMAND and self.words[:1] == ["help"]:
+            return True
         return self.arguments.has("--help", "-help") or self.globals.has("--help")
 
     @property
@@ -192,9 +201,11 @@ class Invocation:
 
     def _drop_scope_words(self) -> None:
         first, count = "".join(self.words[:1]), 0
+        # A version comes first in `cargo +nightly add` and `bundle _2.4.1_ install`.
+        is_version = first.startswith("_" if self.program in ("bundle", "gem") else "+")
         if self.program == "yarn" and (first == "workspace" or self.words[:2] == ["workspaces", "foreach"]):
             count = 2
-        elif (self.program == "pnpm" and first in ("recursive", "multi", "m")) or first.startswith("+"):
+        elif is_version or (self.program == "pnpm" and first in ("recursive", "multi", "m")):
             count = 1
         self._scope_words, self.words = self.words[:count], self.words[count:]
 

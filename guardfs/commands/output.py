@@ -13,7 +13,7 @@ from guardfs.commands.shell.values import DOWNLOADED, FOUND, TEMPORARY, UNKNOWN,
 DOWNLOADERS = frozenset(
     ("curl", "wget", "wget2", "fetch", "http", "https", "xh", "aria2c", "nc", "ncat", "lynx", "GET")
 )
-_LINE_FILTERS = ("grep", "head", "tail", "sort", "uniq", "tac")
+_LINE_FILTERS = ("grep", "head", "tail", "sort", "uniq", "tac", "envsubst", "dos2unix")
 _SILENT = frozenset((":", "true", "false", "test", "[", "set", "mkdir", "touch", "sleep", "exit", "return"))
 
 
@@ -36,6 +36,8 @@ def printed(program: str, words: Sequence[str], stdin: str, shell: Shell, conten
         return joined(files or [stdin])
     if program in _LINE_FILTERS and stdin != UNKNOWN and not Arguments(words).has("-c", "-o", "-q", "-l"):
         return stdin  # Any of these lines may come through.
+    if program == "tr" and len(words) == 2 and words[0] == "-d" and not set(words[1]) & set("-["):
+        return stdin.translate(dict.fromkeys(map(ord, unescaped(words[1]))))
     if program == "base64" and Arguments(words).has("-d", "-D", "--decode") and is_known(stdin) and not files:
         return _decoded(stdin)
     if program == "awk" and DOWNLOADED not in stdin:
@@ -46,6 +48,10 @@ def printed(program: str, words: Sequence[str], stdin: str, shell: Shell, conten
         rewrites = (re.fullmatch(r"s(\W)(?:\^|\^?\.\*\$?)\1(.*)\1g?", word) for word in words)
         if found := next(filter(None, rewrites), None):
             return found[2].replace("&", UNKNOWN) + f"{UNKNOWN}\n"
+        if len(words) == 1 and (plain := re.fullmatch(r"s([/|#,])([\w -]+)\1([\w -]*)\1(g?)", words[0])):
+            lines = stdin.splitlines(keepends=True)
+            if len(stdin) * len(plain[3]) <= MAX_CHARACTERS:
+                return "".join(line.replace(plain[2], plain[3], -1 if plain[4] else 1) for line in lines)
     # Whatever a filter makes of a download still came from the network.
     return DOWNLOADED if any(DOWNLOADED in text for text in (stdin, *files)) else UNKNOWN
 

@@ -26,14 +26,14 @@ _LOOK_ALIKES = {
 }
 
 
-def is_block_device(path: str) -> bool:
-    return path.startswith("/dev/") and bool(re.match(_BLOCK_DEVICES, path))
-
-
 class PathJudge:
     def __init__(self, policy: Policy, disk: Disk) -> None:
         self._policy = policy
         self._disk = disk
+
+    @staticmethod
+    def is_block_device(path: str) -> bool:
+        return path.startswith("/dev/") and bool(re.match(_BLOCK_DEVICES, path))
 
     def resolved(self, target: Target, cwd: str) -> list[str]:
         """The real paths, with `*` for what is not known. Empty for a sink, or where the place is not known."""

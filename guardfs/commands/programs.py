@@ -1,11 +1,17 @@
 """Which program an argument list really starts, whatever its folder, version or launcher."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from guardfs.commands.arguments import Arguments
+from guardfs.commands.shell.values import UNKNOWN
 
 SHELLS = frozenset(("sh", "bash", "dash", "zsh", "ksh", "ash", "mksh", "fish", "csh", "tcsh", "rbash", "yash"))
+# Names that mean the program wherever a command could start.
+WELL_KNOWN = frozenset(
+    {"rm", "git", "find", "chmod", "psql", "mysql", "sqlite3", "redis-cli", "docker", "kubectl", "terraform"}
+    | {"npm", "npx", "pnpm", "yarn", "bun", "pip", "pipx", "uv", "poetry", "conda", "cargo", "go", "gem", "bundle"}
+    | {"composer", "apt", "apt-get", "dnf", "yum", "apk", "pacman", "brew"}
+)
 
 _VERSIONED = frozenset(("python", "pypy", "pip", "perl", "ruby", "php", "gem", "bundle", "lua", "node", "dnf", "ksh"))
 _ALIASES = {
@@ -18,7 +24,11 @@ _ALIASES = {
     "gawk": "awk",
     "mawk": "awk",
     "nawk": "awk",
-    "gsed": "sed",
+    "hub": "git",
+    "bfs": "find",
+    "dcfldd": "dd",
+    "cnpm": "npm",
+    **{f"g{name}": name for name in ("sed", "rm", "cp", "mv", "find", "xargs", "timeout", "chmod", "tar")},
     "fdfind": "fd",
     "manage.py": "django-admin",
 }
@@ -42,20 +52,15 @@ _SCRIPTS = {
 _MODULES = {"django": "django-admin", "pip.__main__": "pip", "pip._internal": "pip", "awscli": "aws"}
 
 
-class Interpreter(NamedTuple):
-    code_flags: str
-    valued: str
-    attached: str = ""
-
-
-_INTERPRETERS = {
-    "python": Interpreter("-c", "-m -W -X --check-hash-based-pycs"),
-    "node": Interpreter("-e -p -pe --eval --print", "-r --require --import --loader --input-type -C --conditions"),
-    "perl": Interpreter("-e -E", "-I", "-i -M -m -F -x -C -D"),
-    "ruby": Interpreter("-e", "-I -r -C -E", "-i -F -x -W"),
-    "php": Interpreter("-r", "-d -c -S -t"),
-    "lua": Interpreter("-e", "-l"),
-    "Rscript": Interpreter("-e", ""),
+# For each: the flags that give code, other flags with a value, and those whose value can only be joined on.
+INTERPRETERS = {
+    "python": ("-c", "-m -W -X --check-hash-based-pycs", ""),
+    "node": ("-e -p -pe --eval --print", "-r --require --import --loader --input-type -C --conditions", ""),
+    "perl": ("-e -E", "-I", "-i -M -m -F -x -C -D"),
+    "ruby": ("-e", "-I -r -C -E", "-i -F -x -W"),
+    "php": ("-r", "-d -c -S -t", ""),
+    "lua": ("-e", "-l", ""),
+    "Rscript": ("-e", "", ""),
 }
 
 
@@ -71,23 +76,21 @@ def program_name(path: str) -> str:
     return "mkfs" if name.startswith("mkfs.") else _ALIASES.get(name, name)
 
 
-class Script(NamedTuple):
+class Script:
     """What an interpreter was told to run."""
 
-    arguments: Arguments
-    code: str | None
-    module: str | None
+    def __init__(self, arguments: Arguments, code: str | None, module: str | None) -> None:
+        self.arguments, self.code, self.module = arguments, code, module
 
 
 def script_of(program: str, words: Sequence[str]) -> Script | None:
-    interpreter = _INTERPRETERS.get(program)
-    if not interpreter:
+    if program not in INTERPRETERS:
         return None
-    code_flags = interpreter.code_flags.split()
+    code_flags, valued, attached = map(str.split, INTERPRETERS[program])
     arguments = Arguments(
         words,
-        code_flags + interpreter.valued.split(),
-        attached=interpreter.attached.split(),
+        code_flags + valued,
+        attached=attached,
         in_order=True,
         last=("-c", "-m") if program == "python" else (),
     )
@@ -120,3 +123,9 @@ def _script_name(path: str) -> str | None:
         return path
     _, inside_package, rest = path.rpartition("node_modules/")
     return rest.partition("/")[0] if inside_package and not rest.startswith(("@", ".")) else None
+
+
+def is_shell_script(text: str) -> bool:
+    if not text.startswith("#!"):
+        return text != UNKNOWN
+    return any(base_name(word) in SHELLS for word in text.partition("\n")[0].split())

@@ -16,6 +16,12 @@ _NEVER_READ = (
     "mkdir rmdir rm unlink touch chmod chown chgrp ln mv tee truncate mktemp namei getfacl lsattr alias unset set "
     "true false sleep exit return kill ssh ssh-add ssh-keygen ssh-copy-id sftp "
 )
+# The arguments of these are text, names to look up or input files: never a command, and never an output.
+_TAKE_DATA = (
+    " git gh glab jj hg svn cat head tail wc less more file diff cmp tldr info help apropos whatis hash history "
+    "pgrep pkill killall pidof ps logger cowsay figlet banner say notify-send wall yes expr claude codex gemini "
+    "locate plocate "
+)
 _GREP_VALUED = "-e -f -m -A -B -C -d -g -t --regexp --file --include --exclude --exclude-dir --glob --type"
 # Programs whose first operand is a pattern or a script, unless a flag gave that.
 _SCRIPTED = {
@@ -34,6 +40,10 @@ def reads(argv: Sequence[str]) -> list[Target]:
         return []
     paths, beneath = _paths(program, words)
     return [Target(path, Operation.READ, beneath) for path in paths if path and "\n" not in path]
+
+
+def may_act_on_arguments(program: str) -> bool:
+    return not (f" {program} " in _NEVER_READ or f" {program} " in _TAKE_DATA or program in _SCRIPTED)
 
 
 def _paths(program: str, words: Sequence[str]) -> tuple[list[str], bool]:

@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import shlex
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
@@ -56,6 +55,10 @@ class Rule:
 
     def excepts(self, argv: Sequence[str], cwd: str, roots: Sequence[str], real_path: Callable[[str], str]) -> bool:
         """Whether `argv` starts with a permitted form, whose paths start at a workspace."""
+
+        if not self.listed("except_form"):
+            return False
+        import shlex
 
         def place(word: str, folder: str) -> str:
             # The last name stays: every venv's python is a link to the same system one.
@@ -129,6 +132,10 @@ class RuleTable:
                     self._by_wildcard.append((name, rule))
                 else:
                     self._by_program.setdefault(program_name(name), []).append(rule)
+
+    def describes(self, program: str) -> bool:
+        """Only shipped rules count, so that adding a rule never switches off a guess about a program."""
+        return any(rule.origin == "shipped" for rule in self._by_program.get(program, ()))
 
     def for_program(self, program: str) -> list[Rule]:
         wild = [rule for pattern, rule in self._by_wildcard if fnmatchcase(program, pattern)]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from guardfs.commands.arguments import Arguments
 from guardfs.commands.calls import Call
-from guardfs.commands.programs import SHELLS, base_name, program_name, script_of
+from guardfs.commands.programs import program_name, script_of
 from guardfs.commands.shell.values import UNKNOWN
 from guardfs.commands.targets import AWK_VALUED
 
@@ -27,6 +27,8 @@ def of_shell(call: Call, content: Content) -> ShellSource:
     first, *rest = operands or ["-"]
     if arguments.has("-n", "--version", "--help"):
         return ShellSource("")
+    if (text := arguments.value("--command")) is not None:  # fish
+        return ShellSource(text, operands, call.stdin)
     if arguments.has("-c", "--command"):
         return ShellSource(first, rest[1:], call.stdin, *rest[:1])
     if arguments.has("-s"):
@@ -42,7 +44,6 @@ def _plain_option(word: str) -> str:
 
 
 def of_interpreter(call: Call, content: Content) -> str:
-    """UNKNOWN too where the program is no interpreter."""
     program, words = program_name(call.argv[0]), call.argv[1:]
     if program == "awk":
         return "".join(Arguments(words, AWK_VALUED.split()).operands[:1])
@@ -54,9 +55,3 @@ def of_interpreter(call: Call, content: Content) -> str:
     source = (script.arguments.operands or ["-"])[0]
     reads_input = source in _STANDARD_INPUT or (program == "php" and script.arguments.has("--"))
     return script.code or (call.stdin if reads_input else content(source))
-
-
-def is_shell_script(text: str) -> bool:
-    if not text.startswith("#!"):
-        return text != UNKNOWN
-    return any(base_name(word) in SHELLS for word in text.partition("\n")[0].split())

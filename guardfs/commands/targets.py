@@ -49,10 +49,11 @@ _OUTPUT_FLAGS = {
     **dict.fromkeys(("gcc", "g++", "cc", "c++", "clang", "clang++", "rustc", "ld"), "-o"),
 }
 _COMPRESSORS = ("gzip", "gunzip", "bzip2", "bunzip2", "xz", "unxz", "zstd", "unzstd")
-CURL_VALUED = (
+_GIT_CHANGES = ("add", "commit", "checkout", "switch", "pull", "merge", "rebase", "reset", "restore", "rm", "mv")
+_CURL_VALUED = (
     "-o -D -c -H -d -X -u -A -e -F -T -b -m -w -x -K -r -C -E --output --output-dir --dump-header --cookie-jar"
 )
-WGET_VALUED = "-O -P -o -a -i -U -t -T -e --output-document --directory-prefix --output-file --append-output"
+_WGET_VALUED = "-O -P -o -a -i -U -t -T -e --output-document --directory-prefix --output-file --append-output"
 SED_VALUED = "-e -f -l --expression --file --line-length"
 AWK_VALUED = "-F -v -f -i -e --include --file --source --assign --field-separator"
 COPY_VALUED = {
@@ -77,6 +78,10 @@ def writes(argv: Sequence[str]) -> list[Target]:
         arguments = Arguments(words, flags, in_order=program in ("time", "strace"), clusters=program in ("sort", "gpg"))
         return _files(arguments.values(*flags))
     return _SPECIAL[program](program, words) if program in _SPECIAL else []
+
+
+def describes(program: str) -> bool:
+    return program in _EACH_OPERAND or program in _OUTPUT_FLAGS or program in _SPECIAL
 
 
 def _files(paths: Sequence[str]) -> list[Target]:
@@ -111,7 +116,7 @@ def sources_and_destination(program: str, words: Sequence[str]) -> tuple[Argumen
     return (arguments, operands[:-1], operands[-1]) if len(operands) > 1 else (arguments, operands, None)
 
 
-def is_remote(path: str) -> bool:
+def _is_remote(path: str) -> bool:
     return ":" in path.partition("/")[0]
 
 
@@ -125,11 +130,11 @@ def _copy(program: str, words: Sequence[str]) -> list[Target]:
     names = () if is_exact else tuple(base_name(source.rstrip("/")) for source in sources)
     operation = {"mv": Operation.RENAME, "ln": Operation.LINK, "link": Operation.LINK}.get(program, Operation.WRITE)
     targets = []
-    if not (program in ("rsync", "scp") and is_remote(destination)):
+    if not (program in ("rsync", "scp") and _is_remote(destination)):
         targets.append(Target(destination, operation, names=names, follows=program in ("cp", "scp")))
     if program == "mv" or arguments.has("--remove-source-files"):
         targets += [
-            Target(source, Operation.RENAME, True, follows=False) for source in sources if not is_remote(source)
+            Target(source, Operation.RENAME, True, follows=False) for source in sources if not _is_remote(source)
         ]
     elif operation is Operation.LINK and not arguments.has("-s", "--symbolic"):
         targets += [Target(source, Operation.LINK, follows=False) for source in sources]
@@ -191,7 +196,7 @@ def _compress(program: str, words: Sequence[str]) -> list[Target]:
 
 
 def _download(program: str, words: Sequence[str]) -> list[Target]:
-    arguments = Arguments(words, (CURL_VALUED if program == "curl" else WGET_VALUED).split())
+    arguments = Arguments(words, (_CURL_VALUED if program == "curl" else _WGET_VALUED).split())
     names = [base_name(url.partition("?")[0]) or "index.html" for url in arguments.operands if "/" in url]
     if program == "curl":
         folder = arguments.value("--output-dir") or ""
@@ -225,19 +230,7 @@ def _git(program: str, words: Sequence[str]) -> list[Target]:
         targets = _files(arguments.values("-o", "--output", "--output-directory"))
     elif subcommand == "config":
         targets = _git_config(arguments)
-    elif subcommand in (
-        "add",
-        "commit",
-        "checkout",
-        "switch",
-        "pull",
-        "merge",
-        "rebase",
-        "reset",
-        "restore",
-        "rm",
-        "mv",
-    ):
+    elif subcommand in _GIT_CHANGES:
         targets = [_into(".")]
     folder = posixpath.join("", *invocation.globals.values("-C"))
     return [each if each.in_home else each._replace(path=posixpath.join(folder, each.path)) for each in targets]
@@ -272,6 +265,12 @@ def _uv(program: str, words: Sequence[str]) -> list[Target]:
     return [Target(path, Operation.CREATE) for path in operands[:1] if subcommand in ("venv", "init")]
 
 
+def _container_archive(program: str, words: Sequence[str]) -> list[Target]:
+    arguments = Arguments(words, ("-o", "--output"))
+    saves = not {"save", "export"}.isdisjoint(arguments.operands[:2])
+    return _files(arguments.values("-o", "--output") if saves else [])
+
+
 def _seven_zip(program: str, words: Sequence[str]) -> list[Target]:
     arguments = Arguments(words, attached=("-o", "-p", "-t", "-m", "-x", "-i", "-s"))
     if arguments.operands[:1] in (["x"], ["e"]):
@@ -297,6 +296,9 @@ _SPECIAL: dict[str, Callable[[str, Sequence[str]], list[Target]]] = {
     "uniq": lambda _, words: _files(Arguments(words, ("-f", "-s", "-w")).operands[1:2]),
     "split": lambda _, words: _files(Arguments(words, ("-a", "-b", "-C", "-l", "-n", "-t")).operands[1:2]),
     "yq": lambda _, words: _files(words[-1:] if Arguments(words).has("-i", "--inplace") else []),
+    "ddrescue": lambda _, words: _files(Arguments(words, ("-b", "-c", "-i", "-o", "-r", "-s")).operands[1:]),
+    "bmaptool": lambda _, words: _files(words[-1:] if "copy" in words else []),
+    "ffmpeg": lambda _, words: _files(words[-1:] if "-i" in words[:-2] else []),
     "sed": _sed,
     "awk": _awk,
     "tar": _tar,
@@ -305,6 +307,7 @@ _SPECIAL: dict[str, Callable[[str, Sequence[str]], list[Target]]] = {
     "git": _git,
     "patch": _patch,
     "mktemp": lambda _, words: [Target(temporary_name(words), Operation.CREATE)],
+    **dict.fromkeys(("docker", "podman"), _container_archive),
     "uv": _uv,
     "7z": _seven_zip,
     "ssh-keygen": _ssh_keygen,

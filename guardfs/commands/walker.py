@@ -1,36 +1,37 @@
 """Follows a line as a shell would, without running it, and lists the programs and files that it reaches."""
 
-import shlex
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from guardfs.base.terms import Operation
-from guardfs.commands import output, reads, sources, targets
+from guardfs.commands import output, reads, targets
 from guardfs.commands.arguments import Arguments
 from guardfs.commands.calls import Call, Target
-from guardfs.commands.programs import SHELLS, launched, program_name
+from guardfs.commands.programs import INTERPRETERS, SHELLS, WELL_KNOWN, is_shell_script, launched, program_name
 from guardfs.commands.shell import builtins, syntax
 from guardfs.commands.shell.expansion import Expander, Shell, normalised
 from guardfs.commands.shell.reader import DECLARERS, parse
 from guardfs.commands.shell.syntax import LimitError, Node, Simple, UnreadableError
-from guardfs.commands.shell.values import DOWNLOADED, UNKNOWN
+from guardfs.commands.shell.values import DOWNLOADED, UNKNOWN, as_line
 from guardfs.commands.wrappers import inner_commands
 
 _MAX_STEPS = 4 * syntax.MAX_COMMANDS
 _MAX_WORK = 16 * syntax.MAX_CHARACTERS
 _MAX_LOOP_ROUNDS = 64
 _MAX_WILDCARDS = 64
+_RUN_CODE = frozenset((*INTERPRETERS, "awk", "deno", "bun", "pwsh"))
 
 
 class Walker:
     """Each method that follows a command returns what that command prints."""
 
-    def __init__(self, matches: Callable[[str, str], list[str]]) -> None:
+    def __init__(self, matches: Callable[[str, str], list[str]], has_rules: Callable[[str], bool] = bool) -> None:
         self.calls: list[Call] = []
         self.accesses: list[tuple[Target, Call]] = []
         self.downloads_run: list[Call] = []
         self.unread: list[tuple[str, UnreadableError]] = []
         self._matches = matches
+        self._has_rules = has_rules
         self._files: dict[str, str] = {}
         self._traps: list[tuple[str, Shell]] = []
         self._uncalled: dict[Node, Shell] = {}
@@ -137,6 +138,8 @@ class Walker:
         expander = self._expander(shell, stdin)
         argv = expander.fields(command.words)
         self._spend(len(command.text))
+        if argv[:1] == [UNKNOWN] and isinstance(first := command.words[0][0], syntax.Parameter):
+            argv[0] = first.name.lower() if first.name.lower() in WELL_KNOWN else UNKNOWN  # `$PIP install`
         stdin, deliver = self._redirect(command, Call(argv or [""], shell.cwd, command.text), shell, stdin)
         if command.assignments:
             # `A=1 program` sets A for that program alone.
@@ -148,7 +151,7 @@ class Walker:
         if (body := shell.functions.get(argv[0])) and body not in self._running:
             return deliver(self._function(body, argv[1:], shell, stdin))
         if alias := shell.aliases.pop(argv[0], None):  # An alias does not expand inside itself.
-            printed = self._script(f"{alias} {shlex.join(argv[1:])}", shell, stdin)
+            printed = self._script(f"{alias} {as_line(argv[1:])}", shell, stdin)
             shell.aliases[argv[0]] = alias
             return deliver(printed)
         return deliver(self._run(argv, shell, stdin, command.text))
@@ -167,6 +170,7 @@ class Walker:
         """The command's input, and a function that takes what it prints and returns what is left to pass on."""
         deliver: Callable[[str], str] = str
         for redirect in command.redirects:
+            self._spend(0)
             expander, operator, target = self._expander(shell, stdin), redirect.operator, redirect.target
             is_output = operator[0] != "<" and redirect.descriptor in ("", "1")
             if operator.startswith("<<"):
@@ -222,7 +226,7 @@ class Walker:
         if name == "trap":
             self._traps += [(action, shell) for action in Arguments(words, in_order=True).operands[:-1][:1]]
             return ""
-        if "/" in name and sources.is_shell_script(self._content(name, shell)):  # this line wrote or downloaded it
+        if "/" in name and is_shell_script(self._content(name, shell)):  # this line wrote or downloaded it
             self._shell(call._replace(argv=["sh", *call.argv]), shell)
         if inner := inner_commands(call.argv, call.stdin):
             self._note_files(call, shell, reading=False)
@@ -243,7 +247,22 @@ class Walker:
         if program in SHELLS or name in ("source", "."):
             return self._shell(call, shell)
         self._interpreter(call, shell)
+        if words and reads.may_act_on_arguments(program):
+            self._guess(call, shell)
         return output.printed(program, words, call.stdin, shell, lambda path: self._content(path, shell))
+
+    def _guess(self, call: Call, shell: Shell) -> None:
+        from guardfs.commands import guesses
+
+        program = program_name(call.argv[0])
+        if not shell.remote and not targets.describes(program):
+            self.accesses += [(target, call) for target in guesses.writes(program, call.argv[1:])]
+        is_described = program in _RUN_CODE or targets.describes(program) or self._has_rules(program)
+        if (not is_described or call.argv[1] == "exec") and (argv := guesses.wrapped_command(call.argv[1:])):
+            noted = len(self.accesses)
+            self._run(argv, shell.fork(), call.stdin, call.text)
+            if program_name(argv[0]) not in SHELLS:
+                del self.accesses[noted:]  # In `store rm /key`, that is no file.
 
     def _note_files(self, call: Call, shell: Shell, reading: bool = True) -> None:
         program, written = program_name(call.argv[0]), targets.writes(call.argv)
@@ -254,6 +273,8 @@ class Walker:
             self.accesses += [(target, call) for target in written + (reads.reads(call.argv) if reading else [])]
 
     def _shell(self, call: Call, shell: Shell) -> str:
+        from guardfs.commands import sources
+
         source = sources.of_shell(call, partial(self._content, shell=shell))
         child = shell if call.argv[0] in ("source", ".") else shell.fork()
         if source.arguments or child is not shell:
@@ -261,6 +282,10 @@ class Walker:
         return self._script(source.text, child, source.stdin, call)
 
     def _interpreter(self, call: Call, shell: Shell) -> None:
+        if program_name(call.argv[0]) not in _RUN_CODE:
+            return
+        from guardfs.commands import sources
+
         code = sources.of_interpreter(call, partial(self._content, shell=shell))
         if code == UNKNOWN:
             return

@@ -1,35 +1,40 @@
 """Programs that start another command: what each would start."""
 
-import shlex
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from guardfs.commands.arguments import Arguments
 from guardfs.commands.invocation import VALUED, Invocation, find_arguments
 from guardfs.commands.programs import program_name
 from guardfs.commands.shell.syntax import MAX_CHARACTERS, LimitError
-from guardfs.commands.shell.values import FOUND, UNKNOWN
+from guardfs.commands.shell.values import FOUND, UNKNOWN, as_line
 
 _MAX_ITEMS = 32
 
 
-class Inner(NamedTuple):
+class Inner:
     """A command as `argv`, or as shell `text`. A `remote` one runs on another machine or in a container."""
 
-    argv: Sequence[str] = ()
-    text: str | None = None
-    folder: str | None = None
-    remote: bool = False
+    def __init__(
+        self, argv: Sequence[str] = (), text: str | None = None, folder: str | None = None, remote: bool = False
+    ) -> None:
+        self.argv, self.text, self.folder, self.remote = argv, text, folder, remote
 
 
-class Wrapper(NamedTuple):
-    valued: str = ""
-    own_operands: int = 0
-    text_flags: str = ""
-    folder_flags: str = ""
-    idle_flags: str = ""  # With one of these it starts nothing.
-    joins: bool = False  # It hands its operands to a shell as one text.
-    remote: bool = False
+class Wrapper:
+    """With one of `idle_flags` it starts nothing. One that `joins` hands its operands to a shell as one text."""
+
+    def __init__(
+        self,
+        valued: str = "",
+        own_operands: int = 0,
+        text_flags: str = "",
+        folder_flags: str = "",
+        idle_flags: str = "",
+        joins: bool = False,
+        remote: bool = False,
+    ) -> None:
+        self.valued, self.own_operands, self.joins, self.remote = valued, own_operands, joins, remote
+        self.text_flags, self.folder_flags, self.idle_flags = text_flags, folder_flags, idle_flags
 
 
 _NPX = Wrapper("-p --package --registry --cache -w --workspace", text_flags="-c --call")
@@ -72,6 +77,8 @@ _WRAPPERS = dict.fromkeys(_PLAIN.split(), Wrapper()) | {
     "watchexec": Wrapper("-e -w -i -f --exts --watch --ignore --filter", joins=True),
     "hyperfine": Wrapper("-w -r -m --warmup --runs", text_flags="-p -s -c --prepare --setup --cleanup", joins=True),
     "concurrently": Wrapper("-n -c --names --prefix-colors"),
+    "nodemon": Wrapper("-e -w -i -d --ext --watch --ignore --delay", 99, "-x --exec"),
+    "cross-env-shell": Wrapper(joins=True),
     "screen": Wrapper("-S -c -t", idle_flags="-r -x -X -ls"),
     "perf stat": Wrapper("-e -o -r"),
     "perf record": Wrapper("-e -o -F"),
@@ -114,6 +121,7 @@ _WRAPPERS = dict.fromkeys(_PLAIN.split(), Wrapper()) | {
     "mamba run": _CONDA,
     "micromamba run": _CONDA,
     "nvm exec": Wrapper("", 1),
+    "volta run": Wrapper("--node --npm --pnpm --yarn --env"),
     "direnv exec": Wrapper("", 1),
     "rustup run": Wrapper("", 1),
     "git submodule foreach": Wrapper(joins=True),
@@ -121,6 +129,7 @@ _WRAPPERS = dict.fromkeys(_PLAIN.split(), Wrapper()) | {
     "git rebase": Wrapper("--onto -s -X", 99, "-x --exec"),
     "tmux new": Wrapper("-s -n -t -x -y", folder_flags="-c", joins=True),
     "tmux new-session": Wrapper("-s -n -t -x -y", folder_flags="-c", joins=True),
+    "tmux send-keys": Wrapper("-t -N", joins=True),
     "kubectl exec": Wrapper("-n -c --namespace --container --context", 1, remote=True),
 }
 _WRAPPERS |= {f"{tool} run": Wrapper() for tool in ("poetry", "pipenv", "pdm", "hatch", "rye", "pixi", "doppler", "op")}
@@ -133,7 +142,9 @@ _WRAPPERS |= {
 _WITH_SUBCOMMANDS = frozenset(name.partition(" ")[0] for name in _WRAPPERS if " " in name)
 # These run a package's program by its bare name too: `pnpm prisma migrate reset`.
 _BARE_RUNNERS = ("pnpm", "yarn", "bun")
-_PACKAGE_PROGRAMS = " prisma supabase rimraf sequelize sequelize-cli knex typeorm drizzle-kit cdk wrangler firebase "
+_PACKAGE_PROGRAMS = (
+    " prisma supabase rimraf sequelize sequelize-cli knex typeorm drizzle-kit cdk wrangler firebase vercel expo ng ncu "
+)
 _PACKAGE_RUNNERS = ("npx", "pnpx", "bunx", "uvx", "corepack", "npm", "pnpm", "yarn", "bun", "uv", "pipx")
 
 REMOTE_RUNNERS = frozenset(name.partition(" ")[0] for name, wrapper in _WRAPPERS.items() if wrapper.remote)
@@ -177,7 +188,7 @@ def _unwrap(program: str, wrapper: Wrapper, words: Sequence[str]) -> list[Inner]
     if program in ("hyperfine", "concurrently"):
         texts += command
     elif wrapper.joins and command and not (program == "watch" and arguments.has("-x", "--exec")):
-        texts.append(" ".join(command))
+        texts.append(" ".join("\n" if program == "tmux" and word in ("Enter", "C-m") else word for word in command))
     elif program == "ssh":
         return [Inner(["sh"], remote=True)]
     if texts:
@@ -201,7 +212,7 @@ def _git_alias(invocation: Invocation) -> list[Inner]:
     for setting in invocation.globals.values("-c"):
         key, _, value = setting.partition("=")
         if key == f"alias.{name}":
-            return [Inner(text=f"{value[1:] if value.startswith('!') else 'git ' + value} {shlex.join(rest)}")]
+            return [Inner(text=f"{value[1:] if value.startswith('!') else 'git ' + value} {as_line(rest)}")]
     return []
 
 
@@ -210,7 +221,7 @@ def _env(words: Sequence[str], stdin: str) -> list[Inner]:
     split = ("-S", "--split-string")
     arguments = Arguments(words, ("-u", "-C", "--unset", "--chdir", *split), in_order=True, last=split)
     if (text := arguments.value(*split)) is not None:
-        return [Inner(text=f"env {text} {shlex.join(arguments.operands)}")]
+        return [Inner(text=f"env {text} {as_line(arguments.operands)}")]
     return _unwrap("env", _WRAPPERS["env"], words)
 
 
@@ -248,7 +259,7 @@ def _parallel(words: Sequence[str], stdin: str) -> list[Inner]:
     if not template:
         return [Inner(text=item) for item in items]
     template += "" if "{}" in template else " {}"
-    return [Inner(text=_filled([template], "{}", shlex.quote(item))[0]) for item in items]
+    return [Inner(text=_filled([template], "{}", as_line([item]))[0]) for item in items]
 
 
 def _find(words: Sequence[str], stdin: str) -> list[Inner]:

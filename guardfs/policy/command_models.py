@@ -53,6 +53,7 @@ class CommandRule(BaseModel):
     no_operand: Pattern | None = None
     text: Pattern | None = None
     except_form: Forms = []
+    lines_only: StrictBool = False
 
     verdict: Verdict = Verdict.ASK
     risk_type: Literal["dangerous_command", "dependency_or_environment_change", "project_rule", "unparsed_command"] = (

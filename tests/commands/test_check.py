@@ -81,8 +81,18 @@ def test_text_output_shows_the_script_and_no_control_character(check, workspace)
 def test_a_warm_check_imports_nothing_heavy(check):
     check("ls")
 
-    imports = check("cd a && npm ci | tail > log", python=["-X", "importtime"]).stderr.decode()
+    imports = check("(cd a && npm ci) | tail > log", python=["-X", "importtime"]).stderr.decode()
 
     modules = {row.rpartition("|")[2].strip() for row in imports.splitlines()}
     assert "tree_sitter" in modules
     assert not modules & {"pydantic", "tomllib", "bashlex", "bracex", "importlib.resources", "dataclasses"}
+
+
+def test_a_plain_line_loads_only_what_it_needs(check):
+    check("ls")
+
+    imports = check("git status && ls -la | head", python=["-X", "importtime"]).stderr.decode()
+
+    modules = {row.rpartition("|")[2].strip() for row in imports.splitlines()}
+    assert "guardfs.commands.walker" in modules
+    assert not modules & {"tree_sitter", "guardfs.commands.path_findings", "guardfs.commands.guesses"}

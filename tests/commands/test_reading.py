@@ -1,5 +1,6 @@
 """The shell reader against bash itself, against random input, and at its limits."""
 
+import itertools
 import json
 import random
 import shlex
@@ -10,6 +11,7 @@ import pytest
 
 from guardfs.commands.shell import grammar, syntax
 from guardfs.commands.shell.expansion import Shell
+from guardfs.commands.shell.reader import Outline
 from guardfs.commands.walker import Walker
 
 CWD = "/home/u/proj"
@@ -115,11 +117,27 @@ def test_both_libraries_read_a_line_alike(line, monkeypatch):
     assert (first.calls, first.accesses, first.unread) == (second.calls, second.accesses, [])
 
 
+def test_a_flat_line_is_read_as_the_parser_reads_it(monkeypatch):
+    def readings():
+        for size in range(1, 5):
+            for pieces in itertools.product(["cd a", "echo b", "sh", "|", "&&", ";", "\n"], repeat=size):
+                walker = walked(" ".join(pieces) + " sh" * (size > 3))
+                yield walker.calls, [text for text, _ in walker.unread]
+
+    monkeypatch.setattr(grammar, "read_with_bashlex", grammar.read_with_tree_sitter)  # It is slow to refuse.
+    directly = list(readings())
+    monkeypatch.setattr(Outline, "_flat_tree", lambda self: None)
+
+    assert directly == list(readings())
+
+
 @pytest.mark.parametrize(
     "line",
     [
         pytest.param("echo " + "a" * syntax.MAX_CHARACTERS, id="size"),
         pytest.param("a;" * (syntax.MAX_COMMANDS + 1), id="commands"),
+        pytest.param("".join(f"v{n}=1 " for n in range(syntax.MAX_VARIABLES + 1)) + "; a | b", id="variables"),
+        pytest.param("a" + " >b" * 30_000, id="redirections"),
         pytest.param("echo " + "$(" * 5000 + ")" * 5000, id="substitutions"),
         pytest.param("( " * 5000 + "a" + " )" * 5000, id="subshells"),
         pytest.param("env " * 100 + "ls", id="wrappers"),
@@ -142,7 +160,7 @@ def test_a_line_past_a_limit_is_unparsed(labelled, line):
     [
         pytest.param("true && " * 4000, id="chain"),
         pytest.param("cat | " * 1000, id="pipeline"),
-        pytest.param("cat > a <<EOF\n" + "some $text, it's long\n" * 9000 + "EOF\n", id="heredoc"),
+        pytest.param("cat > a <<EOF\n" + "some $text, it's long\n" * 5000 + "EOF\n", id="heredoc"),
         pytest.param("\ufeffls\r\ncat <<EOF\r\na\r\nEOF\r\n", id="byte-order mark and CRLF"),
     ],
 )

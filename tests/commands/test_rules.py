@@ -105,3 +105,17 @@ def test_a_permitted_form_is_bound_to_the_workspace(classifier_with, workspace):
 
     assert classifier.classify_line("cd a && ../.venv/bin/python ../_cli.py", str(workspace)).decision == "allow"
     assert classifier.classify_line("cd /tmp && .venv/bin/python _cli.py", str(workspace)).decision == "deny"
+
+
+def test_loosening_guardfs_is_asked_in_a_line_and_left_to_the_guard_at_the_gate(classifier, findings, workspace):
+    for argv in (["guardfs", "off"], ["python", "-m", "guardfs", "approve", "1"]):
+        assert [finding.rule for finding in findings(" ".join(argv))] == ["guardfs-loosen"]
+        assert not classifier.classify_argv(argv, str(workspace)).findings
+
+
+def test_a_projects_rule_for_a_wrapper_does_not_hide_what_it_starts(classifier_with, workspace):
+    classifier = classifier_with(project='[[command]]\nprogram = "with-env"\nany_flag = "--never"')
+
+    (finding,) = classifier.classify_line("with-env git reset --hard", str(workspace)).findings
+
+    assert finding.rule == "git-reset-hard"

@@ -12,6 +12,7 @@ from guardfs.base.language import catalogue
 from guardfs.commands import explanations
 
 CWD = "/home/u/proj"
+FIELDS = ("risk_type", "tool", "effective_subcommand", "scope_hint")
 CASES = [json.loads(row) for row in Path(__file__).with_name("cases.jsonl").read_text(encoding="utf-8").splitlines()]
 FILES = sorted(Path(places.shipped("policy"), "commands").glob("*.toml"))
 RULES = [rule for path in FILES for rule in tomllib.loads(path.read_text(encoding="utf-8"))["command"]]
@@ -20,12 +21,14 @@ GATE_FAMILIES = ("required", "rm-", "git-", "dep-", "privilege", "chmod-777", "d
 WRAPPERS = ("env", "timeout", "xargs", "find", "npx", "bunx", "corepack", "nvm", "bash", "bundle exec", "uv run")
 WRAPPERS += ("pnpm exec", "yarn prisma", "pipx runpip", "python -c", "trap")
 WRAPPERS += ("npm exec", "pnpm dlx", "pnpm --filter api", "poetry run", "yarn dlx")
+WRAPPERS += ("doppler", "op run", "mise exec", "fnm exec", "volta run", "retry", "sfw", "./scripts/", "time", "nice")
+WRAPPERS += ("command", "git submodule foreach", "python -m ensurepip")
 
 
 def holds(case, report):
     if case["expect"] == "allow":
         return not report.findings
-    expected = {key: case[key] for key in ("risk_type", "effective_subcommand", "scope_hint") if case.get(key)}
+    expected = {key: case[key] for key in FIELDS if case.get(key)}
     return report.decision == "ask" and any(expected.items() <= found.to_json().items() for found in report.findings)
 
 

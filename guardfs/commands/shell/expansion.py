@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from guardfs.commands.shell.syntax import (
     MAX_CHARACTERS,
+    MAX_VARIABLES,
     Assignment,
     LimitError,
     Node,
@@ -17,7 +18,7 @@ from guardfs.commands.shell.syntax import (
 )
 from guardfs.commands.shell.values import UNKNOWN, is_known
 
-MAX_BRACE_RESULTS = 4096
+_MAX_BRACE_RESULTS = 4096
 _MAX_SEQUENCE = 3
 _STAND_IN = "\ud810"
 
@@ -34,6 +35,8 @@ class Shell:
         self.folder_stack: list[str] = []
 
     def fork(self) -> "Shell":
+        if len(self.variables) + len(self.functions) + len(self.aliases) > MAX_VARIABLES:
+            raise LimitError  # Each fork copies them all.
         child = Shell(self.cwd, dict(self.variables), self.remote)
         child.functions, child.folder_stack = dict(self.functions), list(self.folder_stack)
         child.aliases = dict(self.aliases)
@@ -201,7 +204,7 @@ def _braces(word: Word) -> list[Word]:
 
     try:
         results = bracex.expand(
-            re.sub(r"\{(-?\d{1,18})\.\.(-?\d{1,18})[-.\d]*\}", _ends, pattern), limit=MAX_BRACE_RESULTS
+            re.sub(r"\{(-?\d{1,18})\.\.(-?\d{1,18})[-.\d]*\}", _ends, pattern), limit=_MAX_BRACE_RESULTS
         )
     except (bracex.ExpansionLimitException, ValueError, OverflowError) as error:
         raise LimitError from error

@@ -21,10 +21,6 @@ if TYPE_CHECKING:
 
 
 def build(tokens: list[str], lifted: list[Simple]) -> Node:
-    if not tokens:
-        return Block([])
-    if tokens == ["c0"]:
-        return lifted[0]
     outline = " ".join(tokens)
     try:
         return read_with_tree_sitter(outline, lifted)

@@ -6,15 +6,16 @@ outline: `cd web && for f in *; do rm "$f" 2>&1; done` reaches them as `c0 && fo
 
 import re
 
-from guardfs.commands.shell import grammar
 from guardfs.commands.shell.syntax import (
     MAX_CHARACTERS,
     MAX_COMMANDS,
     Assignment,
+    Block,
     LimitError,
     Node,
     Opaque,
     Parameter,
+    Pipeline,
     Redirect,
     Simple,
     Text,
@@ -31,7 +32,7 @@ _KEYWORDS = _OPENERS | _CLOSERS | {"then", "elif", "else", "do"}
 _BLANKS = r"(?:[ \t]|\\\n)*(?:#.*)?"
 _END = r"(?=[ \t\n;&|()<>]|\Z)"
 _BARE_WORD = re.compile(r"([a-z]+|[{}!]|\[\[)" + _END)
-_OPERATOR = r";;&?|;&?|&&|\|[|&]?|&(?!>)"
+_OPERATORS = (";;&", ";;", ";&", ";", "&&", "||", "|&", "|", "&")
 _REDIRECT = r"(\d*|\{\w+\})(<<<|<<-?|&>>?|>>|<>|>\||[<>]&|[<>](?!\())"
 _ASSIGNMENT = r"([A-Za-z_]\w*)(\[[^\]\s$`]*\]|\[\$\{?\w+\}?\])?(\+?)="
 
@@ -59,11 +60,36 @@ class Outline:
             raise LimitError
         return f"c{len(self.lifted) - 1}"
 
+    def tree(self) -> Node:
+        if flat := self._flat_tree():
+            return flat
+        from guardfs.commands.shell import grammar
+
+        return grammar.build(self.tokens, self.lifted)
+
+    def _flat_tree(self) -> Node | None:
+        """Most lines are commands with one joiner between each two. Those need not wait for a parser to load."""
+        tokens = self.tokens[:-1] if self.tokens[-1:] == [";"] and self.lifted else self.tokens
+        if not tokens:
+            return Block([])
+        joiners = tokens[1::2]
+        names = [f"c{number}" for number in range(len(joiners) + 1)]
+        if tokens[::2] != names or not {"|", "&&", "||", ";"}.issuperset(joiners):
+            return None
+        groups: list[list[Node]] = []
+        for joiner, command in zip([";", *joiners], self.lifted, strict=True):
+            if joiner != "|":
+                groups.append([])
+            groups[-1].append(command)
+        return Block([Pipeline(group) if len(group) > 1 else group[0] for group in groups])
+
 
 class Reader(WordReader):
     def __init__(self, text: str, depth: int) -> None:
         super().__init__(text, depth)
         self._heredocs: list[tuple[Redirect, str]] = []
+        # Compiling a pattern costs more than reading a line.
+        self._may_assign, self._may_redirect = "=" in text, "<" in text or ">" in text
 
     def commands(self, closer: str) -> Node:
         self.descend()
@@ -79,15 +105,15 @@ class Reader(WordReader):
         self.at += len(closer)
         self.depth -= 1
         self._heredocs = outer_heredocs + self._heredocs
-        return grammar.build(outline.tokens, outline.lifted)
+        return outline.tree()
 
     def _step(self, outline: Outline) -> None:
         bare = _BARE_WORD.match(self.text, self.at)
         if self._newline():
             if outline.after_command:
                 outline.add(";")
-        elif operator := self.take_match(_OPERATOR):
-            self._operator(outline, operator[0])
+        elif not self.text.startswith("&>", self.at) and (operator := next(filter(self.take, _OPERATORS), None)):
+            self._operator(outline, operator)
         elif bare and self._keyword(outline, bare[0]):
             pass
         elif arithmetic := self.arithmetic():
@@ -119,10 +145,11 @@ class Reader(WordReader):
         opener = outline.unclosed.pop()
         self.depth -= 1
         outline.add("done" if opener == "for {" else token, ends_command=True)
-        holder, start = Simple(), self.at
+        holder, start, end = Simple(), self.at, self.at
         while self.take_match(_BLANKS) and self._redirect(holder):
-            holder.text = f"{token} {self.text[start : self.at].strip()}"
+            end = self.at
         if holder.redirects:
+            holder.text = f"{token} {self.text[start:end].strip()}"
             outline.tokens.append(">" + outline.name(holder))
 
     def _keyword(self, outline: Outline, keyword: str) -> bool:
@@ -225,7 +252,7 @@ class Reader(WordReader):
             outline.add(outline.name(command), ends_command=True)
 
     def _assignment(self, command: Simple) -> bool:
-        found = self.take_match(_ASSIGNMENT)
+        found = self._may_assign and self.take_match(_ASSIGNMENT)
         if not found:
             return False
         name, index, plus = found.groups("")
@@ -237,7 +264,7 @@ class Reader(WordReader):
         return True
 
     def _redirect(self, command: Simple) -> bool:
-        found = self.take_match(_REDIRECT)
+        found = self._may_redirect and self.take_match(_REDIRECT)
         if not found:
             return False
         redirect = Redirect(found[1], found[2], self._required_word())

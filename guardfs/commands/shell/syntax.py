@@ -1,8 +1,9 @@
 """The tree that a line is read into. Plain classes, because they cost a hook nothing to import."""
 
-MAX_CHARACTERS = 250_000
+MAX_CHARACTERS = 131_072  # Linux passes no longer argument to `sh -c`.
 MAX_NESTING = 40
 MAX_COMMANDS = 5_000
+MAX_VARIABLES = 1_000
 
 
 class UnreadableError(Exception):

@@ -5,6 +5,7 @@ reading by `sh -c`, so a download is still known as one where it ends up being r
 """
 
 import re
+from collections.abc import Iterable
 
 UNKNOWN = "\ud800"
 DOWNLOADED = "\ud801"
@@ -25,6 +26,12 @@ def is_known(value: str) -> bool:
 def known_start(value: str) -> str:
     """The text before the first piece that could be anything, slashes included."""
     return value.partition(UNKNOWN)[0].partition(DOWNLOADED)[0]
+
+
+def as_line(argv: Iterable[str]) -> str:
+    import shlex  # Few lines need it, and a hook pays for each import.
+
+    return shlex.join(argv)
 
 
 def unescaped(text: str) -> str:

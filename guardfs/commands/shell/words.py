@@ -15,7 +15,7 @@ from guardfs.commands.shell.syntax import (
 )
 from guardfs.commands.shell.values import unescaped
 
-WORD_ENDS = " \t\n;&|()<>"
+_WORD_ENDS = " \t\n;&|()<>"
 _PLAIN = re.compile(r"[^ \t\n;&|()<>\\'\"$`{}]+")
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*|[0-9@*#?$!-]"
 _BRACED = r"(?:([#!]?)([A-Za-z_]\w*|\d+|[@*#?$!-])(?:\[([\w@*]*)\])?(:?[-=?+]|##?|%%?|//?)?)?"
@@ -60,7 +60,7 @@ class WordReader:
             elif character == "(" and parts and self.text[self.at - 1] in "?*+@!":
                 self.at += 1
                 parts += [Text("(", False), *self.until(")", opener="("), Text(")", False)]
-            elif character in WORD_ENDS:
+            elif character in _WORD_ENDS:
                 break
             else:
                 self._piece(parts, quoted=False)
