@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from guardfs.approval.saved_grants import SavedGrants
     from guardfs.audit.run_log import RunLog
 
-SESSION_PREFIX = "hook"
+SESSION_PREFIX = "h"  # a guard's id is as long, and all hexadecimal
 
 
 class UnguardedCall:
@@ -36,7 +36,7 @@ class UnguardedCall:
 
     @cached_property
     def session(self) -> str:
-        return SESSION_PREFIX + os.urandom(4).hex()
+        return SESSION_PREFIX + os.urandom(4).hex()[1:]
 
     @cached_property
     def request(self) -> "Request":
