@@ -143,11 +143,12 @@ class Broker:
         answer = Answer(Outcome.ALLOW, approver, scope)
         try:
             self._record(Record("answered", question.request, answer, question.id))
-            for position, request in enumerate(question.waiting):
-                # A merged request from another process was not the one shown, so it gets no more than itself.
-                own = position == 0 or request.pid == question.request.pid
-                if position == 0 or self.grants.covering(request) is None:
-                    self.grants.add(request, scope if own else Scope.ONCE, folder if own else None)
+            self.grants.add(question.request, scope, folder)
+            for request in question.waiting:
+                # A merged request was not the one shown, so it gets no more than itself.
+                bound_to_nobody = request.actor is None and request is not question.request and scope is Scope.ONCE
+                if bound_to_nobody or self.grants.covering(request) is None:
+                    self.grants.add(request, Scope.ONCE)
         except GuardfsError as error:
             self._close(question, Answer(Outcome.DENY, "log", reason=str(error)))
             raise

@@ -19,6 +19,7 @@ IDLE_SECONDS = 2.0
 UNCLAIMED_SECONDS = 600.0  # a hook's approval waits this long for its command to start
 ANY_COMMAND = "*"
 COMPANION_SUFFIXES = (".lock", "~")
+_SQLITE_SUFFIXES = ("-journal", "-wal", "-shm")
 
 
 @dataclass(eq=False)
@@ -154,7 +155,7 @@ class Grants:
         yield from (grant for grant in self._named(need.kind, need.name) if _opens(grant, need, exact=True))
         if not need.is_path:
             return
-        for suffix in COMPANION_SUFFIXES:
+        for suffix in (*COMPANION_SUFFIXES, *_SQLITE_SUFFIXES):
             if need.kind is Kind.WRITE and need.name.endswith(suffix):
                 companions = self._named(need.kind, need.name.removesuffix(suffix))
                 yield from (grant for grant in companions if not grant.folder and not grant.installer)

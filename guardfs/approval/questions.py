@@ -69,7 +69,7 @@ def merge_key(request: Request, diff: str) -> Hashable:
     """Where it matters who asks, another command does not ride on the answer."""
     sensitive = any(need.protected or need.kind is not Kind.WRITE for need in request.needs)
     operation = Operation.WRITE if request.operation is Operation.CREATE else request.operation
-    return operation, request.needs, diff, request.cwd, request.raw_command if sensitive else None
+    return operation, request.needs, request.target, diff, request.cwd, request.raw_command if sensitive else None
 
 
 def _scopes(request: Request) -> list[Scope]:

@@ -27,7 +27,8 @@ def doctor(options: argparse.Namespace) -> int:
             continue
         healthy = healthy and not check.essential
         print(f"[{tr('failed') if check.essential else tr('warning')}] {check.name}: {printable(check.problem)}")
-        print(f"    {check.fix}")
+        if check.fix:
+            print(f"    {check.fix}")
     for line in (*installed_lines(), *installed()):
         print(printable(line))
     return 0 if healthy else 1

@@ -14,6 +14,7 @@ from guardfs.base.language import tr
 from guardfs.base.programs import find_program
 from guardfs.overlay.device import mount_device, unmount
 from guardfs.sandbox.bubblewrap import ISOLATION
+from guardfs.sandbox.seccomp import exec_filter
 
 _LANDLOCK_CREATE_RULESET = 444
 _LANDLOCK_WITH_SCOPES = 6
@@ -46,6 +47,7 @@ def checks(writable: Sequence[str] = ()) -> Iterator[Check]:
     )
     yield sandbox
     yield _apparmor(sandbox)
+    yield _tried("libseccomp", exec_filter, "")
     yield _tried(
         "Landlock",
         _find_landlock_scopes,
@@ -66,7 +68,7 @@ _UNSHARE = (
 )
 
 
-def _tried(name: str, attempt: Callable[[], None], fix: str) -> Check:
+def _tried(name: str, attempt: Callable[[], object], fix: str) -> Check:
     try:
         attempt()
     except (SetupError, OSError, ImportError, subprocess.TimeoutExpired) as error:

@@ -11,10 +11,10 @@ _TEMP_NAME = r"""(?xsa)
     | \..*\.sw[a-px] | 4913                         # vim's swap files, and its probe of a folder
 """
 _MAYBE_TEMP_NAME = r"""(?xsa)
-    \..+\.[A-Za-z0-9]{6}                            # rsync
+    (\..+\.|zi|st)(?![a-z]+$)[A-Za-z0-9]{6}         # rsync, zip, binutils
     | .*[._-](?=[a-zA-Z]*[0-9]|\w*[a-z]\w*[A-Z]|[A-Z]\w*[A-Z]\w*[a-z])[A-Za-z0-9]{6,}   # a random ending
 """
-_ORDINARY_ENDING = r"(?s).*[._-](config|backup|sample|python|[a-z]+\d{1,3}|20\d{6}|([A-Z][a-z]{2,})+)"
+_ORDINARY_ENDING = r"(?s).*[._-]([a-z]+\d{1,3}|20\d{6}|([A-Z][a-z]{2,})+)"
 _MAX_SUFFIXES = 3
 
 

@@ -4,21 +4,18 @@ import errno
 import math
 import os
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Self
 
 from guardfs.approval.actors import Actor, Family, Identity, is_alive
 from guardfs.approval.broker import Broker, Permit
 from guardfs.approval.changes import Change, ChangeObserver
 from guardfs.approval.grants import Grant
-from guardfs.approval.requests import Answer, Kind, Need, Request
+from guardfs.approval.requests import Answer, Request
 from guardfs.base.errors import GuardfsError
-from guardfs.base.language import tr
-from guardfs.base.terms import Operation, Outcome, RiskType, Scope, Verdict
+from guardfs.base.terms import Operation, Outcome, Scope, Verdict
 from guardfs.overlay.intents import Intent, Judge
 from guardfs.overlay.pausing import Pauses
-from guardfs.overlay.wording import sentence
-from guardfs.policy.globs import step
+from guardfs.overlay.requesting import request_for
 from guardfs.policy.moves import Finding
 from guardfs.policy.rules import Layer
 from guardfs.policy.verdicts import Policy, matching
@@ -68,7 +65,6 @@ class Gate:
         self._observer = observer
         self._created: dict[str, tuple[Identity, int]] = {}
         self._prune_at = 1024
-        self._states_at = lru_cache(1024)(policy.tree.states_at)
 
     async def admit(self, tid: int, plan: Plan, bounce_at: tuple[int, ...] = (), command: str | None = None) -> Passage:
         """Returns when the operation may go ahead, which it must do before its next `await`.
@@ -89,7 +85,7 @@ class Gate:
             findings = self._obstacles(intent, actor)
             if not findings:
                 return Passage(intent, self._observer, (), None)
-            request = _request(intent, findings, actor, command)
+            request = request_for(intent, findings, actor, command)
             self._enforce_denial(request, findings[0])
             permit = self._broker.permit(request)
             if permit is not None and shown is not None and shown != intent.shown:
@@ -115,27 +111,33 @@ class Gate:
 
     def reads_freely(self, path: str) -> bool:
         """A short cut for the commonest request: no rule on reads names this path."""
-        folder, _, name = path.rpartition("/")
-        return not any("read" in rule.table for rule in matching(step(self._states_at(folder), name)))
+        return not any("read" in rule.table for rule in matching(self._policy.tree.states_at(path)))
 
     def would_ask(self, tid: int, plan: Plan) -> bool:
+        return self._is_granted(tid, plan) is False
+
+    def is_granted(self, tid: int, plan: Plan) -> bool:
+        return self._is_granted(tid, plan) is True
+
+    def _is_granted(self, tid: int, plan: Plan) -> bool | None:
+        """None where no question could arise."""
         actor = self.family.actor(tid)
         intent = plan(Judge(self._policy, actor))
         findings = self._obstacles(intent, actor)
         if not findings or findings[0][2].verdict is not Verdict.ASK or _only_noise(findings):
-            return False
-        return self._broker.permit(_request(intent, findings, actor, None)) is None
+            return None
+        return self._broker.permit(request_for(intent, findings, actor)) is not None
 
     def refuse_if_denied(self, tid: int, plan: Plan) -> None:
         actor = self.family.actor(tid)
         intent = plan(Judge(self._policy, actor))
         if findings := self._obstacles(intent, actor):
-            self._enforce_denial(_request(intent, findings, actor, None), findings[0])
+            self._enforce_denial(request_for(intent, findings, actor), findings[0])
 
     def note_created(self, passage: Passage, found: os.stat_result) -> None:
         """A process may always remove what it was allowed to create."""
         if passage.approved_for is not None and passage.approved_for.identity is not None:
-            self._created[passage.intent.change.path] = passage.approved_for.identity, found.st_ino
+            self._created[passage.intent.change.paths[-1]] = passage.approved_for.identity, found.st_ino
         if len(self._created) > self._prune_at:
             alive = set(filter(is_alive, {identity for identity, _ in self._created.values()}))
             self._created = {path: made for path, made in self._created.items() if made[0] in alive}
@@ -187,29 +189,3 @@ class Gate:
 def _only_noise(findings: list[Finding]) -> bool:
     """A quiet `ask` passes under a grant, and is otherwise refused with no question."""
     return all(decision.quiet for _, _, decision in findings)
-
-
-def _request(intent: Intent, findings: list[Finding], actor: Actor, command: str | None) -> Request:
-    change, (_, strictest_path, decision) = intent.change, findings[0]
-    needs = {Need(Kind(kind), path, each.protected, each.installable): None for kind, path, each in findings}
-    others = dict.fromkeys(need.name for need in needs if need.name not in (*change.paths, intent.about))
-    program = os.path.basename(actor.process.argv[0]) if actor.process else tr("A process")
-    only_reads = change.operation is Operation.WRITE and all(need.kind is Kind.READ for need in needs)
-    if only_reads:
-        change = Change(Operation.READ, strictest_path)
-    return Request(
-        operation=Operation.WRITE if intent.about else change.operation,
-        risk_type=decision.risk_type or RiskType.WRITE_OUTSIDE_WORKSPACE,
-        severity=decision.severity,
-        message=sentence(change, program, intent.about),
-        needs=tuple(needs),
-        explanation=decision.reason,
-        path=intent.about or change.path,
-        target=change.target,
-        actor=actor if actor.process else None,
-        command=command,
-        rule=decision.rule,
-        makes_folder=change.operation is Operation.CREATE and change.folder,
-        notes=tuple(tr("The answer also covers {path}.", path=path) for path in others),
-        diff=intent.diff,
-    )

@@ -15,13 +15,19 @@ class OpenFile:
     fd: int
     node: Node
     flags: int
+    opener: int  # a thread
     passages: list[Passage] = field(default_factory=list)  # they end when the file is closed
-    judged_for: int | None = None  # the thread to hold to account, where the content must pass before it is written
+    judged_whole: bool = False  # a write passes only if it is the whole file, with harmless content
+    moved: bool = False  # another process gave the file a name that asks, so each write is judged
     remove_if_empty: bool = False
 
     @property
     def writable(self) -> bool:
         return self.flags & os.O_ACCMODE != os.O_RDONLY
+
+    @property
+    def writes_freely(self) -> bool:
+        return self.writable and not self.judged_whole and not self.moved
 
     def write(self, offset: int, data: bytes) -> int:
         if self._appends(offset):

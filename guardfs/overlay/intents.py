@@ -1,5 +1,6 @@
 """What each file operation would do, in the policy's terms."""
 
+import errno
 import os
 import stat
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from guardfs.approval.changes import Change
 from guardfs.approval.programs import is_exempt
 from guardfs.base.terms import Operation, Verdict
 from guardfs.overlay.drafts import saved_by
+from guardfs.overlay.habits import forced_link, is_optional_lock
 from guardfs.overlay.wording import diff_between
 from guardfs.policy.contents import MAX_JUDGED_BYTES, WRITTEN_IN_PLACE, is_harmless
 from guardfs.policy.documents import read_regular_file
@@ -24,6 +26,7 @@ class Intent:
     change: Change  # with the operation `read`, nothing changes
     findings: list[Finding]
     about: str | None = None  # the path to ask about, where that is not the change's own
+    link_text: str | None = None  # what a new symlink would point to
     diff: Callable[[], str] | None = None
     shown: object = None  # differs once the content behind `diff` does
     judged: bytes | None = None  # content that passed: this lands, and not the file that held it
@@ -36,6 +39,7 @@ class Judge:
 
     def __init__(self, policy: Policy, actor: Actor) -> None:
         self._policy = policy
+        self._actor = actor
         self._exempt = partial(is_exempt, actor, policy)
 
     def read(self, paths: list[str]) -> Intent:
@@ -60,18 +64,17 @@ class Judge:
         findings = [self._write(path, folder, skip_content=True) for path in paths]
         return Intent(Change(Operation.METADATA, paths[0], folder=folder), findings)
 
-    def create(self, path: str, kind: int, flags: int = os.O_EXCL) -> Intent:
+    def create(self, path: str, kind: int, flags: int = os.O_EXCL, link_text: str | None = None) -> Intent:
         folder = kind == stat.S_IFDIR
         decision = self._policy.judge_write(path, kind == stat.S_IFLNK, folder=folder, exempt=self._exempt)
-        intent = Intent(Change(Operation.CREATE, path, folder=folder), [("write", path, decision)])
+        if decision.verdict is Verdict.ASK and is_optional_lock(self._actor, path):
+            decision = decision._replace(quiet=True)
+        change = Change(Operation.CREATE, path, folder=folder)
+        intent = Intent(change, [("write", path, decision)], link_text=link_text, shown=link_text)
         if kind == stat.S_IFREG and flags & os.O_ACCMODE == os.O_WRONLY:
             self._judge_writes_instead(intent)
-        if decision.verdict is Verdict.ASK and (file := saved_by(path, bool(flags & os.O_EXCL))):
-            # Asking about the file now spares a second question in the middle of its save.
-            saved = self._write(file)
-            intent.findings.append(saved)
-            if saved[2].verdict is not Verdict.ALLOW and (saved[2].protected or os.path.lexists(saved[1])):
-                intent.about = saved[1]
+        if decision.verdict is Verdict.ASK and not decision.quiet:
+            self._ask_about(intent, forced_link(self._actor, path) or saved_by(path, bool(flags & os.O_EXCL)))
         return intent
 
     def delete(self, path: str, folder: bool) -> Intent:
@@ -89,6 +92,10 @@ class Judge:
             intent.removes.append(source)
             self._pass_by_content(intent, 0, None)
             self._bring_content(intent, 1, source, found)
+            before, after = (decision.strictness for _, _, decision in intent.findings[:2])
+            if stat.S_ISREG(found.st_mode) and found.st_nlink > 1 and before < after:
+                # Its other names would write it unasked in later runs. `mv` copies instead.
+                raise OSError(errno.EXDEV, "it has other names")
         return intent
 
     def link(self, sources: list[str], target: str, holder: str) -> Intent:
@@ -97,6 +104,7 @@ class Judge:
         findings = [each for source in sources for each in self._moving(source, target, found)]
         intent = Intent(Change(Operation.LINK, sources[0], target), findings)
         self._bring_content(intent, 1, holder, found)
+        self._ask_about(intent, forced_link(self._actor, target))
         return intent
 
     def land(self, holder: str, target: str) -> Intent:
@@ -105,6 +113,13 @@ class Judge:
         intent = Intent(Change(operation, target), [self._write(target)])
         self._bring_content(intent, 0, holder, os.stat(holder))
         return intent
+
+    def _ask_about(self, intent: Intent, saved: str | None) -> None:
+        """Asking about the file that is being saved spares a second question in the middle of the save."""
+        if saved is not None:
+            intent.findings.append(finding := self._write(saved, skip_content=True))
+            if finding[2].verdict is not Verdict.ALLOW and (finding[2].protected or os.path.lexists(saved)):
+                intent.about = saved
 
     def _reads(self, paths: list[str]) -> list[Finding]:
         return [("read", path, self._policy.judge_read(path, self._exempt)) for path in paths]
@@ -119,8 +134,7 @@ class Judge:
         folder = stat.S_ISDIR(found.st_mode)
         findings = list(at_both_ends(self._policy, source, target, folder, stat.S_ISLNK(found.st_mode), self._exempt))
         if folder:
-            beneath = beneath_a_move(self._policy, source, target, self._exempt)
-            findings += filter(None, [max(beneath, key=lambda finding: finding[2].strictness, default=None)])
+            findings += beneath_a_move(self._policy, source, target, self._exempt)
         return findings
 
     def _bring_content(self, intent: Intent, position: int, holder: str, found: os.stat_result) -> None:
@@ -128,7 +142,7 @@ class Judge:
         if not stat.S_ISREG(found.st_mode) or decision.verdict is Verdict.ALLOW:
             return
         intent.diff = partial(diff_between, target, holder)
-        intent.shown = (found.st_ino, found.st_size, found.st_mtime_ns, _stamp(target))
+        intent.shown = (found.st_ino, found.st_size, found.st_ctime_ns, _stamp(target))
         if decision.content is not None:
             content = read_regular_file(holder, MAX_JUDGED_BYTES)
             intent.judged = content if self._pass_by_content(intent, position, content) else None

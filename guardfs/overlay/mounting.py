@@ -1,5 +1,6 @@
 """Mounts the overlay, and serves it."""
 
+import logging
 import os
 import resource
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -40,6 +41,7 @@ async def serving_overlay(
     on_unmount: Callable[[], None] = lambda: None,
 ) -> AsyncIterator[Overlay]:
     """Answer the requests on `device`, a mounted /dev/fuse, with the tree at `root`. It is closed afterwards."""
+    logging.getLogger("pyfuse3").disabled = True  # it reports only replies that came after their caller had gone
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     main_folder = policy.home if root == "/" else root

@@ -10,12 +10,16 @@ from functools import cached_property
 import trio
 from pyfuse3 import RENAME_EXCHANGE, RENAME_NOREPLACE, EntryAttributes, FileInfo, RequestContext
 
+from guardfs.base.errors import GuardfsError
 from guardfs.base.kernel import renameat2
+from guardfs.base.language import tr
 from guardfs.overlay.drafts import can_be_staged
 from guardfs.overlay.gate import DiscardError, Passage
+from guardfs.overlay.habits import makes_temp_files
 from guardfs.overlay.intents import Intent, Judge
 from guardfs.overlay.nodes import STAGED, Node, proc_path
 from guardfs.overlay.reading import handler
+from guardfs.overlay.rescue import rescue
 from guardfs.overlay.staging import Staging, put_copy_in_place
 from guardfs.overlay.writing import FORWARDED_FLAGS, Writing, file_info
 
@@ -57,9 +61,9 @@ class Overlay(Writing):
         node = self.nodes.register(parent, name, found)
         self.nodes.give_fd(node, os.open(proc_path(fd), os.O_PATH))
         self.gate.note_created(passage, found)
-        file = self.track(fd, node, flags, passage)
+        file = self.track(fd, node, flags, ctx.pid, passage)
         if passage.intent.judges_writes:
-            file.judged_for, file.remove_if_empty = ctx.pid, True
+            file.judged_whole = file.remove_if_empty = True
         node.lookups += 1
         return file_info(file), self.attributes(node, found)
 
@@ -77,14 +81,14 @@ class Overlay(Writing):
     def _stage(
         self, parent: Node, name: bytes, mode: int, flags: int, ctx: RequestContext, unwanted: bool
     ) -> tuple[FileInfo, EntryAttributes] | None:
-        process = self.gate.family.actor(ctx.pid).process
-        if self.nodes.absent_folders(parent):
+        actor = self.gate.family.actor(ctx.pid)
+        if actor.process is None or not makes_temp_files(actor) or self.nodes.absent_folders(parent):
             return None
         with _umask(ctx.umask):
-            node = self.staging.stage(parent, name, stat.S_IMODE(mode), process.command if process else "", unwanted)
+            node = self.staging.stage(parent, name, stat.S_IMODE(mode), actor.process.command, unwanted)
         if node is None:
             return None
-        return (file_info(self.track(os.dup(node.fd), node, flags)), self.entry(parent, name))
+        return (file_info(self.track(os.dup(node.fd), node, flags, ctx.pid)), self.entry(parent, name))
 
     @handler
     async def mkdir(self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext) -> EntryAttributes:
@@ -96,15 +100,24 @@ class Overlay(Writing):
 
     @handler
     async def symlink(self, parent_inode: int, name: bytes, target: bytes, ctx: RequestContext) -> EntryAttributes:
-        return await self._make(parent_inode, name, stat.S_IFLNK, ctx, lambda at: os.symlink(target, name, dir_fd=at))
+        def make(at: int) -> None:
+            os.symlink(target, name, dir_fd=at)
+
+        return await self._make(parent_inode, name, stat.S_IFLNK, ctx, make, os.fsdecode(target))
 
     async def _make(
-        self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext, make: Callable[[int], None]
+        self,
+        parent_inode: int,
+        name: bytes,
+        mode: int,
+        ctx: RequestContext,
+        make: Callable[[int], None],
+        link_text: str | None = None,
     ) -> EntryAttributes:
         parent, kind = self.visible_folder(parent_inode), stat.S_IFMT(mode)
         bounce_at = () if kind == stat.S_IFSOCK else (parent.id,)  # `bind` does not retry
         passage = await self.gate.admit(
-            ctx.pid, lambda judge: judge.create(self.nodes.path_in(parent, name), kind), bounce_at
+            ctx.pid, lambda judge: judge.create(self.nodes.path_in(parent, name), kind, link_text=link_text), bounce_at
         )
         with passage, _umask(ctx.umask):
             make(self._real_folder(parent))
@@ -171,6 +184,7 @@ class Overlay(Writing):
                 mode = os.lstat(old_name, dir_fd=source).st_mode
                 put_copy_in_place(passage.intent.judged, mode, target, new_name, flags)
                 os.unlink(old_name, dir_fd=source)
+            self.follow_move(passage)
         self.staging.drop(new_parent, new_name)
         for parent, name in ends[not exchange :]:
             with suppress(OSError):
@@ -187,7 +201,13 @@ class Overlay(Writing):
             holder = proc_path(self.nodes.fd(node))
             return judge.link(self.nodes.paths(node), self.nodes.path_in(parent, new_name), holder)
 
+        def plan_a_copy(judge: Judge) -> Intent:
+            return judge.create(self.nodes.path_in(parent, new_name), node.kind)
+
+        if self.gate.would_ask(ctx.pid, plan) and self.gate.is_granted(ctx.pid, plan_a_copy):
+            raise OSError(errno.EXDEV, "a copy needs no further question")  # git and package managers then make one
         with await self.gate.admit(ctx.pid, plan, (parent.id,)) as passage:
+            self.gate.note_created(passage, os.fstat(self.nodes.fd(node)))
             source, target = self.nodes.fd(node), self._real_folder(parent)
             if passage.intent.judged is None:
                 os.link(proc_path(source), new_name, dst_dir_fd=target, follow_symlinks=True)
@@ -216,25 +236,38 @@ class Overlay(Writing):
                 put_copy_in_place(passage.intent.judged, os.fstat(node.fd).st_mode, folder, name, flags)
                 return
             self.staging.land(node, parent, name, replace=not flags & RENAME_NOREPLACE)
-            for file in self.files.values():
-                if file.node is node and file.writable:
-                    file.passages.append(passage.begin())
+            self.follow_move(passage)
 
     async def settle_staged(self, older_than: float = 0) -> None:
-        """Ask about each closed temp file that was neither renamed nor removed. Unless approved, it is dropped."""
+        """Ask about each closed temp file that was neither renamed nor removed. Unless approved, it is set aside."""
 
         async def settle(node: Node, parent: Node, name: bytes) -> None:
-            with suppress(OSError, KeyError):  # the sandbox may remove it meanwhile
-                if not self.staging.files[node].unwanted:
-                    await self._land(node, parent, name, RENAME_NOREPLACE, 0, ())
-            if self.staging.named(parent, name) is node:
-                self.staging.drop(parent, name)
+            wanted = node in self.staging.files and not self.staging.files[node].unwanted
+            try:
+                with suppress(OSError, KeyError):  # the sandbox may remove it meanwhile
+                    if wanted:
+                        await self._land(node, parent, name, RENAME_NOREPLACE, 0, ())
+            finally:
+                if wanted and node in self.staging.files and os.fstat(node.fd).st_size:
+                    await self._rescue(node)
+                if self.staging.named(parent, name) is node:
+                    self.staging.drop(parent, name)
 
         in_use = {file.node for file in self.files.values()}
         async with trio.open_nursery() as nursery:
             for node, staged in self.staging.files.items():
                 if node.parent and node not in in_use and trio.current_time() - staged.since >= older_than:
                     nursery.start_soon(settle, node, node.parent, node.name)
+
+    async def _rescue(self, node: Node) -> None:
+        path = self.nodes.path(node)
+        with self._held(node), trio.CancelScope(shield=True):
+            try:
+                kept = await trio.to_thread.run_sync(rescue, proc_path(node.fd), os.path.basename(path))
+            except (OSError, GuardfsError) as error:
+                self.report_fault(f"{path} was not approved, and cannot be kept: {error}")
+            else:
+                self.report_fault(tr("{path} was not approved. Its content is kept as {kept}.", path=path, kept=kept))
 
     def _real_folder(self, node: Node) -> int:
         """An admitted change in a folder that the overlay has only been showing brings that folder into being."""

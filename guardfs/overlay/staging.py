@@ -28,6 +28,7 @@ class Staged:
 class Staging:
     def __init__(self, nodes: NodeTable) -> None:
         self.files: dict[Node, Staged] = {}
+        self.grown = trio.Event()  # whoever waits for it puts a new one here
         self._nodes = nodes
 
     def stage(self, parent: Node, name: bytes, mode: int, command: str, unwanted: bool = False) -> Node | None:
@@ -47,6 +48,7 @@ class Staging:
         self._nodes.hold(parent)
         parent.overrides = (parent.overrides or {}) | {name: node}
         self.files[node] = Staged(command, unwanted, trio.current_time())
+        self.grown.set()
         return node
 
     def named(self, parent: Node, name: bytes) -> Node | None:

@@ -14,8 +14,13 @@ MAX_DIFF_LINES = 200
 _CONTEXT = 3
 
 
-def sentence(change: Change, program: str, about: str | None) -> str:
+def sentence(change: Change, program: str, about: str | None, link_text: str | None) -> str:
     values = {"program": printable(program), "path": printable(change.path), "target": printable(change.target or "")}
+    if link_text is not None:
+        values |= {"path": printable(about or change.path), "target": printable(link_text)}
+        return tr("{program} wants to make {path} a symbolic link to {target}.", **values)
+    if about is not None and change.target is not None:
+        return tr("{program} wants to link {path} as {target}.", **values | {"target": printable(about)})
     if about is not None:
         return tr("{program} wants to save {about}, starting with {path}.", about=printable(about), **values)
     match change.operation:

@@ -11,6 +11,7 @@ import pyfuse3
 import trio
 from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
 
+from guardfs.base.paths import is_within_any
 from guardfs.overlay.gate import DiscardError, Passage
 from guardfs.overlay.handles import OpenFile
 from guardfs.overlay.intents import Intent, Judge
@@ -23,11 +24,23 @@ _CLOCK_TICK_NANOSECONDS = 2 * 10**9
 
 
 class Writing(Reading):
-    def track(self, fd: int, node: Node, flags: int, passage: Passage | None = None) -> OpenFile:
+    def track(self, fd: int, node: Node, flags: int, tid: int, passage: Passage | None = None) -> OpenFile:
         """`passage` has begun, and ends with the file."""
         self.nodes.hold(node)
-        file = self.files[fd] = OpenFile(fd, node, flags, [passage] if passage else [])
+        file = self.files[fd] = OpenFile(fd, node, flags, tid, [passage] if passage else [])
         return file
+
+    def follow_move(self, passage: Passage) -> None:
+        """Files that are open to write have come under an approved name. The approval is one process's alone."""
+        approved, targets = passage.approved_for, passage.intent.change.paths
+        if approved is None:
+            return
+        for file in self.files.values():
+            if file.writable and is_within_any(self.nodes.path(file.node), targets):
+                if self.gate.family.actor(file.opener).identity == approved.identity:
+                    file.passages.append(passage.begin())
+                else:
+                    file.moved = True
 
     def close_all(self) -> None:
         """The kernel sends no `release` once the mount is gone."""
@@ -42,13 +55,13 @@ class Writing(Reading):
             return judge.write(paths, flags) if changing else judge.read(paths)
 
         if node.role == STAGED:
-            return file_info(self.track(os.open(proc_path(node.fd), flags & FORWARDED_FLAGS), node, flags))
+            return file_info(self.track(os.open(proc_path(node.fd), flags & FORWARDED_FLAGS), node, flags, tid))
         with self._held(node):
             had_name = changing and os.fstat(node.fd).st_nlink
             try:
                 passage = await self.gate.admit(tid, plan)
             except DiscardError:
-                return file_info(self.track(os.memfd_create("discarded"), node, flags))
+                return file_info(self.track(os.memfd_create("discarded"), node, flags, tid))
             if had_name and not os.fstat(node.fd).st_nlink:
                 raise OSError(errno.ESTALE, "the host replaced it during the pause")
             judged = passage.intent.judges_writes
@@ -58,8 +71,8 @@ class Writing(Reading):
             except OSError:
                 passage.end()
                 raise
-            file = self.track(fd, node, flags, passage)
-        file.judged_for = tid if judged else None
+            file = self.track(fd, node, flags, tid, passage)
+        file.judged_whole = judged
         if flags & os.O_TRUNC:
             node.size = 0
         return file_info(file)
@@ -71,7 +84,7 @@ class Writing(Reading):
         if not (only_reads and self.gate.reads_freely(self.nodes.path(node))):
             node.pages = 0
             return await self.open_node(node, flags, ctx.pid)
-        file = self.track(os.open(proc_path(node.fd), os.O_RDONLY), node, flags)
+        file = self.track(os.open(proc_path(node.fd), os.O_RDONLY), node, flags, ctx.pid)
         changed = os.fstat(file.fd).st_ctime_ns
         unchanged = changed == node.pages
         # Within one tick of the file system's clock, a second change could leave the ctime as it is.
@@ -81,10 +94,10 @@ class Writing(Reading):
     @handler
     async def write(self, fh: int, off: int, buf: bytes) -> int:
         file = self.files[fh]
-        if file.judged_for is None:
+        if file.writes_freely:
             return file.write(off, buf)
-        whole = buf if off == 0 and not file.flags & os.O_APPEND else None
-        with await self.gate.admit(file.judged_for, lambda judge: judge.fill(self.nodes.path(file.node), whole)):
+        whole = buf if file.judged_whole and off == 0 and not file.flags & os.O_APPEND else None
+        with await self.gate.admit(file.opener, lambda judge: judge.fill(self.nodes.path(file.node), whole)):
             written = file.write(off, buf)
             if whole is not None:
                 os.ftruncate(fh, written)
@@ -121,7 +134,7 @@ class Writing(Reading):
         file = None if fh is None else self.files.get(fh)
         with self._held(node), suppress(DiscardError):
             found = os.fstat(self.nodes.fd(node))
-            if file is not None and file.writable and file.judged_for is None and _only_resizes(attr, fields, found):
+            if file is not None and file.writes_freely and _only_resizes(attr, fields, found):
                 os.ftruncate(file.fd, attr.st_size)
             elif fields.update_size or _differs(attr, fields, found):
                 with await self._admit_attributes(node, ctx.pid, resizes=fields.update_size):

@@ -41,7 +41,9 @@ def is_harmless(check: str, policy: Policy, path: str, old: bytes, new: bytes | 
     if len(old) > MAX_JUDGED_BYTES or len(new or b"") > MAX_JUDGED_BYTES:
         return False
     if new is None:
-        return check.startswith("git-") and _CHECKS[check](policy, path, old, b"")
+        # `mv` across mounts removes first, and its create would then ask: a denial would leave no settings at all.
+        is_own_config = check == "git-config" and os.path.dirname(path) in policy.git_dirs
+        return check.startswith("git-") and not is_own_config and _CHECKS[check](policy, path, old, b"")
     return _CHECKS[check](policy, path, old, new)
 
 

@@ -12,6 +12,7 @@ from guardfs.base.paths import child, segments
 
 Value = TypeVar("Value")
 ANY_DEPTH = "**"
+_MAX_REMEMBERED = 4096
 
 
 class Glob(NamedTuple):
@@ -67,6 +68,7 @@ class GlobTree(Generic[Value]):
     def __init__(self) -> None:
         self._root: State[Value] = State()
         self._by_folder = {"": self._root, "/": self._root}
+        self._states: dict[str, set[State[Value]]] = {}
 
     def _at(self, folder: str) -> State[Value]:
         names = []
@@ -80,6 +82,7 @@ class GlobTree(Generic[Value]):
         return state
 
     def add(self, glob: Glob, value: Value) -> None:
+        self._states.clear()
         state = self._at(glob.folder)
         for part in glob.pattern:
             if part == ANY_DEPTH:
@@ -90,9 +93,18 @@ class GlobTree(Generic[Value]):
         state.values.append(value)
 
     def states_at(self, path: str) -> set[State[Value]]:
-        states = _closed([self._root])
-        for name in segments(path):
-            states = step(states, name)
+        """Do not change the result: it is remembered, because the same few folders come up again and again."""
+        if len(self._states) > _MAX_REMEMBERED:
+            self._states.clear()
+        names, known = [], path.rstrip("/")
+        while (states := self._states.get(known)) is None and known:
+            known, _, name = known.rpartition("/")
+            names.append(name)
+        if states is None:
+            states = _closed([self._root])
+        for name in reversed(names):
+            known = f"{known}/{name}"
+            states = self._states[known] = step(states, name) if name else states
         return states
 
 

@@ -27,7 +27,9 @@ def beneath_a_move(policy: Policy, source: str, target: str, exempt: Exempt | No
             if entry.is_dir(follow_symlinks=False):
                 stack.append((old, new, step(old_states, entry.name), step(new_states, entry.name)))
             findings = at_both_ends(policy, old, new, entry.is_dir(follow_symlinks=False), entry.is_symlink(), exempt)
-            yield from (each for each in findings if each[2].layer > Layer.ALLOWANCE)
+            yield from (
+                each for each in findings if each[2].layer > Layer.ALLOWANCE and each[2].verdict is not Verdict.ALLOW
+            )
 
 
 def at_both_ends(

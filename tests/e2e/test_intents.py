@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 
@@ -16,6 +17,7 @@ with tempfile.NamedTemporaryFile("w", dir=os.environ["HOME"], delete=False) as f
 """
 NAMED_DRAFT = """
 import os
+import subprocess
 path = os.path.expanduser("~/.gitconfig")
 with open(path + ".tmp", "w") as file: file.write("name = new")
 os.replace(path + ".tmp", path)
@@ -208,3 +210,100 @@ def test_lang_reaches_a_running_guard(start, workspace):
     assert "想要创建" in running.question()["approval_message"]
     assert "工作区" in guardfs("pending").stdout
     assert "workspace" in guardfs("pending", env=os.environ | {"PI_LANG": "en"}).stdout
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ln -sfn new ~/link",
+        "ln -f ~/file ~/link",
+        "ar rc ~/library.a ~/file",
+        "sqlite3 ~/db 'pragma journal_mode=wal; create table t(x)'",
+    ],
+)
+def test_tools_with_side_files_ask_once(run, home, command):
+    (home / "file").write_text("x")
+    (home / "link").symlink_to("old")
+    result = run(command, answer="approve")
+    assert (result.returncode, len(result.questions)) == (0, 1)
+
+
+def test_a_symlinks_question_says_where_it_points(start, home):
+    (home / "link").symlink_to("old")
+    question = start("ln -sfn proj/rc ~/link").question()
+    assert (question["path"], question["target"]) == (f"{home}/link", "proj/rc")
+    assert "symbolic link to proj/rc" in question["approval_message"]
+
+
+def test_a_move_to_a_temp_like_name_asks_before_the_original_goes(run, home, workspace):
+    (workspace / "cpu_temp.csv").write_text("data")
+    assert run("mv cpu_temp.csv ~").returncode == 1
+    assert (workspace / "cpu_temp.csv").read_text() == "data"
+
+
+def test_a_temp_file_that_never_lands_is_set_aside(run, home):
+    result = run("echo data > $(mktemp -p ~)")
+    (kept,) = home.glob(".local/state/guardfs/unsaved/*/*")
+    assert kept.read_text() == "data\n" and str(kept) in result.stderr
+
+
+def test_a_merged_request_does_not_inherit_the_scope_of_one_that_withdrew(start, home, workspace):
+    (home / "d").mkdir()
+    running = start("touch ~/d/x & until [ -e go ]; do sleep 0.02; done; echo > ~/d/x; echo > ~/d/y")
+    question = running.question()
+    (workspace / "go").touch()
+    wait_for(lambda: pending()[0]["waiting"] == 2)
+    os.kill(question["pid"], 9)
+    wait_for(lambda: pending()[0]["waiting"] == 1)
+    answer(question, "approve", scope="command")
+    running.finish("deny")
+    assert os.listdir(home / "d") == ["x"]
+
+
+@pytest.mark.parametrize("draft", ["$(mktemp -p ~)", "draft"])
+def test_another_processs_handle_does_not_share_in_an_approved_move(start, home, draft):
+    script = f"t={draft}; exec 3>>$t; echo shown >&3; mv $t ~/.bashrc 3>&-; echo later >&3; true"
+    running = start(script, "--workspace-mode", "overlay")
+    answer(running.question(), "approve")
+    running.finish("deny")
+    assert (home / ".bashrc").read_text() == "shown\n"
+
+
+def test_a_moved_file_leaves_its_other_names_behind(run, home):
+    run("echo a > a; ln a b; mv a ~/.bashrc", "--workspace-mode", "overlay", answer="approve")
+    assert (home / ".bashrc").stat().st_nlink == 1
+
+
+def test_a_grant_for_one_hook_does_not_carry_a_folder_of_them(start, workspace):
+    subprocess.run(["git", "init", "-q", "--template="], cwd=workspace, check=True)
+    running = start(
+        """cd .git; mkdir hooks; touch hooks/a; rm hooks/a; rmdir hooks
+        mkdir refs/h; touch refs/h/{a,b}; mv -T refs/h hooks"""
+    )
+    answer(running.question(), "approve", scope="session")
+    assert f"{workspace}/.git/hooks/b" in " ".join(running.finish("deny").questions[1]["notes"])
+    assert not (workspace / ".git/hooks").exists()
+
+
+def test_a_denied_move_over_gits_config_leaves_it_whole(run, workspace):
+    subprocess.run(["git", "init", "-q"], cwd=workspace, check=True)
+    before = (workspace / ".git/config").read_text()
+    run("cp .git/config new; mv new .git/config", answer="deny")
+    assert (workspace / ".git/config").read_text() == before
+
+
+def test_another_repository_can_be_looked_at_and_cloned(run, home):
+    setup = (
+        "git init -q other; cd other; echo > f; git add f; git -c user.name=t -c user.email=t@t commit -qm 1; touch f"
+    )
+    subprocess.run(setup, shell=True, cwd=home, check=True)
+    assert run("git -C ~/other status -s", prompt="socket")[:3] == (0, "", "")
+
+    cloned = run("git clone -q ~/other ~/clone; true", answer="approve", fields={"scope": "command"})
+    assert len(cloned.questions) == 1 and (home / "clone/f").exists()
+
+
+def test_opening_a_secret_both_ways_says_that_it_is_read(start, home):
+    (home / ".aws").mkdir()
+    (home / ".aws/credentials").write_text("key")
+    assert "lets it read" in start("cat <> ~/.aws/credentials").question()["notes"][0]

@@ -1,0 +1,33 @@
+"""What some programs mean by the names that they create. This only ever picks the question; it allows nothing."""
+
+import os
+import re
+
+from guardfs.approval.actors import Actor
+
+# They create final names with O_EXCL, and some then remove the original.
+_COPIERS = frozenset({"mv", "cp", "install", "tar", "cpio", "unzip", "gzip", "bzip2", "xz", "zstd"})
+_GIT_LOOKS = re.compile(r"(\0-[Cc]\0[^\0]*|\0--[^\0]*)*\0(status|diff|describe)(\0|$)")
+
+
+def _argv(actor: Actor, program: str) -> tuple[str, ...]:
+    process = actor.process
+    return process.argv if process and os.path.basename(process.argv[0]) == program else ()
+
+
+def makes_temp_files(actor: Actor) -> bool:
+    return actor.process is not None and os.path.basename(actor.process.argv[0]) not in _COPIERS
+
+
+def forced_link(actor: Actor, path: str) -> str | None:
+    """`ln -f` makes its link under a random name, and renames that over the name that it was given."""
+    folder, name = os.path.split(path)
+    if not re.fullmatch(r"Cu[A-Za-z0-9]{6}", name):
+        return None
+    candidates = [os.path.join(folder, os.path.basename(word)) for word in _argv(actor, "ln")[:-3:-1]]
+    return next((each for each in candidates if os.path.islink(each) or os.path.isfile(each)), None)
+
+
+def is_optional_lock(actor: Actor, path: str) -> bool:
+    """Looking at a repository, git refreshes its index if it can, and does as well without."""
+    return path.endswith("/index.lock") and _GIT_LOOKS.match("\0".join(["", *_argv(actor, "git")[1:]])) is not None
