@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import trio
 
 from guardfs.approval.requests import Answer, Request
-from guardfs.base.terms import Outcome
+from guardfs.base.terms import Operation, Outcome
 
 QUIET_SECONDS = 5.0  # each repeat starts this wait anew, and each further denial makes it longer
 WITHDRAWN_SECONDS = 1.0
@@ -69,3 +69,5 @@ def _keys(request: Request) -> Iterator[tuple[Hashable, int]]:
             # One process going through a folder, or one shell starting the same program for each file.
             parent = lineage[1].identity if len(lineage) > 1 else None
             yield (need.kind, os.path.dirname(need.name), parent, lineage[0].argv[0]), DENIALS_PER_FOLDER
+            if request.operation is Operation.DELETE:  # one process going through a tree
+                yield (Operation.DELETE, lineage[0].identity), DENIALS_PER_FOLDER

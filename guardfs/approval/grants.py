@@ -12,7 +12,7 @@ from guardfs.approval.actors import Identity, is_alive
 from guardfs.approval.requests import Kind, Need, Request
 from guardfs.approval.saved_grants import SavedGrants
 from guardfs.base.paths import is_within
-from guardfs.base.terms import Scope
+from guardfs.base.terms import Operation, Scope
 from guardfs.base.wire import Message
 
 IDLE_SECONDS = 2.0
@@ -32,6 +32,8 @@ class Grant:
     process: Identity | None = None
     installer: bool = False
     makes_folders: bool = False  # covers new folders beneath `name`, as `mkdir -p` needs
+    only_metadata: bool = False  # no save begins with a chmod
+    moves_folders: bool = True
     label: str = ""
     expires: float = math.inf
     open_files: int = 0
@@ -83,6 +85,9 @@ class Grants:
                 continue
             grant = self._new(scope, kind, name, whole, process, label)
             grant.makes_folders = request.makes_folder
+            if scope is Scope.ONCE and not whole:
+                grant.only_metadata = request.operation is Operation.METADATA
+                grant.moves_folders = request.moves_folder or request.actor is None
             if scope is Scope.ONCE and process is None:
                 grant.expires = trio.current_time() + UNCLAIMED_SECONDS
 
@@ -176,6 +181,10 @@ def _opens(grant: Grant, need: Need, exact: bool) -> bool:
 
 
 def _binds(grant: Grant, request: Request) -> bool:
+    if (grant.only_metadata and request.operation is not Operation.METADATA) or (
+        request.moves_folder and not grant.moves_folders
+    ):
+        return False
     if grant.process is None:
         return True
     lineage = request.actor.lineage if request.actor else []

@@ -86,7 +86,11 @@ def _scopes(request: Request) -> list[Scope]:
 def _default_folder(request: Request, home: str) -> str | None:
     """What scope `command` covers unless the person picks another. None where no folder's grant would reach."""
     paths = [need.name for need in request.needs if need.is_path and not need.protected]
-    if not paths:
+    if not paths or is_within(home, paths[-1]):
         return None
     parent = os.path.dirname(paths[-1])
-    return paths[-1] if is_within(home, parent) else parent
+    # A tree is removed from its leaves up, so the first path says less than the command line does.
+    process = request.actor.process if request.actor else None
+    named = [os.path.normpath(os.path.join(process.cwd, word)) for word in process.argv[1:]] if process else []
+    folders = [each for each in (parent, *named) if is_within(parent, each) and not is_within(home, each)]
+    return min(folders, key=len, default=paths[-1])

@@ -46,6 +46,7 @@ class Request:
     cwd: str | None = None
     rule: str = ""
     makes_folder: bool = False
+    moves_folder: bool = False
     opens: tuple[str, ...] = ()  # folders that an approved installer may write
     discards: tuple[str, ...] = ()  # what an approved command would destroy
     notes: tuple[str, ...] = ()

@@ -104,6 +104,8 @@ async def _guard_the_command(prepared: Prepared) -> int:
             except SetupError as error:
                 raise with_advice(error, guard.policy.writable) from error
             overlay.close_all()
+            if status in (128 + signal.SIGTERM, 128 + signal.SIGHUP):  # whoever sent that does not want to wait
+                last_questions.cancel()
             with last_questions:
                 await overlay.settle_staged()
     added = [line for part in guard.summary_parts for line in part()]
@@ -143,5 +145,5 @@ async def _forward_signals(
 ) -> None:
     async for number in signals:
         sandbox.signal(number, _FORWARDED[number])
-        if guard.exit_status is not None or number in (signal.SIGTERM, signal.SIGHUP):
+        if guard.exit_status is not None:
             last_questions.cancel()

@@ -13,7 +13,7 @@ from guardfs.approval.grants import Grant
 from guardfs.approval.requests import Answer, Request
 from guardfs.base.errors import GuardfsError
 from guardfs.base.terms import Operation, Outcome, Scope, Verdict
-from guardfs.overlay.intents import Intent, Judge
+from guardfs.overlay.intents import NOTHING_THERE, Intent, Judge
 from guardfs.overlay.pausing import Pauses
 from guardfs.overlay.requesting import request_for
 from guardfs.policy.moves import Finding
@@ -88,7 +88,7 @@ class Gate:
             request = request_for(intent, findings, actor, command)
             self._enforce_denial(request, findings[0])
             permit = self._broker.permit(request)
-            if permit is not None and shown is not None and shown != intent.shown:
+            if permit is not None and not self._is_as_shown(shown, intent):
                 permit = self._without_once_grants(request, permit)
             if permit is None:
                 if _only_noise(findings) or self._broker.refuse_if_hopeless(request):
@@ -158,6 +158,11 @@ class Gate:
                 for access, path, each in findings
             ]
         return sorted(findings, key=lambda finding: finding[2].strictness, reverse=True)
+
+    def _is_as_shown(self, shown: object, intent: Intent) -> bool:
+        if shown is NOTHING_THERE:  # leave to create a file is no leave to empty one that the host has made since
+            return not intent.truncates or intent.change.path in self._created
+        return shown is None or shown == intent.shown
 
     def _was_created_by(self, actor: Actor, path: str) -> bool:
         return path in self._created and self._created[path] == (actor.identity, os.lstat(path).st_ino)

@@ -20,6 +20,8 @@ from guardfs.policy.moves import Finding, at_both_ends, beneath_a_move
 from guardfs.policy.rules import Decision
 from guardfs.policy.verdicts import Policy
 
+NOTHING_THERE = object()
+
 
 @dataclass(slots=True)
 class Intent:
@@ -28,7 +30,8 @@ class Intent:
     about: str | None = None  # the path to ask about, where that is not the change's own
     link_text: str | None = None  # what a new symlink would point to
     diff: Callable[[], str] | None = None
-    shown: object = None  # differs once the content behind `diff` does
+    shown: object = None  # stands for what the person sees at the path, and differs once that does
+    truncates: bool = False
     judged: bytes | None = None  # content that passed: this lands, and not the file that held it
     judges_writes: bool = False
     removes: list[str] = field(default_factory=list)
@@ -47,6 +50,7 @@ class Judge:
 
     def write(self, paths: list[str], flags: int) -> Intent:
         intent = Intent(Change(Operation.WRITE, paths[0]), [self._write(path) for path in paths])
+        intent.truncates = bool(flags & os.O_TRUNC)
         if flags & os.O_TRUNC and flags & os.O_ACCMODE == os.O_WRONLY and len(paths) == 1:
             self._judge_writes_instead(intent)
         if flags & os.O_ACCMODE != os.O_WRONLY:
@@ -70,7 +74,7 @@ class Judge:
         if decision.verdict is Verdict.ASK and is_optional_lock(self._actor, path):
             decision = decision._replace(quiet=True)
         change = Change(Operation.CREATE, path, folder=folder)
-        intent = Intent(change, [("write", path, decision)], link_text=link_text, shown=link_text)
+        intent = Intent(change, [("write", path, decision)], link_text=link_text, shown=link_text or NOTHING_THERE)
         if kind == stat.S_IFREG and flags & os.O_ACCMODE == os.O_WRONLY:
             self._judge_writes_instead(intent)
         if decision.verdict is Verdict.ASK and not decision.quiet:
@@ -79,6 +83,7 @@ class Judge:
 
     def delete(self, path: str, folder: bool) -> Intent:
         intent = Intent(Change(Operation.DELETE, path, folder=folder), [self._write(path, folder)], removes=[path])
+        intent.shown = os.lstat(path).st_ino
         self._pass_by_content(intent, 0, None)
         return intent
 

@@ -246,7 +246,7 @@ class Overlay(Writing):
             try:
                 with suppress(OSError, KeyError):  # the sandbox may remove it meanwhile
                     if wanted:
-                        await self._land(node, parent, name, RENAME_NOREPLACE, 0, ())
+                        await self._land(node, parent, name, 0, 0, ())
             finally:
                 if wanted and node in self.staging.files and os.fstat(node.fd).st_size:
                     await self._rescue(node)

@@ -20,10 +20,10 @@ from guardfs.approval.requests import Answer, Request
 from guardfs.base.terms import Outcome
 
 _RETRY_SECONDS = 1.0
-# chmod, chown, utimes and the xattr calls by path, which the kernel retries. utimensat may also have no path.
+# truncate, chmod, chown, utimes and the xattr calls by path, which the kernel retries. utimensat may have none.
 _BY_PATH = {
-    "x86_64": {90, 92, 94, 132, 188, 189, 197, 198, 235, 260, 261, 268, 280, 452},
-    "aarch64": {5, 6, 14, 15, 53, 54, 88, 452},
+    "x86_64": {76, 90, 92, 94, 132, 188, 189, 197, 198, 235, 260, 261, 268, 280, 452},
+    "aarch64": {5, 6, 14, 15, 45, 53, 54, 88, 452},
 }
 
 

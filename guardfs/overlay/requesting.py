@@ -34,6 +34,7 @@ def request_for(intent: Intent, findings: list[Finding], actor: Actor, command: 
         command=command,
         rule=decision.rule,
         makes_folder=change.operation is Operation.CREATE and change.folder,
+        moves_folder=change.operation is Operation.RENAME and (change.folder or change.exchange),
         notes=_unsaid(needs, change, intent.about),
         diff=intent.diff,
     )

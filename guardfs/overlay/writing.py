@@ -111,7 +111,8 @@ class Writing(Reading):
 
     @handler
     async def release(self, fh: int) -> None:
-        self._close(fh)
+        if fh in self.files:
+            self._close(fh)
 
     def _close(self, fh: int) -> None:
         file = self.files.pop(fh)
@@ -177,10 +178,9 @@ class Writing(Reading):
             return nullcontext()
         if node.role == ABSENT:
             raise DiscardError(errno.EACCES, "the host has no such folder")
-        # A file's lock holds up only its other writers. A folder's holds up everyone in it.
         folder = node.kind == stat.S_IFDIR
-        bounces = folder and calls_by_path(tid)
-        return await self.gate.admit(tid, plan, ((node.parent or node).id, node.id) if bounces else ())
+        on_the_way = ((node.parent or node).id, node.id) if folder else ((node.parent or node).id,)
+        return await self.gate.admit(tid, plan, on_the_way if calls_by_path(tid) else ())
 
     @contextmanager
     def _held(self, node: Node) -> Iterator[None]:

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from itertools import count, islice
 
 from guardfs.base.errors import PolicyError
 from guardfs.base.paths import child, is_within_any
 from guardfs.policy.globs import ANY_DEPTH, Glob, is_literal, parse_glob
-from guardfs.policy.rules import Document, Generator, Layer, Rule
+from guardfs.policy.rules import Document, Generator, Layer, Rule, Table
 from guardfs.policy.tools import fixed_words
 
 XDG_DEFAULTS = {
@@ -83,7 +84,7 @@ def anchored_rules(
     documents: Sequence[Document], anchors: Anchors, roots: Sequence[str]
 ) -> Iterator[tuple[Glob, Rule]]:
     """`roots` are the folders in which a built-in name such as `.envrc` is checked for being a symlink."""
-    resolve = anchors.resolve
+    resolve, links_at = anchors.resolve, cache(_link_names)
     order = count()
     for index, document in enumerate(documents):
         layer, generators = document.layer, _generators(documents, document, anchors)
@@ -99,7 +100,7 @@ def anchored_rules(
                     rule = Rule(layer, position, document.source, text, table, named, floating, version)
                     yield glob, rule
                     if protects:
-                        for target in _link_targets(glob, table.get("follow_links", False), roots, resolve):
+                        for target in _link_targets(glob, table, roots, resolve, links_at):
                             if target.folder != os.devnull:  # such a link switches a file off, as for a masked unit
                                 yield target, rule
                     elif glob.folder != "/" and not is_within_any(glob.folder, anchors.workspaces):
@@ -149,7 +150,9 @@ def _real_allowance(glob: Glob, rule: Rule, resolve: Resolve) -> Iterator[tuple[
         yield Glob(real, glob.pattern), rule
 
 
-def _link_targets(glob: Glob, inside_too: bool, roots: Sequence[str], resolve: Resolve) -> list[Glob]:
+def _link_targets(
+    glob: Glob, table: Table, roots: Sequence[str], resolve: Resolve, links_at: Callable[[str], list[str]]
+) -> list[Glob]:
     """A protected name that is a symlink also protects what it points to."""
     spots, targets = [glob], []
     if glob.pattern[0] == ANY_DEPTH and len(glob.pattern) > 1:
@@ -159,9 +162,20 @@ def _link_targets(glob: Glob, inside_too: bool, roots: Sequence[str], resolve: R
         real = resolve(folder)
         if real != folder:
             targets.append(Glob(real, pattern))
-        if inside_too and (pattern[0] != ANY_DEPTH or len(pattern) == 1):
+        if table.get("follow_links") and (pattern[0] != ANY_DEPTH or len(pattern) == 1):
             targets += [Glob(target, (ANY_DEPTH,)) for target in _targets_in(real, pattern)]
+        elif pattern[0] != ANY_DEPTH and not table.get("installable"):  # a link on PATH may be to a project's own tool
+            links = [name for name in links_at(real) if fnmatchcase(name, pattern[0])]
+            targets += [Glob(resolve(child(real, name)), pattern[1:] or (ANY_DEPTH,)) for name in links]
     return targets
+
+
+def _link_names(folder: str) -> list[str]:
+    try:
+        with os.scandir(folder) as listing:
+            return [entry.name for entry in listing if entry.is_symlink()]
+    except OSError:
+        return []
 
 
 def _targets_in(folder: str, pattern: tuple[str, ...]) -> Iterator[str]:

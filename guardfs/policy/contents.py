@@ -23,7 +23,9 @@ _ROUTINE_GIT_KEYS = r"""(?x)
     core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf
         |safecrlf|eol|sparsecheckout|sparsecheckoutcone|quotepath|untrackedcache|longpaths|commitgraph|abbrev)
     | extensions\.(worktreeconfig|objectformat|partialclone|relativeworktrees)
-    | user\.(name|email) | (advice|color|rerere|rebase|index|feature)\.[^.]+ | color\.\*\..+
+    | user\.(name|email) | (advice|color)\.[^.]+ | color\.\*\..+ | rerere\.(enabled|autoupdate)
+    | index\.(sparse|version|skiphash|threads) | feature\.manyfiles
+    | rebase\.(autosquash|autostash|updaterefs|stat|forkpoint|missingcommitscheck|abbreviatecommands)
     | branch\.(autosetupmerge|autosetuprebase|sort) | branch\.\*\.(?!mergeoptions|remote|pushremote).+
     | remote\.\*\.(fetch|push|tagopt|prune|promisor|partialclonefilter|gh-resolved|skipdefaultupdate)
     | submodule\.(active|recurse) | submodule\.\*\.(active|branch|ignore|shallow)
@@ -67,7 +69,8 @@ def _is_routine(entry: Entry, policy: Policy, path: str) -> bool:
         return value in ("files", "reftable")
     if entry.name == "core.worktree":  # the host's next checkout writes there
         worktree = own_mount.realpath(os.path.join(os.path.dirname(path), value))
-        return is_within_any(worktree, policy.workspaces) and "/.git/" not in worktree + "/"
+        of_a_submodule = "/modules/" in path and is_within_any(worktree, policy.workspaces)
+        return (worktree in policy.workspaces or of_a_submodule) and "/.git/" not in worktree + "/"
     return re.fullmatch(_ROUTINE_GIT_KEYS, entry.name) is not None
 
 

@@ -24,8 +24,11 @@ def beneath_a_move(policy: Policy, source: str, target: str, exempt: Exempt | No
             entries = list(listing)
         for entry in entries:
             old, new = entry.path, f"{new_folder}/{entry.name}"
+            at_old, at_new = step(old_states, entry.name), step(new_states, entry.name)
             if entry.is_dir(follow_symlinks=False):
-                stack.append((old, new, step(old_states, entry.name), step(new_states, entry.name)))
+                stack.append((old, new, at_old, at_new))
+            if not entry.is_symlink() and not any(map(_restricts_here, at_old | at_new)):
+                continue
             findings = at_both_ends(policy, old, new, entry.is_dir(follow_symlinks=False), entry.is_symlink(), exempt)
             yield from (
                 each for each in findings if each[2].layer > Layer.ALLOWANCE and each[2].verdict is not Verdict.ALLOW
@@ -44,6 +47,11 @@ def at_both_ends(
             afterwards = policy.decide("read", old, matching(policy.tree.states_at(new)), exempt)
             if afterwards.strictness < secret.strictness:
                 yield "read", old, secret
+
+
+@cache
+def _restricts_here(state: State[Rule]) -> bool:
+    return any(restricts(rule, "write") or restricts(rule, "read") for rule in state.values)
 
 
 @cache

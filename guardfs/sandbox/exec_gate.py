@@ -33,7 +33,6 @@ from guardfs.sandbox.view import SandboxView
 
 _GO_ON = 0
 _PRIVILEGE_RULE = "privilege"
-_ANSWERED_BY_THE_GUARD = "guardfs-loosen"  # in a sandbox, `guardfs off` is a question already
 _MAX_KEPT_WORDS = 256
 
 
@@ -144,8 +143,7 @@ class ExecGate:
         if is_own_step(launch, actor.lineage, self.view):
             return Report()
         began = self._starts.of_command(actor.lineage)
-        findings = (each for each in report.findings if each.rule != _ANSWERED_BY_THE_GUARD)
-        return Report(tuple(each for each in findings if not loses_nothing(each, launch, self.view, began)))
+        return Report(tuple(each for each in report.findings if not loses_nothing(each, launch, self.view, began)))
 
     def _request(self, report: Report, launch: Launch, actor: Actor) -> Request:
         request = command_request(report, shlex.join(launch.argv), launch.cwd, actor)

@@ -78,10 +78,10 @@ async def test_a_grant_releases_all_that_it_covers(broker, nursery):
 
 
 async def test_the_default_folder_is_never_the_home(broker, nursery):
-    for path in ("/home/u/top", "/home/u/d/a"):
+    for path in ("/home/u", "/home/u/top", "/home/u/d/a"):
         nursery.start_soon(broker.ask, write(path))
     await wait_all_tasks_blocked()
-    assert {question.folder for question in broker.pending.values()} == {"/home/u/top", "/home/u/d"}
+    assert {question.folder for question in broker.pending.values()} == {None, "/home/u/top", "/home/u/d"}
 
 
 @pytest.mark.parametrize("arguments", [(Scope.ONCE, "/home/u"), (Scope.SESSION, "/etc"), (Scope.SESSION, "u")])
@@ -98,8 +98,12 @@ async def test_an_approval_that_cannot_be_recorded_is_a_denial(broker):
         if record.event == "answered":
             raise StorageError("full")
 
+    def try_to_approve(question):
+        with pytest.raises(StorageError):
+            broker.approve(question, "test")
+
     broker.recorders.append(full_disk)
-    await answered(broker, write("/home/u/a"), lambda id: pytest.raises(StorageError, broker.approve, id, "test"))
+    await answered(broker, write("/home/u/a"), try_to_approve)
     assert not broker.permit(write("/home/u/a"))
 
 

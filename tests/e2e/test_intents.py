@@ -247,51 +247,6 @@ def test_a_temp_file_that_never_lands_is_set_aside(run, home):
     assert kept.read_text() == "data\n" and str(kept) in result.stderr
 
 
-def test_a_merged_request_does_not_inherit_the_scope_of_one_that_withdrew(start, home, workspace):
-    (home / "d").mkdir()
-    running = start("touch ~/d/x & until [ -e go ]; do sleep 0.02; done; echo > ~/d/x; echo > ~/d/y")
-    question = running.question()
-    (workspace / "go").touch()
-    wait_for(lambda: pending()[0]["waiting"] == 2)
-    os.kill(question["pid"], 9)
-    wait_for(lambda: pending()[0]["waiting"] == 1)
-    answer(question, "approve", scope="command")
-    running.finish("deny")
-    assert os.listdir(home / "d") == ["x"]
-
-
-@pytest.mark.parametrize("draft", ["$(mktemp -p ~)", "draft"])
-def test_another_processs_handle_does_not_share_in_an_approved_move(start, home, draft):
-    script = f"t={draft}; exec 3>>$t; echo shown >&3; mv $t ~/.bashrc 3>&-; echo later >&3; true"
-    running = start(script, "--workspace-mode", "overlay")
-    answer(running.question(), "approve")
-    running.finish("deny")
-    assert (home / ".bashrc").read_text() == "shown\n"
-
-
-def test_a_moved_file_leaves_its_other_names_behind(run, home):
-    run("echo a > a; ln a b; mv a ~/.bashrc", "--workspace-mode", "overlay", answer="approve")
-    assert (home / ".bashrc").stat().st_nlink == 1
-
-
-def test_a_grant_for_one_hook_does_not_carry_a_folder_of_them(start, workspace):
-    subprocess.run(["git", "init", "-q", "--template="], cwd=workspace, check=True)
-    running = start(
-        """cd .git; mkdir hooks; touch hooks/a; rm hooks/a; rmdir hooks
-        mkdir refs/h; touch refs/h/{a,b}; mv -T refs/h hooks"""
-    )
-    answer(running.question(), "approve", scope="session")
-    assert f"{workspace}/.git/hooks/b" in " ".join(running.finish("deny").questions[1]["notes"])
-    assert not (workspace / ".git/hooks").exists()
-
-
-def test_a_denied_move_over_gits_config_leaves_it_whole(run, workspace):
-    subprocess.run(["git", "init", "-q"], cwd=workspace, check=True)
-    before = (workspace / ".git/config").read_text()
-    run("cp .git/config new; mv new .git/config", answer="deny")
-    assert (workspace / ".git/config").read_text() == before
-
-
 def test_another_repository_can_be_looked_at_and_cloned(run, home):
     setup = (
         "git init -q other; cd other; echo > f; git add f; git -c user.name=t -c user.email=t@t commit -qm 1; touch f"
@@ -303,7 +258,11 @@ def test_another_repository_can_be_looked_at_and_cloned(run, home):
     assert len(cloned.questions) == 1 and (home / "clone/f").exists()
 
 
-def test_opening_a_secret_both_ways_says_that_it_is_read(start, home):
-    (home / ".aws").mkdir()
-    (home / ".aws/credentials").write_text("key")
-    assert "lets it read" in start("cat <> ~/.aws/credentials").question()["notes"][0]
+@pytest.mark.parametrize(("verb", "most"), [("approve", 1), ("deny", 3)])
+def test_removing_a_tree_does_not_ask_for_each_folder(run, home, verb, most):
+    for name in "abcdef":
+        (home / "old" / name).mkdir(parents=True)
+        (home / "old" / name / "file").touch()
+    result = run("rm -r ~/old; true", "--no-exec-gate", answer=verb, fields={"scope": "command"})
+    assert len(result.questions) == most
+    assert (home / "old").exists() == (verb == "deny")

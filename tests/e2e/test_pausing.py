@@ -60,7 +60,16 @@ except PermissionError: print("refused")
 
 
 @pytest.mark.parametrize(
-    "write", ["touch ~/d/new", "mkdir ~/new", "rm ~/d/old", "mv ~/d/old ~/new", "chmod 700 ~/d", "echo >> ~/d/old"]
+    "write",
+    [
+        "touch ~/d/new",
+        "mkdir ~/new",
+        "rm ~/d/old",
+        "mv ~/d/old ~/new",
+        "chmod 700 ~/d",
+        "chmod 600 ~/d/old",
+        "echo >> ~/d/old",
+    ],
 )
 def test_others_use_the_folder_while_a_write_waits(start, home, workspace, write):
     (home / "d").mkdir()
