@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from guardfs.base import places
+from guardfs.base.deferring import deferring
 from guardfs.base.errors import SetupError, UsageError
 from guardfs.base.language import tr
 from guardfs.base.listening import listen
@@ -26,6 +27,13 @@ from guardfs.sandbox.spawning import spawn
 from guardfs.sandbox.streams import inherited
 
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
+# Trio's TLS and host names, and pyfuse3's look-up of its own version: an eighth of a start.
+_UNUSED_MODULES: dict[str, dict[str, object]] = {
+    "ssl": {},
+    "hmac": {},
+    "idna": {},
+    "importlib.metadata": {"version": lambda package: "unknown", "PackageNotFoundError": LookupError},
+}
 
 
 class RunOptions(NamedTuple):
@@ -66,6 +74,8 @@ def run(options: RunOptions) -> int:
         except SetupError as error:
             raise with_advice(error, out_of_trust) from error
 
+        with deferring(_UNUSED_MODULES):
+            import pyfuse3  # noqa: F401
         from guardfs.guard.running import Prepared, supervise
 
         job = job_for(options.command, policy, plan, inheritance)

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import time
 from collections import OrderedDict
 from contextlib import suppress
 from itertools import count
@@ -56,6 +57,11 @@ ABSENT = 2  # pinned, and shown as an empty folder until the host has it
 STAGED = 3  # a temp file that only the sandbox sees
 
 
+def changed_lately(found: os.stat_result) -> bool:
+    """Within one tick of the coarsest file system's clock, so that a further change could leave the ctime as it is."""
+    return time.time() - found.st_ctime < 2
+
+
 def proc_path(fd: int) -> str:
     """Reaches the very file that an O_PATH descriptor holds, for calls that will not take one."""
     return f"/proc/self/fd/{fd}"
@@ -94,7 +100,10 @@ class NodeTable:
         return node.fd
 
     def find(self, parent: Node, name: bytes, locate: bool = True) -> tuple[Node, os.stat_result]:
-        """With `locate` the node holds its file, so that an `open` after the host's atomic save is not torn."""
+        """With `locate` the node holds its folder, or a file that the host has just saved and may save again.
+
+        Another file is opened by name when it is needed. If the host has replaced it by then, the kernel retries once.
+        """
         if parent.overrides and (node := parent.overrides.get(name)):
             return node, os.fstat(self.fd(node))
         folder = self.fd(parent)
@@ -102,7 +111,7 @@ class NodeTable:
         node = self.by_id.get(self.id_of(found))
         if node is not None and node.fd >= 0 and node.name == name and node.parent is parent:
             return node, found
-        if not locate:
+        if not locate or not (stat.S_ISDIR(found.st_mode) or changed_lately(found)):
             return self.register(parent, name, found), found
         fd = os.open(name, _LOCATE, dir_fd=folder)
         found = os.fstat(fd)

@@ -3,7 +3,6 @@
 import errno
 import os
 import stat
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
@@ -15,12 +14,11 @@ from guardfs.base.paths import is_within_any
 from guardfs.overlay.gate import DiscardError, Passage
 from guardfs.overlay.handles import OpenFile
 from guardfs.overlay.intents import Intent, Judge
-from guardfs.overlay.nodes import ABSENT, STAGED, Node, proc_path
+from guardfs.overlay.nodes import ABSENT, STAGED, Node, changed_lately, proc_path
 from guardfs.overlay.pausing import calls_by_path
 from guardfs.overlay.reading import Reading, handler
 
 FORWARDED_FLAGS = os.O_ACCMODE | os.O_TRUNC | os.O_SYNC | os.O_DSYNC
-_CLOCK_TICK_NANOSECONDS = 2 * 10**9
 
 
 class Writing(Reading):
@@ -85,10 +83,9 @@ class Writing(Reading):
             node.pages = 0
             return await self.open_node(node, flags, ctx.pid)
         file = self.track(os.open(proc_path(node.fd), os.O_RDONLY), node, flags, ctx.pid)
-        changed = os.fstat(file.fd).st_ctime_ns
-        unchanged = changed == node.pages
-        # Within one tick of the file system's clock, a second change could leave the ctime as it is.
-        node.pages = changed if time.time_ns() - changed > _CLOCK_TICK_NANOSECONDS else 0
+        found = os.fstat(file.fd)
+        unchanged = found.st_ctime_ns == node.pages
+        node.pages = 0 if changed_lately(found) else found.st_ctime_ns
         return FileInfo(fh=pyfuse3.FileHandleT(file.fd), keep_cache=unchanged)
 
     @handler
