@@ -10,7 +10,7 @@ import sys
 import time
 from contextlib import contextmanager
 
-from stage import GUARDFS, install_toolchains, make_project, make_tree, scratch_home
+from tests.bench.stage import GUARDFS, install_toolchains, make_project, make_tree, scratch_home
 
 START = "start to exit"
 RUST = "~/.rustup/toolchains/stable"

@@ -9,9 +9,9 @@ import time
 from contextlib import contextmanager
 
 import psutil
-from stage import GUARDFS, PYTHON, make_tree, scratch_home
 
 from guardfs.base import client, places
+from tests.bench.stage import GUARDFS, PYTHON, make_tree, scratch_home
 
 WRITES = """
 import os, sys, time

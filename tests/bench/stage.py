@@ -11,7 +11,7 @@ from pathlib import Path
 GUARDFS = str(Path(sys.executable).with_name("guardfs"))
 PYTHON = Path(sys.executable).resolve()
 TESTS = Path(__file__).resolve().parents[1]
-PEER_FOLDERS = [TESTS / "agents/clients/node_modules/.bin", TESTS / "bench/peers/node_modules/.bin"]
+PEER_FOLDERS = [TESTS / "agents/clients/node_modules/.bin", TESTS / "bench/peer_packages/node_modules/.bin"]
 
 
 @contextmanager

@@ -1,3 +1,6 @@
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -5,12 +8,23 @@ import pytest
 from tests.e2e.harness import PATIENCE, Run, wait_for
 
 
+@pytest.fixture(scope="session")
+def policy_cache(tmp_path_factory):
+    """The shipped policy, validated once. Doing that in each scratch home would double the cost of a run."""
+    home = tmp_path_factory.mktemp("warm")
+    program = "from guardfs.policy.loading import *\nfor name in profile_names(): load_policy([], profile=name)"
+    subprocess.run([sys.executable, "-c", program], env={"HOME": str(home)}, check=True, timeout=PATIENCE)
+    return home / ".cache/guardfs/policy"
+
+
 @pytest.fixture
-def start(workspace, scratch):
+def start(workspace, scratch, home, policy_cache):
     """start(command, *options) begins a guarded command whose questions wait on the socket."""
     runs = []
 
     def begin(command, *options, cwd=workspace, prompt="socket", **keywords):
+        if not (home / ".cache/guardfs").exists():
+            shutil.copytree(policy_cache, home / ".cache/guardfs/policy")
         runs.append(Run(command, options, cwd, prompt, **keywords))
         return runs[-1]
 
