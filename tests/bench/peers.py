@@ -36,7 +36,8 @@ for ((turn = 0; turn < {turns}; turn++)); do work >/dev/null || exit 9; done; ec
 @contextmanager
 def sandboxes(workspace):
     """Each way of running a command, as the words before it. None stands for a peer that is not installed."""
-    home, mirror = workspace.parent, workspace.parents[1] / "mirror"
+    home = workspace.parent
+    mirrors = {workspace.parents[1] / f"mirror{seconds}": seconds for seconds in (1, 0) if shutil.which("bindfs")}
     plain = ["bwrap", "--unshare-user", "--unshare-pid", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
     plain += ["--tmpfs", "/tmp"]
     limits = {"denyRead": [], "allowWrite": [".", "/tmp"], "denyWrite": []}
@@ -47,19 +48,21 @@ def sandboxes(workspace):
     ways = {
         "bare": [],
         "bubblewrap": [*plain, "--bind", workspace, workspace],
-        "bindfs": shutil.which("bindfs") and [*plain, "--bind", mirror, home],
+        "bindfs": [*plain, "--bind", home.with_name("mirror1"), home] if mirrors else None,
+        "bindfs, no cache": [*plain, "--bind", home.with_name("mirror0"), home] if mirrors else None,
         "sandbox-runtime": shutil.which("srt") and ["srt", "--"],
         "Codex": shutil.which("codex") and ["codex", "sandbox", "-c", 'sandbox_mode="workspace-write"', "--"],
         "guardfs": [GUARDFS, "run", "--prompt", "none", "--"],
     }
-    if ways["bindfs"]:
-        mirror.mkdir()
-        subprocess.run(["bindfs", "--no-allow-other", home, mirror], check=True)
     try:
+        for mirror, seconds in mirrors.items():
+            mirror.mkdir()
+            timeouts = f"attr_timeout={seconds},entry_timeout={seconds}"
+            subprocess.run(["bindfs", "--no-allow-other", "-o", timeouts, home, mirror], check=True)
         yield ways
     finally:
-        if ways["bindfs"]:
-            subprocess.run(["fusermount3", "-uz", mirror], check=True)
+        for mirror in mirrors:
+            subprocess.run(["fusermount3", "-uz", mirror], check=False)
 
 
 def milliseconds(prefix, name):
@@ -108,7 +111,7 @@ def plot(table, path):
 
     pyplot.rcParams["svg.fonttype"] = "none"
     figure, axes = pyplot.subplots(figsize=(8, 5), layout="constrained")
-    for way, marker in zip(list(table[START])[1:], "s^vDo", strict=True):
+    for way, marker in zip(list(table[START])[1:], "s^>vDo", strict=True):
         points = [(row[way][1], name) for name, row in table.items() if not isinstance(row[way], str)]
         heights = [list(table).index(name) for _, name in points]
         style = {"s": 70, "color": "black"} if way == "guardfs" else {"s": 35, "alpha": 0.7}
@@ -118,7 +121,7 @@ def plot(table, path):
     axes.set_yticks(range(len(table)), list(table))
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
-    figure.legend(loc="outside upper center", ncols=5)
+    figure.legend(loc="outside upper center", ncols=6)
     figure.savefig(path, metadata={"Date": None})
 
 

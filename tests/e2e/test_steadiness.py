@@ -9,7 +9,9 @@ import time
 import psutil
 import pytest
 
-from tests.e2e.harness import PYTHON, answer, is_running, pending, wait_for
+from guardfs.base import presence
+from tests.e2e.harness import GUARDFS, PYTHON, answer, is_running, pending, wait_for
+from tests.e2e.terminals import Pty
 
 OVERLAY = ("--workspace-mode", "overlay")
 SOAK_SECONDS = int(os.environ.get("GUARDFS_SOAK_SECONDS", "6"))
@@ -92,14 +94,16 @@ def test_a_sudden_death_lands_nothing_unapproved_and_loses_nothing(start, run, h
     assert run("true")[:3] == (0, "", "")
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GUARDFS_KILLS", "4"))))
-def test_a_guard_killed_as_it_starts_leaves_nothing_behind(start, run, scratch, seed):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GUARDFS_KILLS", "3"))))
+def test_a_guard_killed_as_it_starts_leaves_nothing_behind(start, run, scratch, seed, number):
     run("true")
     running = start("sleep 60")
     wait_for(lambda: list((scratch / "run/guardfs").glob("*/mnt")), "the guard's folder")
-    time.sleep(random.Random(seed).random() ** 3 / 2)
-    running.process.kill()
-    running.process.wait()
+    time.sleep(random.Random(seed).random() ** 2 * 0.6)
+    running.process.send_signal(number)
+    assert running.process.wait(30) in (-9, 130)
+    assert "Traceback" not in running.stderr
 
     def left_behind():
         described = subprocess.run(["ps", "-eww", "-o", "args"], capture_output=True, text=True, check=True).stdout
@@ -121,3 +125,21 @@ def test_a_folder_that_the_agent_swaps_during_the_question_gets_nothing(start, h
     running.finish("deny")
     assert question["path"] == f"{home}/shown/file"
     assert os.listdir(home / "other") == []
+
+
+def test_a_question_outlives_its_approver(start, home):
+    approver = Pty([GUARDFS, "prompt"], home)
+    try:
+        wait_for(presence.someone_attends, "the approver")
+        running = start("touch ~/first; touch ~/second", prompt="auto")
+        question = running.question()
+        approver.process.kill()
+        wait_for(lambda: not presence.someone_attends(), "the approver to be gone")
+    finally:
+        approver.close()
+    assert not (home / "first").exists()
+
+    answer(question, "approve")
+
+    assert "nobody is there to ask" in running.finish().stderr
+    assert (home / "first").exists() and not (home / "second").exists()
