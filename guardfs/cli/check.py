@@ -6,6 +6,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
+from guardfs.base import places
 from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within
@@ -40,7 +41,8 @@ def check(options: argparse.Namespace) -> int:
     from guardfs.policy.loading import load_policy
 
     cwd = os.path.realpath(os.path.expanduser(options.cwd or "."))
-    policy = load_policy(options.workspace or [cwd], policy_file=options.policy)
+    implied = [] if is_within(places.home(), cwd) else [cwd]
+    policy = load_policy(options.workspace or implied, policy_file=options.policy)
     for workspace in policy.workspaces:
         if is_within(policy.home, workspace):
             raise UsageError(

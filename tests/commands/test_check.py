@@ -96,3 +96,16 @@ def test_a_plain_line_loads_only_what_it_needs(check):
     modules = {row.rpartition("|")[2].strip() for row in imports.splitlines()}
     assert "guardfs.commands.walker" in modules
     assert not modules & {"tree_sitter", "guardfs.commands.path_findings", "guardfs.commands.guesses"}
+
+
+@pytest.mark.parametrize("above", [False, True])
+def test_from_the_home_or_above_it_there_is_no_workspace(check, home, above):
+    cwd = "/" if above else home
+    lines = ["ls", "npm ci", "touch a", "touch ~/proj/a", "echo >> ~/.bashrc"]
+    batch = "".join(json.dumps({"command": line}) + "\n" for line in lines)
+
+    result = check("--cwd", cwd, "--batch", stdin=batch.encode())
+
+    found = [[each["risk_type"] for each in json.loads(row)["findings"]] for row in result.stdout.splitlines()]
+    outside = "write_outside_workspace"
+    assert found == [[], ["dependency_or_environment_change"], [outside], [outside], ["protected_path", outside]]
