@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import NamedTuple
 
 from guardfs.audit.database import Database
@@ -88,6 +89,13 @@ class Log:
     def newest_id(self) -> int:
         with self._database.reading() as connection:
             return int(connection.execute("SELECT coalesce(max(id), 0) FROM records").fetchone()[0])
+
+    def latest_run(self) -> str | None:
+        """The one that started or ended last."""
+        query = "SELECT * FROM records WHERE kind = 'session' ORDER BY id DESC"
+        with self._database.reading() as connection, closing(connection.execute(query)) as found:
+            rows = (_row(*stored) for stored in found)
+            return next((row.session for row in rows if row.details.get("event") in ("started", "ended")), None)
 
     def rows(self, wanted: Filter, after: int = 0, through: int | None = None) -> Iterator[Row]:
         """Oldest first. No read stays open between batches, so a pager cannot hold up the writers' checkpoints."""

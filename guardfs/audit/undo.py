@@ -24,7 +24,16 @@ class Result(NamedTuple):
     displaced: str | None  # the folder that holds what was overwritten or removed
 
 
-def latest_run(journal: Journal, paths: Sequence[str]) -> str | None:
+def last_to_change(journal: Journal, paths: Sequence[str]) -> str | None:
+    """The last run that changed these paths, or with none, anything. It may have been undone since."""
+    for session in journal.sessions():
+        steps = [step for step in journal.steps(session) if step.is_pending or step.stage is Stage.UNDONE]
+        if any(not paths or _reaches(step, set(paths)) for step in steps):
+            return session
+    return None
+
+
+def last_to_undo(journal: Journal, paths: Sequence[str]) -> str | None:
     """The last run that left something to take back."""
     return next((session for session in journal.sessions() if pending_steps(journal, session, paths)), None)
 

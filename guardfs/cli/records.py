@@ -47,7 +47,7 @@ def register(commands: Subcommands) -> None:
     undo.add_argument("-y", "--yes", action="store_true", help=tr("do not ask for confirmation"))
     for parser in (diff, undo):
         parser.add_argument("paths", nargs="*", metavar="PATH", help=tr("only these paths and what lies beneath them"))
-        parser.add_argument("--session", metavar="ID", help=tr("this run (default: the last with something to undo)"))
+        parser.add_argument("--session", metavar="ID", help=tr("this run (default: the latest)"))
 
 
 def show_log(options: argparse.Namespace) -> int:
@@ -85,6 +85,8 @@ def show_diff(options: argparse.Namespace) -> int:
     with closing(Journal()) as journal:
         session, steps = _chosen(journal, options)
         print(_run_title(session) if steps else tr("There are no changes to show."), file=sys.stderr)
+        if not steps:
+            _point_to_another_run(journal, options)
         for difference in differences(steps):
             for line in unified(journal, session, difference):
                 print(line)
@@ -100,7 +102,8 @@ def undo_changes(options: argparse.Namespace) -> int:
     with closing(Journal()) as journal:
         session, steps = _chosen(journal, options)
         if not steps:
-            print(tr("There is nothing to undo."))
+            print(tr("There is nothing to undo."), flush=True)
+            _point_to_another_run(journal, options)
             return 0
         changes = differences(steps)
         print(_run_title(session))
@@ -131,12 +134,11 @@ def _print_result(result: "Result") -> None:
 
 def _chosen(journal: "Journal", options: argparse.Namespace) -> tuple[str, list["Step"]]:
     from guardfs.audit.log import Log
-    from guardfs.audit.undo import latest_run, pending_steps
+    from guardfs.audit.undo import pending_steps
 
     _refuse_inside_a_sandbox()
-    # A path's last name may be a link that was changed, or one that leads to what was.
-    paths = [spelling for path in options.paths for spelling in (_real(path), os.path.realpath(_real(path)))]
-    session = latest_run(journal, paths) if options.session is None else printable(options.session)
+    paths = _spellings(options.paths)
+    session = _latest_run(journal, paths) if options.session is None else printable(options.session)
     if session is None:
         return "", []
     if session not in journal.sessions():
@@ -144,6 +146,30 @@ def _chosen(journal: "Journal", options: argparse.Namespace) -> tuple[str, list[
             if _first_row(log, session) is None:
                 raise UsageError(tr("There is no run {session}. `guardfs log` lists them.", session=session))
     return session, pending_steps(journal, session, paths)
+
+
+def _latest_run(journal: "Journal", paths: list[str]) -> str | None:
+    """Never an older one in its place: `undo --yes` would take back what the person did not have in mind."""
+    from guardfs.audit.log import Log
+    from guardfs.audit.undo import last_to_change
+
+    with suppress(StorageError), closing(Log()) as log:
+        if not paths and log.exists() and (session := log.latest_run()):
+            return session
+    return last_to_change(journal, paths)
+
+
+def _point_to_another_run(journal: "Journal", options: argparse.Namespace) -> None:
+    from guardfs.audit.undo import last_to_undo
+
+    if options.session is None and (other := last_to_undo(journal, _spellings(options.paths))):
+        print(tr("Another run has changes. Choose it with `--session {session}`.", session=other), file=sys.stderr)
+        print(f"  {_run_title(other)}", file=sys.stderr)
+
+
+def _spellings(paths: list[str]) -> list[str]:
+    """A path's last name may be a link that was changed, or one that leads to what was."""
+    return [spelling for path in paths for spelling in (_real(path), os.path.realpath(_real(path)))]
 
 
 def _run_title(session: str) -> str:

@@ -11,7 +11,7 @@ from guardfs.audit import restoring
 from guardfs.audit.diffs import differences, unified
 from guardfs.audit.journal import Journal
 from guardfs.audit.limits import Limits
-from guardfs.audit.undo import latest_run, undo
+from guardfs.audit.undo import last_to_change, last_to_undo, undo
 from guardfs.base.errors import StorageError
 from guardfs.base.terms import Operation
 
@@ -298,15 +298,16 @@ async def test_a_file_comes_back_though_its_folder_went_without_approval(run, ou
     assert (outside / "hooks/pre-commit").read_text() == "old"
 
 
-async def test_the_default_run_is_the_last_with_something_to_undo(new_run, outside):
+async def test_an_undone_run_is_still_the_last_to_have_changed_its_paths(new_run, outside):
     first, second = new_run("first"), new_run("second")
     await first.write(outside / "one", b"1")
     await second.write(outside / "two", b"2")
 
-    assert latest_run(first.journal, []) == "second"
-    assert latest_run(first.journal, [str(outside / "one")]) == "first"
+    assert last_to_change(first.journal, []) == "second"
+    assert last_to_change(first.journal, [str(outside / "one")]) == "first"
     second.undo()
-    assert latest_run(first.journal, []) == "first"
+    assert last_to_undo(first.journal, []) == "first"
+    assert last_to_change(first.journal, [str(outside)]) == "second"
 
 
 async def test_old_runs_are_pruned_by_size_and_then_by_age(new_run, outside, monkeypatch):

@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 import pytest
@@ -52,7 +53,6 @@ def test_undo_restores_what_git_discarded(run, workspace, command):
 def test_diff_shows_the_changes_and_undo_asks_first(run, home):
     (home / "notes").write_text("one\ntwo\n")
     run("echo three >> ~/notes; echo new > ~/other", answer="approve")
-    run("true")
 
     shown = guardfs("diff")
     assert f"--- {home}/notes\n+++ {home}/notes\n@@ -1,2 +1,3 @@\n one\n two\n+three\n" in shown.stdout
@@ -111,3 +111,19 @@ def test_a_killed_guards_finished_changes_are_taken_back(start, home):
     assert ((home / "finished").read_text(), (home / "open").read_text()) == ("old", "half\n")
     with open(undone.stderr.split("earlier content is in ")[1].strip()) as copy:
         assert copy.read() == "old"
+
+
+def test_undo_never_falls_back_to_an_older_run_by_itself(run, home):
+    run("echo first > ~/first", answer="approve")
+    run("echo second > ~/second", answer="approve")
+    for _ in range(2):
+        assert guardfs("undo", "--yes").returncode == 0
+    assert not (home / "second").exists()
+    run("touch inside")
+
+    assert guardfs("diff").stdout == ""
+    idle = guardfs("undo", "--yes")
+
+    assert (idle.returncode, (home / "first").exists()) == (0, True)
+    guardfs("undo", "--yes", "--session", re.search(r"--session (\w+)", idle.stderr)[1])
+    assert not (home / "first").exists()
