@@ -25,6 +25,7 @@ _MAX_PATH_BYTES = 4096
 _MAX_SHOWN = 2000
 _MAX_PART = 300
 _MAX_FINDINGS_SHOWN = 6
+_SWITCHING_OFF = ("guardfs-loosen", "off")
 
 
 class MountedDisk(Disk):
@@ -68,6 +69,13 @@ class CallJudge:
     def while_off(self, report: Report) -> Report:
         """What still stands when guarding is switched off: self-protection."""
         return report._replace(findings=tuple(filter(self._is_self_protection, report.findings)))
+
+    def without_switching_off(self, report: Report) -> Report:
+        """In a sandbox `guardfs off` can only ask the guard, so a hook's question would be a second one."""
+        if not self._sandboxed:
+            return report
+        kept = (each for each in report.findings if (each.rule, each.effective_subcommand) != _SWITCHING_OFF)
+        return report._replace(findings=tuple(kept))
 
     def _file_findings(self, call: ToolCall, cwd: str) -> Iterator[Finding]:
         for operation, path in dict.fromkeys(_accesses(call, cwd, self._disk)):

@@ -61,7 +61,7 @@ class _Desk:
         from guardfs.agents.hook_requests import request_for
 
         call, seconds = call_from(message, self._default_cwd), _timeout(message)
-        report = await self._report(call)
+        report = self._judge.without_switching_off(await self._report(call))
         if not self._broker.enabled:
             report = self._judge.while_off(report)
         if not report.findings:

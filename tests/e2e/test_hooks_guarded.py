@@ -70,6 +70,21 @@ def test_a_file_tools_approval_covers_its_whole_save_and_no_other_file(start, ho
     assert [(path.name, path.read_text()) for path in (home / "a/b").iterdir()] == [("c.txt", "new\n")]
 
 
+@pytest.mark.parametrize(("reply", "lands"), [("approve", True), ("deny", False)])
+def test_switching_off_is_one_question(reply, lands, run, home, workspace):
+    line = f"{GUARDFS} off"
+
+    result = run(f"{hook_line('codex', shell_call('codex', line, workspace))} && {line} && touch ~/a", answer=reply)
+
+    assert [question["operation"] for question in result.questions] == ["control"]
+    assert (home / "a").exists() == lands
+
+
+def test_switching_off_hides_no_other_risk_on_its_line(run, workspace):
+    result = run(hook_line("codex", shell_call("codex", "guardfs off; git push -f", workspace)))
+    assert heard("codex", result.stdout)[0] == "deny"
+
+
 def test_an_unused_once_does_not_answer_the_next_call_but_a_session_answer_does(start, workspace):
     running = start("; ".join([hook_line("claude", shell_call("claude", "git push -f", workspace))] * 3))
     answer(running.question(), "approve")
