@@ -81,7 +81,8 @@ TOOLS: dict[str, dict[str, Tool]] = {
 
 def call_of(agent: str, name: str, arguments: object, cwd: str) -> ToolCall | None:
     """None for a tool that guardfs has no opinion on."""
-    tool = TOOLS[agent].get(name)
+    # DSH's bridge reads Claude Code's settings, so either's hook can get `Bash` or `bash`.
+    tool = next((tool for known, tool in TOOLS[agent].items() if known.lower() == name.lower()), None)
     if tool is None:
         return None
     if not isinstance(arguments, dict):

@@ -81,6 +81,8 @@ def patch(*lines):
         ("gemini", "read_many_files", {"include": ["a", "../.ssh/id_rsa"]}, ".ssh/id_rsa"),
         ("cursor", "Delete", {"file_path": "../out"}, "out"),
         ("dsh", "bash", {"command": "touch b", "workdir": "../out"}, "out/b"),
+        ("dsh", "Bash", {"command": "touch ../b"}, "b"),
+        ("claude", "write", {"file_path": "../b"}, "b"),
         ("dsh", "str_replace_editor", {"command": "create", "path": "../b"}, "b"),
         ("opencode", "apply_patch", {"patchText": patch("*** Add File: ../b")}, "b"),
         ("pi", "write", {"path": "@~/a\u00a0b"}, "a b"),
