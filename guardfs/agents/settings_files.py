@@ -61,7 +61,7 @@ class SettingsFile:
             change(settings)
             if settings == before:
                 return
-            self.text = tomlkit.dumps(settings) if is_toml else _json_like(text, settings)
+            self.text = _ending_like(text, tomlkit.dumps(settings) if is_toml else _json_like(text, settings))
             if is_toml and tomllib.loads(self.text) != settings:
                 raise ValueError("its dotted keys would change their meaning, so write them as [tables]")
         except json.JSONDecodeError as error:
@@ -104,8 +104,11 @@ class SettingsFile:
 
 def _json_like(old: str, settings: object) -> str:
     indent = re.search(r'\n([ \t]+)"', old)
-    text = json.dumps(settings, indent=indent[1] if indent else 2, ensure_ascii=False, allow_nan=False)
-    return text + "\n" if old.endswith("\n") or not old else text
+    return json.dumps(settings, indent=indent[1] if indent else 2, ensure_ascii=False, allow_nan=False)
+
+
+def _ending_like(old: str, new: str) -> str:
+    return new.rstrip("\n") + (old[len(old.rstrip("\n")) :] if old else "\n")
 
 
 def _common_length(one: list[str], other: list[str]) -> int:

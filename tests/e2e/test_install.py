@@ -88,6 +88,19 @@ def test_codex_keeps_its_comments_and_the_user_is_told_to_trust_the_hook(home):
     assert (home / ".codex/config.toml").read_text() == original
 
 
+@pytest.mark.parametrize("original", [b'model = "m"\n', b'model = "m"', b"\xef\xbb\xbf[tui]\r\nx = 1\r\n\r\n"])
+def test_codexs_first_server_leaves_no_blank_line_behind(original, home):
+    path = home / ".codex/config.toml"
+    save(path, "")
+    path.write_bytes(original)
+
+    install("codex", "--mcp")
+    assert b"[mcp_servers.guardfs]" in path.read_bytes()
+    guardfs("uninstall", "codex")
+
+    assert path.read_bytes() == original
+
+
 @pytest.mark.parametrize("servers", ['mcp_servers = { docs = { command = "d" } }', "mcp_servers = {}"])
 def test_an_inline_table_of_servers_keeps_its_meaning(servers, home):
     original = f'{servers}\nmodel = "m"\n'
