@@ -50,8 +50,11 @@ def explain(options: argparse.Namespace) -> int:
     from guardfs.policy.loading import load_policy
     from guardfs.sandbox.host import plan_for
 
-    # `run` refuses a workspace that holds the home. Standing there, one still wants to know about a path.
     folders = [os.path.realpath(folder) for folder in options.workspace or ["."]]
+    for folder in (*folders, *options.guard):
+        if not os.path.isdir(folder):
+            raise UsageError(tr("{folder} is not a folder. Create it, or name another.", folder=folder))
+    # `run` refuses a workspace that holds the home. Standing there, one still wants to know about a path.
     workspaces = [folder for folder in folders if not is_within(places.home(), folder)]
     policy = load_policy(
         workspaces, allow=options.allow, guard=options.guard, policy_file=options.policy, profile=options.profile
@@ -106,8 +109,10 @@ def _described(heading: str, decision: "Decision", otherwise: str) -> list[str]:
         details.append(tr("Rule: {glob}, in {source}", glob=decision.rule, source=decision.source))
     if decision.readers:
         details.append(tr("These programs read it unasked: {programs}", programs=", ".join(decision.readers)))
-    for generator in dict.fromkeys(shlex.join(each.argv) for each in decision.generators):
-        details.append(tr("This command may write it: {command}", command=generator))
+    commands = dict.fromkeys(tuple(each.argv) for each in decision.generators)
+    for argv in commands:
+        if not any(argv[:length] in commands for length in range(len(argv))):  # a shorter one says it already
+            details.append(tr("This command may write it: {command}", command=shlex.join(argv)))
     if decision.content:
         details.append(tr("A routine change passes: the new content decides."))
     return [f"  {heading}", *(f"    {line}" for line in details if line)]

@@ -176,13 +176,21 @@ def _add_writable_folders(plan: MountPlan, policy: Policy, host: Host, wishes: W
             continue
         _put_on_overlay(plan, root)
         if wanted and root in policy.workspaces:
-            plan.notices.append(
-                tr(
-                    "{folder} stays on the overlay, which is slower: nothing else can enforce the rule {glob}.",
-                    folder=root,
-                    glob=found.obstacle,
-                )
-            )
+            plan.notices.append(_why_not_native(policy, root, found.obstacle))
+
+
+def _why_not_native(policy: Policy, root: str, obstacle: str | None) -> str:
+    if any(rule.layer is Layer.SELF and rule.glob == obstacle for _, rule in policy.rules):
+        return tr(
+            "{folder} stays on the overlay, which is slower, to keep {path} read-only. Move that out of the workspace.",
+            folder=root,
+            path=obstacle,
+        )
+    return tr(
+        "{folder} stays on the overlay, which is slower: nothing else can enforce the rule {glob}.",
+        folder=root,
+        glob=obstacle,
+    )
 
 
 def _reach_rules_elsewhere(plan: MountPlan, policy: Policy, host: Host) -> None:

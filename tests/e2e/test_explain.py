@@ -2,6 +2,7 @@
 
 import json
 
+from guardfs.base import places
 from tests.e2e.harness import guardfs
 from tests.e2e.lived_in import write
 
@@ -40,6 +41,23 @@ def test_it_names_the_rule_its_file_and_its_reason_as_plain_text(workspace):
 
 def test_it_admits_where_a_rule_is_only_watched(workspace):
     assert "only watched" in guardfs("explain", ".envrc", cwd=workspace).stdout
+
+
+def test_a_generator_stands_for_the_tools_that_start_with_it(workspace):
+    folio = f"{places.shipped('policy')}/examples/folio.toml"
+    lines = guardfs("explain", "output/deck.html", "--policy", folio, cwd=workspace).stdout.splitlines()
+    assert [line.partition(": ")[2] for line in lines if "may write" in line] == [".venv/bin/python _cli.py"]
+
+
+def test_a_mistyped_workspace_is_an_error(workspace):
+    result = guardfs("explain", "a", "-w", "absent", cwd=workspace)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert f"{workspace}/absent is not a folder" in result.stderr
+
+
+def test_a_policy_file_in_the_workspace_is_named_as_what_slows_it(workspace):
+    write(workspace, {"p.toml": ""})
+    assert f"keep {workspace}/p.toml read-only" in guardfs("explain", "a", "--policy", "p.toml", cwd=workspace).stdout
 
 
 def test_it_speaks_chinese(workspace, monkeypatch):
