@@ -25,6 +25,8 @@ VerdictWord = Literal["allow", "ask", "deny"]
 
 
 def _expanded(globs: list[str]) -> list[str]:
+    if any(re.search(r"\\[\w*]", glob) for glob in globs):  # the backslash would vanish, and the rule match nothing
+        raise ValueError("write / between names, since a backslash only escapes a brace or a comma")
     try:
         expanded = [each for glob in globs for each in bracex.expand(glob, limit=MAX_EXPANSIONS)]
     except (bracex.ExpansionLimitException, RecursionError) as error:
@@ -147,6 +149,10 @@ def _problem(details: Any, project: bool) -> str:
         if project and key in PolicyFile.model_fields:
             return f"`{key}` cannot be set by a project. Move it to your own policy file"
         return f"unknown key `{key}`. Correct its spelling or remove it"
+    if details["type"] == "list_type" and len(details["loc"]) == 1:
+        return f"`{key}` is a list of tables. Start each with [[{key}]], in double brackets"
+    if details["type"] == "model_type" and len(details["loc"]) == 1:
+        return f"`{key}` is one table. Start it with [{key}], in single brackets"
     cause = details["msg"].removeprefix("Value error, ")
     if isinstance(details["input"], str | int | float):
         cause += f", not {details['input']!r:.80}"
