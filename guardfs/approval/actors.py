@@ -10,6 +10,7 @@ from typing import NamedTuple
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "ash", "mksh"})
 # Started directly by `run`, one of these is a command and no agent.
 _FILE_TOOLS = frozenset({"cp", "mv", "rm", "mkdir", "install", "rsync", "tar", "unzip", "chmod", "git", "make", "find"})
+MAX_LAUNCH_WORDS = 256
 _MAX_LAUNCHES = 4096
 
 
@@ -81,7 +82,9 @@ class Process:
 
     @property
     def command(self) -> str:
-        return shlex.join(self.argv)
+        """As it was started, where the exec gate saw all of that: even `mkdir -p` writes into its own arguments."""
+        whole = self.launch is not None and len(self.launch.argv) < MAX_LAUNCH_WORDS
+        return shlex.join(self.launch.argv if self.launch and whole else self.argv)
 
     @property
     def names(self) -> set[str]:
@@ -112,7 +115,7 @@ class Family:
         return Actor(tid, self)
 
     def note_launch(self, identity: Identity, launch: Launch) -> None:
-        self._launches[identity] = launch
+        self._launches[identity] = launch._replace(argv=launch.argv[:MAX_LAUNCH_WORDS])
         if len(self._launches) > self._prune_at:
             self._launches = {each: kept for each, kept in self._launches.items() if is_alive(each)}
             self._prune_at = len(self._launches) + _MAX_LAUNCHES

@@ -8,7 +8,7 @@ from guardfs.approval.grants import COMPANION_SUFFIXES
 _TEMP_NAME = r"""(?xsa)
     sed[A-Za-z0-9]{6} | \.?(tmp[._-]?|temp[._-])\w{6,}(\.\w+)? | \.goutputstream-\w{6} | XX[A-Za-z0-9]{6}
     | .*[._-]te?mp([._-].*|\w{6,})?                 # name.tmp, name.tmp.1234
-    | \..*\.sw[a-px] | 4913                         # vim's swap files, and its probe of a folder
+    | \..*\.sw[a-px]x? | 4913                       # vim's swap files, and its probe of a folder
 """
 _MAYBE_TEMP_NAME = r"""(?xsa)
     (\..+\.|zi|st)(?![a-z]+$)[A-Za-z0-9]{6}         # rsync, zip, binutils

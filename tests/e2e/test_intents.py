@@ -266,3 +266,12 @@ def test_removing_a_tree_does_not_ask_for_each_folder(run, home, verb, most):
     result = run("rm -r ~/old; true", "--no-exec-gate", answer=verb, fields={"scope": "command"})
     assert len(result.questions) == most
     assert (home / "old").exists() == (verb == "deny")
+
+
+def test_a_question_shows_the_command_as_it_was_started(start, home):
+    assert start(["mkdir", "-p", home / "a/b/c"]).question()["raw_command"] == f"mkdir -p {home}/a/b/c"
+
+
+def test_vim_asks_once_for_a_name_with_no_dot(run, home):
+    (home / "notes").write_text("old")
+    assert len(run("vim -u NONE -es -c s/old/new/ -c wq ~/notes", answer="approve").questions) == 1

@@ -2,7 +2,16 @@ import pytest
 
 from guardfs.overlay.drafts import is_temp_name, saved_by
 
-TEMPORARY = ["sedA1b2C3", "tmpuw_j9j05", "tmp.abcdefghi1", ".tmpa8Fz1k", "a.json.tmp.12.ab", ".a.swp", "a.1983746512"]
+TEMPORARY = [
+    "sedA1b2C3",
+    "tmpuw_j9j05",
+    "tmp.abcdefghi1",
+    ".tmpa8Fz1k",
+    "a.json.tmp.12.ab",
+    ".a.swp",
+    ".a.swpx",
+    "a.1983746512",
+]
 ORDINARY = [
     "notes.txt",
     "new",
