@@ -28,7 +28,7 @@ from guardfs.guard.footprint import Footprint
 from guardfs.guard.records import recording
 from guardfs.policy.verdicts import Policy
 
-_MAX_FAULTS = 5
+_MAX_FAULTS = 20
 _PRELOAD_SECONDS = 0.3
 
 
