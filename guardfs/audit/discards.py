@@ -5,7 +5,7 @@ import os
 import shlex
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
@@ -61,13 +61,14 @@ class Discards:
                 room -= size
         return stakes
 
-    def keep(self, request: Request) -> list[Step]:
+    def keep(self, request: Request, progress: Callable[[int, int], None] = lambda *_: None) -> list[Step]:
         stakes = self.survey(request)
         steps: list[Step] = []
         try:
             for name in stakes.names:
                 steps.append(self._copies.take(name))
                 steps[-1].stage = Stage.OPEN
+                progress(len(steps), len(stakes.names))
             self._copies.add(steps)
         except BaseException:
             self._copies.remove(steps)

@@ -13,6 +13,7 @@ from guardfs.audit.discards import Discards, Stakes
 from guardfs.audit.journal import Journal, Step
 from guardfs.audit.keeping import Keeper
 from guardfs.audit.limits import undo_limits
+from guardfs.audit.progress import now_and_then
 from guardfs.base.errors import StorageError
 from guardfs.base.language import tr
 from guardfs.base.text import printable, shortened
@@ -47,9 +48,10 @@ class Safekeeping:
             question.notes.append(checking := tr("Still checking whether this can be taken back."))
             self._nursery.start_soon(self._annotate_later, question, checking)
 
-    async def before_command(self, request: Request) -> None:
+    async def before_command(self, request: Request, report: Callable[[int, int], None]) -> None:
+        """`report` hears, in a thread, how many names of how many are kept."""
         with trio.CancelScope(shield=True):
-            steps = await trio.to_thread.run_sync(self._discards.keep, request)
+            steps = await trio.to_thread.run_sync(self._discards.keep, request, now_and_then(report))
         if steps:
             self._running[id(steps)] = request, steps
             self._nursery.start_soon(self._settle_after, request.pid, id(steps))

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 _TABLE_ROWS = 50
 _LISTED_CHANGES = 40
 _FOLLOW_SECONDS = 0.2
-_PROGRESS_SECONDS = 1.0
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
@@ -97,6 +96,7 @@ def undo_changes(options: argparse.Namespace) -> int:
     from guardfs.audit.diffs import differences
     from guardfs.audit.journal import Journal
     from guardfs.audit.log import Log
+    from guardfs.audit.progress import now_and_then
     from guardfs.audit.undo import undo
 
     with closing(Journal()) as journal:
@@ -114,7 +114,8 @@ def undo_changes(options: argparse.Namespace) -> int:
         if not options.yes and not _confirmed():
             print(tr("Nothing was changed. `--yes` skips the question."), file=sys.stderr)
             return 1
-        result = undo(journal, session, steps, _progress(len(steps)))
+        progress = now_and_then(_print_progress)
+        result = undo(journal, session, steps, lambda done: progress(done, len(steps)))
     _print_result(result)
     text = f"{len(result.restored)} taken back, {len(result.refusals)} left alone"
     with closing(Log()) as log:
@@ -223,16 +224,8 @@ def _confirmed() -> bool:
         return False
 
 
-def _progress(total: int) -> Callable[[int], None]:
-    due = time.monotonic() + _PROGRESS_SECONDS
-
-    def report(done: int) -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            due = time.monotonic() + _PROGRESS_SECONDS
-            print(tr("{done} of {total} steps taken back", done=done, total=total), file=sys.stderr, flush=True)
-
-    return report
+def _print_progress(done: int, total: int) -> None:
+    print(tr("{done} of {total} steps taken back", done=done, total=total), file=sys.stderr, flush=True)
 
 
 def _refuse_inside_a_sandbox() -> None:

@@ -83,7 +83,7 @@ class _Records(ChangeObserver):
         self._undo().annotate(question)
 
     async def before_command(self, request: Request) -> None:
-        await self._undo().before_command(request)
+        await self._undo().before_command(request, self._show_progress)
 
     def summary(self) -> list[str]:
         lines = [*map(printable, self._warnings), *(self._safekeeping.summary() if self._safekeeping else ())]
@@ -142,6 +142,10 @@ class _Records(ChangeObserver):
     def _tell(self, text: str) -> None:
         self._warnings[text] = None
         self._publish({"event": "warning", "text": text})
+
+    def _show_progress(self, done: int, total: int) -> None:
+        text = tr("keeping copies for undo: {done} of {total}", done=done, total=total)
+        self._publish({"event": "progress", "text": text})
 
     def _publish(self, event: Message) -> None:
         """Any thread may call this."""

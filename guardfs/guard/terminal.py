@@ -2,23 +2,26 @@
 
 import math
 import os
+import select
 import signal
 import stat
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from typing import TYPE_CHECKING
 
 import trio
 
 from guardfs.base.terms import PromptMode
+from guardfs.base.wire import Message
 from guardfs.guard.session import Guard
 from guardfs.sandbox.running import Event, Sandbox
 from guardfs.sandbox.streams import Inheritance
 from guardfs.ui.device import Device, find_terminal, stop
 
 if TYPE_CHECKING:
-    from guardfs.ui.console import Console, Program
+    from guardfs.ui.console import Console
     from guardfs.ui.dialog import Choice
+    from guardfs.ui.steering import Program
 
 APPROVER = "terminal"
 _ENDED_ON_DEMAND = (128 + signal.SIGTERM, 128 + signal.SIGHUP)
@@ -30,6 +33,7 @@ async def attached_terminal(guard: Guard, sandbox: Sandbox, inheritance: Inherit
     """Relays the sandbox's terminal. With `--prompt auto`, questions are asked there too."""
     device = find_terminal()
     if device is None:
+        guard.broker.listeners.append(_print_progress)
         async with _stopping_together(sandbox, inheritance, None):
             yield
         return
@@ -86,11 +90,31 @@ async def _console(
     if asks:
         console.questions |= {each.id: broker.describe(each) for each in broker.pending.values()}
         broker.listeners.append(console.hear)
+    report, progress = trio.open_memory_channel[str](1)
+
+    def note_progress(event: Message) -> None:
+        if event["event"] == "progress":
+            with suppress(trio.WouldBlock):
+                report.send_nowait(f"guardfs: {event['text']}")
+
+    async def show_progress() -> None:
+        async for line in progress:
+            await console.remark(line)
+
+    broker.listeners.append(note_progress)
     with closing(device):
         async with trio.open_nursery() as nursery:
             await nursery.start(console.run)
+            nursery.start_soon(show_progress)
             yield console
             nursery.cancel_scope.cancel()
+
+
+def _print_progress(event: Message) -> None:
+    """A reader that has stalled misses the line, and does not hold up the guard."""
+    with suppress(OSError):
+        if event["event"] == "progress" and select.select([], [2], [], 0)[1]:
+            os.write(2, f"guardfs: {event['text']}\n".encode())
 
 
 @asynccontextmanager

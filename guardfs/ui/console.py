@@ -6,7 +6,7 @@ import signal
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -16,43 +16,15 @@ from guardfs.base.wire import Message
 from guardfs.ui.device import WINDOW, Device, HungUpError, stop
 from guardfs.ui.keys import Keys, Source
 from guardfs.ui.screen import Screen
+from guardfs.ui.steering import POLL_SECONDS, Bell, Program, Steering
 
 if TYPE_CHECKING:
     from guardfs.ui.dialog import Choice, Dialog
 
-# Nothing announces `fg` to a running job, or a change of a terminal's modes to its master.
-POLL_SECONDS = 0.05
 _LAST_WRITE_SECONDS = 1.0
 _SHORT_RUN_SECONDS = 0.08
 _MAX_BUFFERED_READS = 64
 _WITHOUT_ALTERNATE_SCREEN = ("dumb", "linux", "vt100", "vt102", "vt220")
-
-
-class Program(Protocol):
-    """The terminal of a program that runs behind the questions."""
-
-    def line_modes(self) -> int: ...
-    def is_reading(self) -> bool: ...
-    def resize(self, window: bytes) -> None: ...
-    async def wait_for_output(self) -> None: ...
-    def output(self) -> bytes: ...
-    def type(self, keys: bytes) -> None: ...
-    async def deliver_input(self) -> None: ...
-    def hang_up(self) -> None: ...
-
-
-class Bell:
-    """Wakes every task that waits for the console's state to change."""
-
-    def __init__(self) -> None:
-        self._lot = trio.lowlevel.ParkingLot()
-
-    def ring(self) -> None:
-        self._lot.unpark_all()
-
-    async def wait(self, seconds: float = math.inf) -> None:
-        with trio.move_on_after(seconds):
-            await self._lot.park()
 
 
 class Console:
@@ -74,16 +46,15 @@ class Console:
     ) -> None:
         self.device = device
         self.questions: dict[str, Message] = {}
-        self._answer, self._on_reach, self._on_change = answer, on_reach, on_change
+        self._answer = answer
         self._program, self._alone = program, alone
         self._screen, self._keys = Screen(device.size()[0]), Keys()
         self._writing = trio.Lock()
         self._changed = Bell()
         self._dialog: Dialog | None = None
-        self._reading = trio.CancelScope()
-        self._reachable = self._away = self._line_was_unread = False
-        self._first_modes = self._modes_in_front = program.line_modes() if program else 0
-        self._undoing: dict[str, str] = {}
+        self._steering = Steering(device, self._screen, self._changed, on_reach, on_change, program, alone)
+        self._away = False
+        self._last_key = -math.inf
         self._needs_tidying = Bell()
         self._repaint = Bell()
 
@@ -99,21 +70,20 @@ class Console:
         try:
             with trio.open_signal_receiver(signal.SIGWINCH, signal.SIGCONT) as signals:
                 async with trio.open_nursery() as nursery:
-                    tasks = [self._keep_steering, self._read_keys, self._show_questions, self._report_changes]
+                    tasks = [self._steering.keep_steering, self._read_keys, self._show_questions, self._report_changes]
                     if self._program is not None:
                         tasks += [self._relay_output, self._program.deliver_input, self._have_it_repaint]
                     for task in tasks:
                         nursery.start_soon(task)
                     with suppress(HungUpError):
-                        self._steer()
+                        self._steering.steer()
                     task_status.started()
                     async for number in signals:
                         self._refresh(continued=number == signal.SIGCONT)
         except* HungUpError:
             pass
         finally:
-            self._step_back()
-            self._on_change({"MODES": "", "RESET": ""})
+            self._steering.leave()
             if self._program is not None:
                 self._program.hang_up()
 
@@ -122,6 +92,13 @@ class Console:
         async with self._writing:
             with suppress(HungUpError):
                 await self.device.write(f"{line}\r\n".encode())
+
+    async def remark(self, line: str) -> None:
+        """Like `print`, but never onto a full-screen program's screen."""
+        async with self._writing:
+            if self._steering.reachable and not self._screen.alternate:
+                with suppress(HungUpError):
+                    await self.device.write(f"{line}\r\n".encode())
 
     async def finish(self) -> None:
         """The program has ended: write all that it left, and undo what it did not."""
@@ -141,7 +118,7 @@ class Console:
                 await self._drain()
                 # A raw terminal has not sent Ctrl-Z to a script that started us, or to the rest of a pipeline.
                 whole_job = by_key and self.device.is_raw and self.device.controls_us()
-                self._step_back()
+                self._steering.step_back()
                 stop(signal.SIGTSTP, whole_job)
                 self._away = False
                 self._refresh(continued=True)
@@ -154,9 +131,9 @@ class Console:
                 await self.suspend()
 
     def _refresh(self, continued: bool) -> None:
-        if continued and self.device.is_raw and self.device.in_foreground():
-            self._go_raw()  # after SIGSTOP, the shell has put its own modes back
-        self._steer()
+        if continued:
+            self._steering.continued()
+        self._steering.steer()
         if self._program is not None:
             self._program.resize(self.device.window())
         if not continued:
@@ -165,73 +142,11 @@ class Console:
             self._dialog.drawn = None
         self._changed.ring()
 
-    def _step_back(self) -> None:
-        if self._reachable and self._program is not None:
-            self._modes_in_front = self._program.line_modes()
-        self._set_reachable(False)
-        self._reading.cancel()
-        self.device.restore()
-        self._report()
-
-    def _set_reachable(self, reachable: bool) -> None:
-        if reachable != self._reachable:
-            self._reachable = reachable
-            self._on_reach(reachable)
-            self._changed.ring()
-
-    async def _keep_steering(self) -> None:
-        while True:
-            self._steer()
-            steady = self._reachable and (self._alone or self._program is None)
-            await self._changed.wait(math.inf if steady else POLL_SECONDS)
-
-    def _steer(self) -> None:
-        """Take or leave the keyboard, as things now stand."""
-        self.device.modes()  # notices a closed terminal
-        if not self.device.in_foreground():
-            self._step_back()
-            if self._program_wants_keys(self._modes_in_front):
-                stop(signal.SIGTTIN)  # as the kernel would stop the program itself
-            return
-        self._set_reachable(True)
-        wanted = self._alone or self._dialog is not None or self._program_wants_keys(self._first_modes)
-        if wanted and not self.device.is_raw:
-            self._go_raw()
-        elif not wanted and self.device.is_raw:
-            self._reading.cancel()
-            self.device.restore()
-            self._report()
-        elif not wanted and self._program is not None and os.isatty(0):
-            self._pass_on_unclaimed_line()
-
-    def _program_wants_keys(self, usual_modes: int) -> bool:
-        return self._program is not None and (self._program.line_modes() != usual_modes or self._program.is_reading())
-
-    def _pass_on_unclaimed_line(self) -> None:
-        """A program that waits in poll() gives no sign of it. A line that nobody else reads is for that program."""
-        unread, was_unread = self.device.has_unread_line(), self._line_was_unread
-        self._line_was_unread = unread
-        if unread and was_unread:
-            self._go_raw()
-
-    def _go_raw(self) -> None:
-        typed = self.device.go_raw(keep_newlines=self._program is None or not os.isatty(1))
-        if self._program is not None:
-            self._program.type(typed)
-        self._report()
-        self._changed.ring()
-
-    def _report(self) -> None:
-        undoing = self.device.undoing() | {"RESET": self._screen.undoing().decode() if self._reachable else ""}
-        if changes := {name: value for name, value in undoing.items() if self._undoing.get(name, "") != value}:
-            self._undoing |= changes
-            self._on_change(changes)
-
     async def _report_changes(self) -> None:
         while True:
             await self._needs_tidying.wait()
             await trio.sleep(POLL_SECONDS)  # an editor hides and shows the cursor for every key
-            self._report()
+            self._steering.report()
 
     async def _relay_output(self) -> None:
         assert self._program is not None
@@ -239,8 +154,8 @@ class Console:
             await self._program.wait_for_output()
             async with self._writing:
                 output = self._program.output()
-                if not (self._alone and self._reachable):
-                    self._steer()  # the reply to a query in this output must find the terminal raw
+                if not (self._alone and self._steering.reachable):
+                    self._steering.steer()  # the reply to a query in this output must find the terminal raw
                 await self._write_output(output)
 
     async def _write_output(self, output: bytes) -> None:
@@ -258,22 +173,19 @@ class Console:
 
     async def _read_keys(self) -> None:
         while True:
-            while not self.device.is_raw:
-                await self._changed.wait()
-            with trio.CancelScope() as self._reading:
-                await self.device.wait_for_input()
-            if self.device.is_raw and self.device.in_foreground():
-                await self._take_input()
-            else:
-                self._steer()
+            await self._steering.wait_for_keys()
+            await self._take_input()
 
     async def _take_input(self) -> None:
         if not (data := self.device.input()):
             return
         dialog, choice = self._dialog, None
-        inputs = self._keys.feed(data, trio.current_time())
+        now = trio.current_time()
+        inputs, still_for = self._keys.feed(data, now), now - self._last_key
+        if any(each.source in (Source.KEY, Source.PASTE) for each in inputs):
+            self._last_key = now
         if dialog is not None:
-            inputs, choice = dialog.take(inputs, trio.current_time())
+            inputs, choice = dialog.take(inputs, now, still_for)
             self._changed.ring()
         if self._program is not None:
             # The question switched these marks on for itself.
@@ -281,15 +193,19 @@ class Console:
             self._program.type(b"".join(each.raw for each in inputs if each.source is not unasked))
             self._program.type(self._keys.hand_over() if dialog is None else b"")
         if dialog is not None and choice is not None:
-            try:
-                await self._answer(dialog.question["id"], choice)
-                self.questions.pop(dialog.question["id"], None)
-            except GuardfsError as error:
-                dialog.problem = str(error)
-            self._changed.ring()
+            await self._choose(dialog, choice)
+
+    async def _choose(self, dialog: "Dialog", choice: "Choice") -> None:
+        question_id = dialog.question["id"]
+        try:
+            await self._answer(question_id, choice)
+            self.questions.pop(question_id, None)
+        except GuardfsError as error:
+            dialog.problem = str(error)
+        self._changed.ring()
 
     def _can_ask(self) -> bool:
-        return bool(self.questions) and self._reachable and not self._away
+        return bool(self.questions) and self._steering.reachable and not self._away
 
     async def _show_questions(self) -> None:
         with trio.move_on_after(_SHORT_RUN_SECONDS):
@@ -312,10 +228,11 @@ class Console:
             under_a_pager or os.environ.get("TERM") in _WITHOUT_ALTERNATE_SCREEN
         ) and not self._screen.alternate
         self._dialog = dialog = Dialog(next(iter(self.questions.values())), scrolling)
+        self._steering.asking = True
         opening = b"" if scrolling else self._screen.borrow()
         try:
-            self._steer()
-            self._report()
+            self._steering.steer()
+            self._steering.report()
             while self._can_ask():
                 shown = dialog.question["id"]
                 dialog.show(self.questions.get(shown) or next(iter(self.questions.values())), len(self.questions))
@@ -325,21 +242,33 @@ class Console:
                     )
                 if drawing := dialog.drawing(*self.device.size()):
                     drawing, opening = opening + drawing, b""
-                    await self.device.write(drawing)
-                    if not dialog.is_visible and self.device.is_raw:
-                        await self._take_input()  # all of this was typed before the question could be seen
-                        dialog.became_visible(trio.current_time())
+                    await self._draw(dialog, drawing)
+                elif choice := dialog.held_choice(trio.current_time()):
+                    self._last_key = -math.inf  # that key has had its pause
+                    await self._choose(dialog, choice)
                 else:
-                    await self._changed.wait(dialog.seconds_to_next_drawing())
+                    await self._changed.wait(dialog.seconds_to_wait(trio.current_time()))
         finally:
             dialog.hide()
             closing = b"\r\n" if scrolling else self._screen.give_back()
             await self._write_even_if_cancelled(opening + closing)
-            self._dialog = None
-        self._report()
+            self._dialog, self._steering.asking = None, False
+        self._steering.report()
         self._changed.ring()
         if self._screen.alternate and not self._screen.replay_is_whole:
             self._repaint.ring()
+
+    async def _draw(self, dialog: "Dialog", drawing: bytes) -> None:
+        """What is typed before the question can be seen is read first, so that it cannot answer."""
+        appears = not dialog.is_visible and self.device.is_raw
+        if appears:
+            await self._take_input()
+        began = trio.current_time()
+        await self.device.write(drawing)
+        if appears and self.device.is_raw:
+            if trio.current_time() - began > POLL_SECONDS:  # the terminal was stalled
+                await self._take_input()
+            dialog.became_visible(trio.current_time())
 
     async def _write_even_if_cancelled(self, data: bytes) -> None:
         ending = trio.current_effective_deadline() == -math.inf

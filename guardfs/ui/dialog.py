@@ -12,6 +12,7 @@ from guardfs.ui import view
 from guardfs.ui.keys import Input, Source
 
 SETTLE_SECONDS = 0.25
+IDLE_SECONDS = 1.0
 MAX_REASON = 500
 
 _SCOPES = {"y": Scope.ONCE, "c": Scope.COMMAND, "s": Scope.SESSION, "a": Scope.ALWAYS}
@@ -30,6 +31,7 @@ class Dialog:
     """A key counts only if it comes alone, after the question has been visible and the keyboard still for a moment.
 
     What is typed until that first pause was meant for the program behind, and goes there.
+    A lone `y` or `n` on an idle keyboard is held instead, and counts if the pause follows it.
     `scrolling` is for a terminal with no alternate screen, where the question is printed like any other text.
     """
 
@@ -45,6 +47,7 @@ class Dialog:
         self.drawn: view.Page | None = None
         self._settled_at = math.inf
         self._typing = False
+        self._held: list[Input] = []
         self._reaches = _reaches(question)
         self._reach: int | None = None
         self._reason: str | None = None
@@ -64,34 +67,49 @@ class Dialog:
         self._settled_at = now + SETTLE_SECONDS
 
     def hide(self) -> None:
-        self._settled_at, self._for_the_program = math.inf, True
+        self._settled_at, self._for_the_program, self._held = math.inf, True, []
 
-    def take(self, inputs: list[Input], now: float) -> tuple[list[Input], Choice | None]:
-        """Returns what belongs to the program behind, and the answer if there is one."""
+    def take(self, inputs: list[Input], now: float, still_for: float) -> tuple[list[Input], Choice | None]:
+        """Returns what belongs to the program behind, and the answer if any. `still_for` is since the last key."""
         replies = [each for each in inputs if each.source is Source.TERMINAL]
         keys = [each.text for each in inputs if each.source is Source.KEY]
         pasted = any(each.source in (Source.PASTE, Source.BRACKET) for each in inputs)
         if self.is_visible and set(keys) == {"ctrl-c"}:
+            self._held = []
             return replies, Choice(None)
         if self._reason is not None and self.is_visible:
             return replies, self._edit_reason(inputs)
         if not keys and not pasted:
             return replies, None
+        held, self._held = self._held, []
         if now < self._settled_at:
+            if self.is_visible and still_for >= IDLE_SECONDS and not pasted and _is_lone(keys, ("y", "n")):
+                self._held = [each for each in inputs if each.source is Source.KEY]
+                self._settled_at = now + SETTLE_SECONDS
+                return replies, None
+            if held and keys == ["enter"] and not pasted:
+                self._held = held + [each for each in inputs if each.source is Source.KEY]
+                return replies, None
             # Someone who only repeats an answer is not typing, and must not put it off for ever.
             self._typing = self._typing or pasted or len(keys) > 1 or keys[0].lower() not in _LETTERS
             if self._typing and self.is_visible:
                 self._settled_at = now + SETTLE_SECONDS
-            return (inputs if self._for_the_program else replies), None
+            return (held + inputs if self._for_the_program else replies), None
         self._for_the_program = self._typing = False
         if not pasted and all(key in _SCROLL_STEPS or key in _FOLDER_STEPS for key in keys):
             for key in keys:
                 self._move(key)
-        elif not pasted and keys[1:] in ([], ["enter"]) and keys[0].lower() in _LETTERS:
+        elif not pasted and _is_lone(keys, _LETTERS):
             return replies, self._press(keys[0].lower())
         else:
             self._typing, self._settled_at = True, now + SETTLE_SECONDS
         return replies, None
+
+    def held_choice(self, now: float) -> Choice | None:
+        if not self._held or now < self._settled_at:
+            return None
+        letter, self._held, self._for_the_program = self._held[0].text.lower(), [], False
+        return self._press(letter)
 
     def drawing(self, rows: int, columns: int) -> bytes:
         """What brings the terminal up to date."""
@@ -102,8 +120,10 @@ class Dialog:
         drawn, self.drawn = self.drawn, page
         return (view.appended if self._scrolling else view.painted)(page, drawn).encode()
 
-    def seconds_to_next_drawing(self) -> float:
-        return float((self.question["expires_at"] - time.time()) % 1) + 0.001
+    def seconds_to_wait(self, now: float) -> float:
+        """Until the clock must be drawn again, or a held key counts."""
+        tick = float((self.question["expires_at"] - time.time()) % 1)
+        return max(0, min(tick, self._settled_at - now if self._held else math.inf)) + 0.001
 
     def _press(self, letter: str) -> Choice | None:
         self.problem = ""
@@ -141,6 +161,10 @@ class Dialog:
             elif source is Source.KEY and text == "escape":
                 self._reason = None
         return None
+
+
+def _is_lone(keys: list[str], letters: tuple[str, ...]) -> bool:
+    return keys[1:] in ([], ["enter"]) and keys[0].lower() in letters
 
 
 def _reaches(question: Message) -> list[str]:

@@ -52,6 +52,16 @@ def test_early_keys_pastes_and_replies_never_answer_and_the_program_gets_its_own
     assert (workspace / "got").read_bytes() == b"yya\x1b[?2026;2$y"
 
 
+def test_an_answer_sent_as_soon_as_the_question_shows_is_not_lost(terminal, home):
+    pty = terminal(guarded("echo >~/first; echo >~/second; echo >~/third"))
+    for name, key in (("first", "y"), ("second", "n"), ("third", "y")):
+        pty.expect(f"{home}/{name}")
+        pty.expect(KEYS)
+        pty.send(key)
+    assert pty.finish() == 0
+    assert [(home / name).exists() for name in ("first", "second", "third")] == [True, False, True]
+
+
 def test_vim_gets_its_screen_back(terminal, home, workspace):
     (workspace / "text.py").write_text("".join(f"def f{number}(): return '中文 {number}'\n" for number in range(200)))
     vim = ["vim", "-Nu", "NONE", "-i", "NONE", "-n", "+syntax on", "+set mouse=a number", "text.py"]

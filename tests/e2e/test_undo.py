@@ -1,9 +1,11 @@
 import re
 import subprocess
+import sys
 
 import pytest
 
 from tests.e2e.harness import answer, guardfs, pending, snapshot, wait_for
+from tests.e2e.terminals import terminal  # noqa: F401
 
 
 def contents(root):
@@ -127,3 +129,37 @@ def test_undo_never_falls_back_to_an_older_run_by_itself(run, home):
     assert (idle.returncode, (home / "first").exists()) == (0, True)
     guardfs("undo", "--yes", "--session", re.search(r"--session (\w+)", idle.stderr)[1])
     assert not (home / "first").exists()
+
+
+@pytest.mark.parametrize("on_terminal", [False, True])
+def test_a_slow_snapshot_shows_its_progress(terminal, workspace, on_terminal):  # noqa: F811
+    (workspace / "src").mkdir()
+    (workspace / "src/file").touch()
+    hurried = (
+        "import runpy, guardfs.audit.progress as progress; progress.INTERVAL_SECONDS = 0; runpy.run_module('guardfs',"
+        " run_name='__main__')"
+    )
+    argv = [
+        sys.executable,
+        "-c",
+        hurried,
+        "run",
+        "--prompt",
+        "socket",
+        "--timeout",
+        "20",
+        "--",
+        "sh",
+        "-c",
+        "rm -r src; sleep 0.1",
+    ]
+    if on_terminal:
+        pty = terminal(argv)
+        answer(wait_for(pending)[0], "approve")
+        pty.expect("guardfs: keeping copies for undo: 1 of 2")
+        assert pty.finish() == 0
+    else:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+        with subprocess.Popen(argv, cwd=workspace, start_new_session=True, **streams) as guard:
+            answer(wait_for(pending)[0], "approve")
+            assert b"guardfs: keeping copies for undo: 1 of 2" in guard.communicate(timeout=30)[1]

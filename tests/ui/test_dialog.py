@@ -29,10 +29,11 @@ class Person:
         self.now, self.to_program, self.choices = 10.0, b"", []
         self.dialog.became_visible(self.now)
 
-    def types(self, *chunks, pause=0.5):
+    def types(self, *chunks, pause=0.5, idle=0):
         for chunk in chunks:
             self.now += pause
-            passed, choice = self.dialog.take(self.keys.feed(chunk, self.now), self.now)
+            passed, choice = self.dialog.take(self.keys.feed(chunk, self.now), self.now, pause + idle)
+            idle = 0
             self.to_program += b"".join(each.raw for each in passed)
             self.choices += [choice] if choice else []
         return self.choices
@@ -89,6 +90,26 @@ def test_someone_who_types_on_as_the_question_appears_loses_nothing_and_answers_
     assert person.types(*bytewise(sentence), pause=0.12) == []
     assert person.to_program == sentence
     assert person.types(b"y") == [Choice(Scope.ONCE)]
+
+
+@pytest.mark.parametrize(
+    ("keys", "idle", "choice"),
+    [
+        (b"y", 5, Choice(Scope.ONCE)),
+        (b"y\r", 5, Choice(Scope.ONCE)),
+        (b"n", 5, Choice(None)),
+        (b"y", 0.5, None),
+        (b"a", 5, None),
+        (b"yy", 5, None),
+        (b"you", 5, None),
+    ],
+)
+def test_a_quick_y_or_n_counts_only_between_two_pauses(keys, idle, choice):
+    person = Person()
+    assert person.types(*bytewise(keys), pause=0.05, idle=idle) == []
+    assert person.dialog.held_choice(person.now + 0.1) is None
+    assert person.dialog.held_choice(person.now + 0.3) == choice
+    assert person.to_program == (b"" if choice else keys)
 
 
 def test_nothing_counts_until_the_question_is_on_the_screen():

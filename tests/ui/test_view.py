@@ -62,7 +62,7 @@ def test_a_long_diff_scrolls_to_its_end():
     dialog.became_visible(0)
     assert "more lines" in "".join(cells(dialog).display)
     assert "+line 59" not in "".join(cells(dialog).display)
-    dialog.take(Keys().feed(b"\x1b[6~" * 9, 1), 1)
+    dialog.take(Keys().feed(b"\x1b[6~" * 9, 1), 1, still_for=1)
     assert "+line 59" in "".join(cells(dialog).display)
 
 
