@@ -68,8 +68,14 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 141
     except (GuardfsError, OSError) as error:
-        from guardfs.base.text import printable_lines
-
-        print(f"guardfs: {printable_lines(str(error))}", file=sys.stderr, flush=True)
-        return _FAILURE_STATUS.get(subcommand, 1)
+        return _fail(subcommand, str(error))
+    except UnicodeEncodeError as error:
+        return _fail(subcommand, f"This locale cannot spell {error.object!a:.200}. Use a UTF-8 one, or PYTHONUTF8=1.")
     return status
+
+
+def _fail(subcommand: str, message: str) -> int:
+    from guardfs.base.text import printable_lines
+
+    print(f"guardfs: {printable_lines(message)}", file=sys.stderr, flush=True)
+    return _FAILURE_STATUS.get(subcommand, 1)

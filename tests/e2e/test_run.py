@@ -176,3 +176,10 @@ def test_python_in_the_sandbox_sees_a_private_tmp(run, scratch):
     result = run([PYTHON, "-c", f"import os; print(os.path.exists('{scratch}/hosts')); open('{scratch}/mine', 'w')"])
     assert result[:2] == (0, "False\n")
     assert not (scratch / "mine").exists()
+
+
+def test_a_locale_that_cannot_spell_a_rule_gets_a_message(run, scratch):
+    (scratch / "policy.toml").write_text('[[path]]\nglob = "资料"\nwrite = "deny"\n')
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    result = run("true", "--policy", scratch / "policy.toml", env=ascii_only)
+    assert result.returncode == 125 and "UTF-8" in result.stderr and "Traceback" not in result.stderr
