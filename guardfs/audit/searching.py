@@ -88,8 +88,26 @@ def _span(connection: "Connection", test: Test) -> tuple[int, int]:
     """The first and the last id that pass."""
     ends = []
     for text, values in test:
-        # An index holds the ids of one value in order, so each end is one look-up. A range needs one whole pass.
-        for wanted in ("min(id)", "max(id)") if text.endswith(" = ?") else ("min(id), max(id)",):
-            ends += connection.execute(f"SELECT {wanted} FROM records WHERE {text}", values).fetchone()
+        if text.endswith(" = ?"):  # an index holds the ids of one value in order, so each end is one look-up
+            for wanted in ("min(id)", "max(id)"):
+                ends += connection.execute(f"SELECT {wanted} FROM records WHERE {text}", values).fetchone()
+        else:
+            ends += _ends_of_range(connection, text, values)
     found = [end for end in ends if end is not None]
     return min(found, default=1), max(found, default=0)
+
+
+def _ends_of_range(connection: "Connection", text: str, values: list[Any]) -> list[int | None]:
+    """Ids mostly rise along the index. So its ends are good guesses, and one pass looks only for ids beyond them."""
+    column, found = text.partition(" ")[0], f"FROM records WHERE {text}"
+    guesses = [
+        row[0]
+        for order in ("ASC", "DESC")
+        for row in connection.execute(f"SELECT id {found} ORDER BY {column} {order} LIMIT 1", values)
+    ]
+    if not guesses:
+        return []
+    beyond = connection.execute(
+        f"SELECT min(id), max(id) {found} AND id NOT BETWEEN ? AND ?", [*values, *sorted(guesses)]
+    )
+    return [*guesses, *beyond.fetchone()]

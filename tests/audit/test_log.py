@@ -162,6 +162,20 @@ def test_filters_agree_with_a_plain_search_across_batches(log, monkeypatch):
         assert log.last_rows(wanted, 5) == expected[-5:]
 
 
+def test_a_time_filter_finds_rows_from_a_clock_that_jumped(log, monkeypatch):
+    monkeypatch.setattr(searching, "FEW", 3)
+    moments = [105, *range(100, 110), *range(200, 220), 104, *range(300, 320)]
+    with monkeypatch.context() as patch:
+        rows = []
+        for moment in moments:
+            patch.setattr(time, "time", lambda moment=moment: moment)
+            rows.append(log.append("run", "file", {}))
+
+    expected = [row for row in rows if row.time <= 150]
+    assert list(log.rows(Filter(until=150))) == expected
+    assert log.last_rows(Filter(until=150), 2) == expected[-2:]
+
+
 def test_pruning_drops_old_rows_and_shrinks_the_file(log, monkeypatch):
     for number in range(3000):
         log.append("run1", "file", {"text": "x" * 500}, f"/h/{number}")
