@@ -33,7 +33,6 @@ from guardfs.sandbox.view import SandboxView
 
 _GO_ON = 0
 _PRIVILEGE_RULE = "privilege"
-_MAX_KEPT_WORDS = 256
 
 
 @dataclass
@@ -74,7 +73,7 @@ class ExecGate:
         report = classify_launch(self.classifier, launch, real_program)
         if not report.findings:
             if not failure:
-                self._note(identity, launch)
+                self._starts.note(identity, launch)
             self._listener.resume(notification)
         elif failure and self._sees_what_the_guard_sees(notification.tid):
             # A search along PATH. Were the call to go on, a file that appeared meanwhile would run unjudged.
@@ -88,9 +87,6 @@ class ExecGate:
             return os.readlink(f"/proc/{tid}/ns/mnt") == os.readlink(f"/proc/{self.view.init_pid}/ns/mnt")
         except OSError:
             return False
-
-    def _note(self, identity: Identity, launch: Launch) -> None:
-        self._starts.note(identity, Launch(launch.program, launch.argv[:_MAX_KEPT_WORDS], launch.cwd))
 
     def _on_loop(self, function: Callable[..., None], *arguments: object) -> None:
         with suppress(trio.RunFinishedError):
@@ -136,7 +132,7 @@ class ExecGate:
             return errno.ESRCH
         code = await self._decide(self._request(report, launch, actor), report) if report.findings else _GO_ON
         if code == _GO_ON:
-            self._note(identity, launch)
+            self._starts.note(identity, launch)
         return code
 
     def _without_routine(self, report: Report, launch: Launch, actor: Actor) -> Report:
