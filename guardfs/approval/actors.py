@@ -30,10 +30,13 @@ class Launch(NamedTuple):
 
 
 def identify(pid: int) -> tuple[Identity, int] | None:
-    """A live process's identity and its parent's pid. Each write under a grant pays for this, so it skips psutil."""
+    """A live process's identity and its parent's pid. Each exec pays for this, so it uses neither psutil nor `open`."""
     try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            fields = file.read(1024).rpartition(b")")[2].split()
+        descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        try:
+            fields = os.read(descriptor, 1024).rpartition(b")")[2].split(None, 20)
+        finally:
+            os.close(descriptor)
         return Identity(pid, int(fields[19])), int(fields[1])
     except (OSError, IndexError):
         return None
@@ -115,7 +118,7 @@ class Family:
         return Actor(tid, self)
 
     def note_launch(self, identity: Identity, launch: Launch) -> None:
-        self._launches[identity] = launch._replace(argv=launch.argv[:MAX_LAUNCH_WORDS])
+        self._launches[identity] = Launch(launch.program, launch.argv[:MAX_LAUNCH_WORDS], launch.cwd)
         if len(self._launches) > self._prune_at:
             self._launches = {each: kept for each, kept in self._launches.items() if is_alive(each)}
             self._prune_at = len(self._launches) + _MAX_LAUNCHES
