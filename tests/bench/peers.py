@@ -121,7 +121,7 @@ def plot(table, path):
     axes.set_yticks(range(len(table)), list(table))
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
-    figure.legend(loc="outside upper center", ncols=6)
+    figure.legend(loc="outside upper center", ncols=3)
     figure.savefig(path, metadata={"Date": None})
 
 
