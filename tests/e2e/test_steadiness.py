@@ -143,3 +143,18 @@ def test_a_question_outlives_its_approver(start, home):
 
     assert "nobody is there to ask" in running.finish().stderr
     assert (home / "first").exists() and not (home / "second").exists()
+
+
+def test_a_mount_that_lands_just_after_the_janitors_unmount_is_removed_too(start, scratch):
+    (scratch / "bin").mkdir()
+    (scratch / "bin/fusermount3").write_text(
+        f"""#!/bin/sh
+        [ "$1" = -o ] && exec /usr/bin/fusermount3 "$@"
+        mkdir {scratch}/missed 2>/dev/null || {{ mkdir {scratch}/missed/again || exec /usr/bin/fusermount3 "$@"; }}
+        """
+    )
+    (scratch / "bin/fusermount3").chmod(0o755)
+    running = start("sleep 60", env=os.environ | {"PATH": f"{scratch}/bin:/usr/bin:/bin"})
+    wait_for((scratch / "missed").exists, "the guard's own unmount, which does nothing")
+    running.process.kill()
+    wait_for(lambda: not list((scratch / "run/guardfs").iterdir()), "the janitor")
