@@ -52,6 +52,9 @@ class Alibis(ChangeObserver):
                 return now, True
         from guardfs.audit.other_runs import accounts_for
 
+        if accounts_for(path, now, since):
+            return now, True
+        now = stamp_of(path)  # the first look may have fallen inside a change that has been finished since
         return now, accounts_for(path, now, since)
 
 
