@@ -2,6 +2,8 @@
 
 import argparse
 import math
+import os
+import signal
 
 from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
@@ -55,6 +57,9 @@ def _seconds(text: str) -> float:
 
 
 def run(options: argparse.Namespace) -> int:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        # Python drops a KeyboardInterrupt that strikes in one of an import's callbacks. The janitor clears up.
+        signal.signal(signal.SIGINT, lambda *_: os._exit(128 + signal.SIGINT))
     from guardfs.guard import starting
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command

@@ -42,8 +42,7 @@ async def attached_terminal(guard: Guard, sandbox: Sandbox, inheritance: Inherit
     # In a pipeline, another program may be the one that reads the keyboard.
     output = os.fstat(1).st_mode
     alone = inheritance.streams[0].is_terminal and not (stat.S_ISFIFO(output) or stat.S_ISSOCK(output))
-    program = InnerTerminal(sandbox, device.modes_for_a_new_terminal(alone), (0, 0))
-    program.resize(device.window())
+    program = InnerTerminal(sandbox, device.modes_for_a_new_terminal(alone), device.window())
     async with _console(guard, device, program, alone) as console, trio.open_nursery() as nursery:
         async with _stopping_together(sandbox, inheritance, console):
             yield

@@ -44,14 +44,14 @@ def shut_out_abstract_sockets() -> None:
         os.close(ruleset)
 
 
-def open_terminal(channel: _socket.socket, modes: "list[Any]", size: tuple[int, int]) -> int:
+def open_terminal(channel: _socket.socket, modes: "list[Any]", window: bytes) -> int:
     """A terminal in the sandbox's own /dev/pts, whose other end goes to the guard."""
     import fcntl
     import termios
 
     master, terminal = os.openpty()
     termios.tcsetattr(terminal, termios.TCSANOW, modes)
-    termios.tcsetwinsize(terminal, size)
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, window)
     fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
     probe = os.open(os.ttyname(terminal), os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     for name, descriptor in (("terminal-probe", probe), ("terminal", master)):
@@ -119,7 +119,7 @@ def execute(argv: list[bytes], environment: dict[bytes, bytes]) -> int:
     return status
 
 
-def supervise(channel: _socket.socket, command: int, terminal: int | None, wake_up: int) -> int:
+def supervise(channel: _socket.socket, command: int, wake_up: int) -> int:
     """Returns the command's exit status."""
     frozen = False
     while True:
@@ -141,10 +141,7 @@ def supervise(channel: _socket.socket, command: int, terminal: int | None, wake_
                 frozen = number == signal.SIGSTOP
             elif frozen and number == signal.SIGCONT:
                 continue  # `fg` must not thaw a sandbox that waits for an answer
-            group = (
-                os.tcgetpgrp(terminal) if terminal is not None and whom == "foreground" and os.isatty(terminal) else 0
-            )
-            send_signal({"command": command, "all": -1}.get(whom, -(group or command)), number)
+            send_signal({"command": command, "group": -command, "all": -1}[whom], number)
 
 
 def send_signal(pid: int, number: int) -> None:
@@ -208,7 +205,7 @@ def main(channel_fd: int, job_fd: int) -> int:
     command = os.fork()
     if command == 0:
         os._exit(become_command(channel, job, streams, terminal))
-    status = supervise(channel, command, terminal, wake_up)
+    status = supervise(channel, command, wake_up)
     for given, copy in reopened:  # whoever reads the input next goes on where the command stopped
         os.lseek(given, os.lseek(copy, 0, os.SEEK_CUR), os.SEEK_SET)
     report(channel, "exited", status)

@@ -2,6 +2,7 @@
 
 import marshal
 import os
+import signal
 import socket
 import struct
 from collections.abc import Callable
@@ -13,7 +14,8 @@ import trio
 from guardfs.base.errors import SetupError
 from guardfs.sandbox.spawning import Spawned
 
-Whom = Literal["command", "group", "foreground", "all"]
+Whom = Literal["command", "group", "all"]
+_JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGCONT)
 _ANCILLARY_BYTES = socket.CMSG_SPACE(12) + socket.CMSG_SPACE(4)
 
 
@@ -37,28 +39,39 @@ class Sandbox:
         self.job = job | {"streams": spawned.streams, "terminal": None, "gate": None}
         self.handlers: dict[str, list[Callable[[Event], None]]] = {}
         self._spawned = spawned
+        self._has_job = self._started = False
+        self._held_orders: list[bytes] = []
+        self._ended_early_by: int | None = None
+        self.on("ready", self._give_job)
+        self.on("command", self._note_start)
 
     def on(self, name: str, handler: Callable[[Event], None]) -> None:
         self.handlers.setdefault(name, []).append(handler)
 
     def signal(self, number: int, whom: Whom) -> None:
-        """`group` is the command's process group, and `foreground` that of the sandbox's terminal."""
-        with suppress(OSError):
-            self._spawned.channel.send(marshal.dumps((int(number), whom)), socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+        """`group` is the command's process group.
+
+        A signal waits until there is a command to get it. While the sandbox is still being built, it ends that.
+        """
+        order = marshal.dumps((int(number), whom))
+        if self._started:
+            self._send(order)
+        elif self._has_job or number in _JOB_CONTROL:
+            self._held_orders.append(order)
+        else:
+            self._ended_early_by = number
+            self.kill()
 
     def kill(self) -> None:
-        self._spawned.process.kill()
+        if self._spawned.process.returncode is None:
+            # bubblewrap's child stays in this group until it has built the sandbox, and then reads the channel.
+            os.killpg(self._spawned.process.pid, signal.SIGKILL)
+            self._spawned.channel.shutdown(socket.SHUT_WR)
 
     async def run(self) -> int:
         """Returns the command's exit status once every process of the sandbox has ended."""
-        process, channel = self._spawned.process, self._spawned.channel
-        os.pwrite(self._spawned.job_file, marshal.dumps(self.job), 0)
-        os.close(self._spawned.job_file)
-        with suppress(OSError):
-            channel.send(b"go", socket.MSG_NOSIGNAL)
-        status, started = None, False
+        process, status = self._spawned.process, None
         while event := await self._next_event():
-            started = started or event.name == "command"
             status = event.values[0] if event.name == "exited" else status
             for handle in self.handlers.get(event.name, ()):
                 handle(event)
@@ -67,9 +80,26 @@ class Sandbox:
             await trio.lowlevel.wait_readable(ended)
             os.close(ended)
         complaint = process.communicate()[1].decode(errors="replace").strip()
-        if not started:
+        if self._ended_early_by is not None:
+            return 128 + self._ended_early_by
+        if not self._started:
             raise SetupError(f"Cannot start the sandbox: {complaint or f'bubblewrap ended with {process.returncode}'}")
         return 137 if status is None else int(status)
+
+    def _give_job(self, _: Event) -> None:
+        os.pwrite(self._spawned.job_file, marshal.dumps(self.job), 0)
+        os.close(self._spawned.job_file)
+        self._has_job = True
+        self._send(b"go")
+
+    def _note_start(self, _: Event) -> None:
+        self._started = True
+        for order in self._held_orders:
+            self._send(order)
+
+    def _send(self, packet: bytes) -> None:
+        with suppress(OSError):
+            self._spawned.channel.send(packet, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
     async def _next_event(self) -> Event | None:
         channel = self._spawned.channel

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import signal
 import termios
 from contextlib import suppress
 from typing import Any
@@ -11,21 +12,24 @@ import trio
 from guardfs.sandbox.running import Event, Sandbox
 
 MAX_UNREAD_INPUT = 16 << 20
-_LOCAL_MODES = 3
+_LOCAL_MODES, _CHARACTERS = 3, 6
 
 
 class InnerTerminal:
     """It can be used before the launcher has opened it, and after `hang_up`."""
 
-    def __init__(self, sandbox: Sandbox, modes: list[Any], size: tuple[int, int]) -> None:
-        sandbox.job["terminal"] = modes, size
+    def __init__(self, sandbox: Sandbox, modes: list[Any], window: bytes) -> None:
+        sandbox.job["terminal"] = modes, window
         sandbox.on("terminal-probe", self._take_probe)
         sandbox.on("terminal", self._take_master)
+        sandbox.on("command", lambda _: self._in_use.set())
+        self._sandbox = sandbox
         self._first_modes: int = modes[_LOCAL_MODES]
+        self._interrupt_key: bytes = modes[_CHARACTERS][termios.VINTR]
         self._master: int | None = None
         self._probe: int | None = None
-        self._opened = trio.Event()
-        self._window: bytes | None = None
+        self._in_use = trio.Event()
+        self._window = window
         self._input = bytearray()
         self._typed = trio.Event()
 
@@ -57,7 +61,9 @@ class InnerTerminal:
 
     def type(self, keys: bytes) -> None:
         """Never waits: a command that reads nothing must not keep the keyboard from a question."""
-        if keys and len(self._input) < MAX_UNREAD_INPUT:
+        if not self._in_use.is_set() and self._interrupt_key.strip(b"\0") and self._interrupt_key in keys:
+            self._sandbox.signal(signal.SIGINT, "group")  # the terminal has nobody in its foreground yet
+        elif keys and len(self._input) < MAX_UNREAD_INPUT:
             self._input += keys
             self._write_input()
             if self._input:
@@ -80,7 +86,7 @@ class InnerTerminal:
 
     def _write_input(self) -> None:
         try:
-            if self._master is not None:
+            if self._master is not None and self._in_use.is_set():
                 del self._input[: os.write(self._master, self._input[: 1 << 16])]
         except BlockingIOError:
             pass
@@ -88,8 +94,8 @@ class InnerTerminal:
             self._input.clear()
 
     async def _open_master(self) -> int:
-        if self._master is None:
-            await self._opened.wait()
+        if not self._in_use.is_set():
+            await self._in_use.wait()
         assert self._master is not None
         return self._master
 
@@ -100,6 +106,4 @@ class InnerTerminal:
         assert event.descriptor is not None
         self._master = event.descriptor
         os.set_blocking(self._master, False)
-        if self._window is not None:
-            self.resize(self._window)
-        self._opened.set()
+        self.resize(self._window)

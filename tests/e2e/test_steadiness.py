@@ -98,7 +98,7 @@ def test_a_sudden_death_lands_nothing_unapproved_and_loses_nothing(start, run, h
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GUARDFS_KILLS", "3"))))
 def test_a_guard_killed_as_it_starts_leaves_nothing_behind(start, run, scratch, seed, number):
     run("true")
-    running = start("sleep 60")
+    running = start(["sleep", "60"])
     wait_for(lambda: list((scratch / "run/guardfs").glob("*/mnt")), "the guard's folder")
     time.sleep(random.Random(seed).random() ** 2 * 0.6)
     running.process.send_signal(number)
