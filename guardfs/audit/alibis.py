@@ -11,6 +11,7 @@ from guardfs.base.terms import Operation
 
 _REMEMBERED_SECONDS = 120
 _PRUNE_AT = 4096
+_MAX_LOOKS = 8
 
 
 class Alibis(ChangeObserver):
@@ -52,10 +53,13 @@ class Alibis(ChangeObserver):
                 return now, True
         from guardfs.audit.other_runs import accounts_for
 
-        if accounts_for(path, now, since):
-            return now, True
-        now = stamp_of(path)  # the first look may have fallen inside a change that has been finished since
-        return now, accounts_for(path, now, since)
+        for looks in range(_MAX_LOOKS):
+            if accounts_for(path, now, since):
+                return now, True
+            earlier, now = now, stamp_of(path)  # a look may fall inside a change that has been finished since
+            if looks and earlier == now:
+                break
+        return now, False
 
 
 def is_unchanged(old: Stamp | None, new: Stamp | None) -> bool:

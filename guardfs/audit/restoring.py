@@ -85,9 +85,9 @@ class Restorer:
             raise LeftAlone(tr("no copy of it was kept"))
         if is_as_left:
             step.after = now
-            if now and now.is_file:
-                self._set_aside(step, folder, name, now)
-        self._mark(step, Stage.UNDOING)
+        self._mark(step, Stage.UNDOING)  # first, because a watcher would notice the link that sets it aside
+        if is_as_left and now and now.is_file:
+            self._set_aside(step, folder, name, now)
         if before and now and before.is_file and before.links > 1 and now.links > 1 and now.inode == before.inode:
             self._overwrite(step, folder, name, before)
         else:
