@@ -9,7 +9,7 @@ from typing import NamedTuple
 import trio
 
 from guardfs.approval.denials import Denials
-from guardfs.approval.grants import ANY_COMMAND, Grant, Grants
+from guardfs.approval.grants import Grant, Grants
 from guardfs.approval.questions import Question, merge_key
 from guardfs.approval.requests import Answer, Record, Request
 from guardfs.approval.saved_grants import SavedGrants
@@ -79,9 +79,7 @@ class Broker:
         self._record(Record("passed", request, Answer(Outcome.ALLOW, "grant" if permit.grants else "off", scope)))
         self.grants.spend(permit.grants)
         if request.operation is Operation.EXEC and permit.grants:
-            inherited = all(grant.name == ANY_COMMAND for grant in permit.grants)
-            if not inherited or request.opens:
-                self.grants.pass_on(request)
+            self.grants.pass_on(request, permit.grants)
 
     def refuse(self, request: Request, answer: Answer) -> Answer:
         """Turn a request down with no question."""

@@ -32,7 +32,7 @@ class Grant:
     process: Identity | None = None
     installer: bool = False
     makes_folders: bool = False  # covers new folders beneath `name`, as `mkdir -p` needs
-    only_metadata: bool = False  # no save begins with a chmod
+    only: Operation | None = None
     moves_folders: bool = True
     label: str = ""
     expires: float = math.inf
@@ -86,16 +86,20 @@ class Grants:
             grant = self._new(scope, kind, name, whole, process, label)
             grant.makes_folders = request.makes_folder
             if scope is Scope.ONCE and not whole:
-                grant.only_metadata = request.operation is Operation.METADATA
+                if request.operation is Operation.METADATA:  # no save begins with a chmod
+                    grant.only = Operation.METADATA
                 grant.moves_folders = request.moves_folder or request.actor is None
             if scope is Scope.ONCE and process is None:
                 grant.expires = trio.current_time() + UNCLAIMED_SECONDS
 
-    def pass_on(self, request: Request) -> None:
+    def pass_on(self, request: Request, grants: list[Grant]) -> None:
         """An approved command's children are approved with it, and an installer gets its folders."""
         process = request.actor.identity if request.actor else None
-        if process is None:
+        was_shown = any(grant.name != ANY_COMMAND for grant in grants)
+        if process is None or not (was_shown or request.opens):
             return
+        for path in request.removes if was_shown else ():
+            self._new(Scope.COMMAND, Kind.WRITE, path, True, process, path).only = Operation.DELETE
         self._new(Scope.COMMAND, Kind.COMMAND, ANY_COMMAND, False, process, request.raw_command)
         for folder in request.opens:
             self._new(Scope.COMMAND, Kind.WRITE, folder, True, process, folder).installer = True
@@ -181,9 +185,7 @@ def _opens(grant: Grant, need: Need, exact: bool) -> bool:
 
 
 def _binds(grant: Grant, request: Request) -> bool:
-    if (grant.only_metadata and request.operation is not Operation.METADATA) or (
-        request.moves_folder and not grant.moves_folders
-    ):
+    if grant.only not in (None, request.operation) or (request.moves_folder and not grant.moves_folders):
         return False
     if grant.process is None:
         return True

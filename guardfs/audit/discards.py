@@ -7,6 +7,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -42,7 +43,7 @@ class Discards:
 
     def survey(self, request: Request, deadline: float = math.inf) -> Stakes:
         stakes, room = Stakes([], []), self._copies.room()
-        for root, skipped in self._roots(request):
+        for root, skipped in (*self._roots(request), *((path, "") for path in request.removes)):
             names, size, unread = [], 0, []
             for path, found in _tree(root, skipped):
                 if time.monotonic() > deadline:
@@ -62,7 +63,7 @@ class Discards:
         return stakes
 
     def keep(self, request: Request, progress: Callable[[int, int], None] = lambda *_: None) -> list[Step]:
-        stakes = self.survey(request)
+        stakes = self.survey(replace(request, removes=()))  # the overlay keeps those as they go
         steps: list[Step] = []
         try:
             for name in stakes.names:

@@ -1,30 +1,29 @@
 """Connects the exec gate to a guard."""
 
-import os
 from functools import partial
 
 from guardfs.approval.command_requests import script_note
 from guardfs.approval.questions import Question
-from guardfs.base import places
 from guardfs.commands.classifier import Classifier
 from guardfs.guard.session import Guard
-from guardfs.sandbox.bubblewrap import Sources
 from guardfs.sandbox.exec_gate import ExecGate
-from guardfs.sandbox.plan import MountPlan
 from guardfs.sandbox.running import Event, Sandbox
 from guardfs.sandbox.seccomp import Listener, exec_filter, refused_by_kernel
 from guardfs.sandbox.view import SandboxView
 
 
-def gate_commands(guard: Guard, sandbox: Sandbox, plan: MountPlan) -> None:
-    footprint = guard.footprint
-    view = SandboxView(
-        plan, Sources(footprint.mountpoint, os.path.join(places.cache_dir(), "private"), footprint.scratch)
-    )
+def gate_commands(guard: Guard, sandbox: Sandbox, view: SandboxView) -> None:
     classifier = Classifier(guard.policy, view)
     seccomp = exec_filter()
     gate = ExecGate(
-        classifier, view, guard.broker, guard.family, guard.nursery, guard.before_command, guard.report_fault
+        guard.policy,
+        classifier,
+        view,
+        guard.broker,
+        guard.family,
+        guard.nursery,
+        guard.before_command,
+        guard.report_fault,
     )
 
     def serve(event: Event) -> None:

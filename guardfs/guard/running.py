@@ -25,10 +25,12 @@ from guardfs.overlay.device import unmount
 from guardfs.overlay.mounting import serving_overlay
 from guardfs.policy.loading import profile_names, setting_paths
 from guardfs.policy.verdicts import Policy
+from guardfs.sandbox.bubblewrap import Sources
 from guardfs.sandbox.plan import MountPlan
 from guardfs.sandbox.running import Event, Sandbox, Whom
 from guardfs.sandbox.spawning import Spawned
 from guardfs.sandbox.streams import Inheritance
+from guardfs.sandbox.view import SandboxView
 
 # A terminal sends the first three to a whole job.
 _FORWARDED: dict[int, Whom] = {
@@ -41,6 +43,7 @@ class Prepared(NamedTuple):
     options: RunOptions
     policy: Policy
     plan: MountPlan
+    sources: Sources
     footprint: Footprint
     inheritance: Inheritance
     device: int
@@ -95,7 +98,7 @@ async def _guard_the_command(prepared: Prepared) -> int:
             sandbox.on("ready", partial(_note_ready, guard))
             sandbox.on("command", partial(_note_command, guard))
             if options.exec_gate:
-                gate_commands(guard, sandbox, plan)
+                gate_commands(guard, sandbox, SandboxView(plan, prepared.sources))
             watch_covers(guard, sandbox, plan.covers)
             last_questions = trio.CancelScope()
             guard.nursery.start_soon(_forward_signals, signals, guard, sandbox, last_questions)

@@ -79,7 +79,9 @@ def run(options: RunOptions) -> int:
         from guardfs.guard.running import Prepared, supervise
 
         job = job_for(options.command, policy, plan, inheritance)
-        return supervise(Prepared(options, policy, plan, footprint, inheritance, device, spawned, ask_listener, job))
+        return supervise(
+            Prepared(options, policy, plan, sources, footprint, inheritance, device, spawned, ask_listener, job)
+        )
 
 
 def with_advice(error: SetupError, writable: Sequence[str]) -> SetupError:

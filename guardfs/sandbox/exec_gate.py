@@ -25,9 +25,10 @@ from guardfs.base.text import printable
 from guardfs.commands.classifier import Classifier
 from guardfs.commands.programs import program_name
 from guardfs.commands.report import Report
+from guardfs.policy.verdicts import Policy
 from guardfs.sandbox.births import Starts
 from guardfs.sandbox.exec_calls import CallReader, process_of
-from guardfs.sandbox.exec_verdicts import classify_launch, is_own_step, loses_nothing
+from guardfs.sandbox.exec_verdicts import classify_launch, is_own_step, loses_nothing, removed_outside
 from guardfs.sandbox.seccomp import Listener, Notification
 from guardfs.sandbox.view import SandboxView
 
@@ -37,6 +38,7 @@ _PRIVILEGE_RULE = "privilege"
 
 @dataclass
 class ExecGate:
+    policy: Policy
     classifier: Classifier
     view: SandboxView
     broker: Broker
@@ -146,7 +148,11 @@ class ExecGate:
         notes, real_program = request.notes, self.view.real_path(launch.program)
         if request.extra["tool"] == program_name(real_program) != program_name(launch.argv[0]):
             notes += (tr("The file that would run is {path}.", path=printable(real_program)),)
-        return replace(request, notes=notes, discards=tuple(filter(self.view.plan.shows_host, request.discards)))
+        removes = removed_outside(report, self.policy, self.view)
+        for path in removes:
+            notes += (tr("Approving also lets it delete {path}, outside the workspace.", path=printable(path)),)
+        discards = tuple(filter(self.view.plan.shows_host, request.discards))
+        return replace(request, notes=notes, discards=discards, removes=removes)
 
     async def _decide(self, request: Request, report: Report) -> int:
         if self.broker.enabled and any(finding.rule == _PRIVILEGE_RULE for finding in report.findings):

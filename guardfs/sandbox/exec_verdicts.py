@@ -4,17 +4,20 @@ import os
 from collections.abc import Iterator, Sequence
 
 from guardfs.approval.actors import Launch, Process
-from guardfs.base.paths import is_within
+from guardfs.base.paths import is_within, is_within_any
 from guardfs.base.terms import RiskType, Verdict
 from guardfs.commands.classifier import Classifier
 from guardfs.commands.invocation import Invocation
 from guardfs.commands.programs import base_name, launched, program_name
 from guardfs.commands.report import Finding, Report
+from guardfs.policy.verdicts import Policy
 from guardfs.sandbox.births import holds_nothing_older
+from guardfs.sandbox.plan import Kind
 from guardfs.sandbox.view import SandboxView
 
 _MULTI_CALL = ("busybox", "toybox", "coreutils", "ld-linux", "ld-musl", "ld.so")
 _REMOVALS = ("rm-recursive", "rimraf", "find-delete")
+_MAX_REMOVED = 3  # more come from a wildcard, which may have matched more than anyone meant
 # Built-ins that start other git commands themselves. No alias can take one of these names.
 _GIT_WITH_CHILDREN = frozenset(
     {"am", "bisect", "checkout", "cherry-pick", "clone", "gc", "maintenance", "merge", "pull", "rebase", "revert"}
@@ -79,6 +82,19 @@ def loses_nothing(finding: Finding, launch: Launch, view: SandboxView, command_b
                 return False
             host_paths.append(found)
     return holds_nothing_older(host_paths, command_began)
+
+
+def removed_outside(report: Report, policy: Policy, view: SandboxView) -> tuple[str, ...]:
+    """What `rm -r` names beyond the workspace, where that is little enough for one question to stand for it."""
+    paths = [
+        path
+        for finding in report.findings
+        if (finding.rule, finding.tool) == ("rm-recursive", "rm")
+        for path in finding.discards
+        if view.plan.mount_at(path).kind is Kind.OVERLAY and not is_within_any(path, policy.writable)
+    ]
+    holds_a_whole_tree = any(is_within_any(tree, paths) for tree in (*policy.guarded, *policy.writable))
+    return () if holds_a_whole_tree or len(paths) > _MAX_REMOVED else tuple(paths)
 
 
 def _names_all_it_removes(finding: Finding, launch: Launch) -> bool:

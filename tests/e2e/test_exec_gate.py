@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from tests.e2e.harness import GUARDFS, PYTHON, answer, guardfs, pending, wait_for
+from tests.e2e.lived_in import write
 
 OFFLINE_NPM = {"npm_config_offline": "true", "npm_config_update_notifier": "false", "npm_config_audit": "false"}
 
@@ -249,3 +250,36 @@ def test_a_kernel_that_refuses_the_filter_is_reported_with_the_way_round(workspa
     assert "Linux 5.19" in result.stderr
     assert "--no-exec-gate" in result.stderr
     assert not (workspace / "ran").exists()
+
+
+def test_an_approved_removal_outside_is_one_question_and_can_be_undone(run, home):
+    write(home, {"old/a": "a", "old/deep/b": "b"})
+
+    result = run("rm -r ~/old", answer="approve")
+
+    assert [each["notes"] for each in result.questions] == [
+        [f"Approving also lets it delete {home}/old, outside the workspace."]
+    ]
+    assert not (home / "old").exists()
+    assert guardfs("undo", "--yes").returncode == 0
+    assert [(home / name).read_text() for name in ("old/a", "old/deep/b")] == ["a", "b"]
+
+
+@pytest.mark.parametrize("script", ["rm -rf ~", "rm -r ~/old/*", "rm -r ~/.ssh", "./pnpm add x"])
+def test_approving_a_command_does_not_approve_these_removals(start, home, workspace, script):
+    write(home, {".ssh/config": "", **{f"old/{name}": "" for name in "abcd"}})
+    program(workspace / "pnpm", "rm -r ~/old")
+    running = start(script)
+    answer(running.question(), "approve")
+
+    questions = running.finish("deny").questions
+
+    assert [each["operation"] for each in questions[:2]] == ["exec", "delete"]
+    assert len(os.listdir(home / "old")) == 4 and (home / ".ssh/config").exists()
+
+
+def test_a_removal_outside_that_is_too_big_to_keep_says_so_first(start, home):
+    write(home, {".config/guardfs/policy.toml": "[undo]\nmax_megabytes = 1", "old/big": "x" * (2 << 20)})
+    running = start("rm -r ~/old")
+    running.question()
+    wait_for(lambda: any("cannot be undone" in note for note in pending()[0]["notes"]))
