@@ -64,7 +64,7 @@ class CallJudge:
         findings = [*report.findings, *self._file_findings(call, cwd)]
         if self._sandboxed:
             findings = [each for each in findings if not self._is_in_a_private_copy(each)]
-        return report._replace(findings=tuple(sorted(findings, key=_strictness, reverse=True)))
+        return report._replace(findings=tuple(sorted(findings, key=lambda each: each.strictness, reverse=True)))
 
     def while_off(self, report: Report) -> Report:
         """What still stands when guarding is switched off: self-protection."""
@@ -148,7 +148,3 @@ def _checked(path: str) -> str:
     except UnicodeError:
         pass
     raise ProtocolError(f"{printable(shortened(path, 200))} is not a path that Linux takes. Name another.")
-
-
-def _strictness(finding: Finding) -> tuple[int, int]:
-    return finding.verdict.rank, finding.severity.rank

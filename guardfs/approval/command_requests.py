@@ -12,7 +12,7 @@ _MAX_SCRIPT = 1000
 
 def command_request(report: Report, command: str, cwd: str, actor: Actor) -> Request:
     """`report` must hold a finding. The strictest one speaks for the request, and the others become notes."""
-    findings = sorted(report.findings, key=lambda finding: (-finding.verdict.rank, -finding.severity.rank))
+    findings = sorted(report.findings, key=lambda finding: finding.strictness, reverse=True)
     first = findings[0]
     return Request(
         Operation.EXEC,

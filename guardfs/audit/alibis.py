@@ -5,8 +5,9 @@ import threading
 import time
 
 from guardfs.approval.changes import Change, ChangeObserver
-from guardfs.audit.flights import Flights, lineage
+from guardfs.audit.flights import Flights
 from guardfs.audit.survey import Stamp, came_with, stamp_of
+from guardfs.base.paths import lineage
 from guardfs.base.terms import Operation
 
 _REMEMBERED_SECONDS = 120

@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
 
 from guardfs.approval.changes import Change
 from guardfs.base.paths import is_within
@@ -42,14 +41,6 @@ class Flights:
         for flights in self._names.values():
             flights[:] = [tuple(moved(name, source, target) for name in names) for names in flights]
         self._counts = Counter(name for flights in self._names.values() for names in flights for name in names)
-
-
-def lineage(path: str) -> Iterator[str]:
-    """A path, then the folders above it."""
-    while path != "/":
-        yield path
-        path = os.path.dirname(path)
-    yield path
 
 
 def moved(path: str, source: str, target: str) -> str:

@@ -7,17 +7,15 @@ in most of their versions.
 import ctypes
 import errno
 import os
-import struct
-from contextlib import suppress
 
 from watchdog.observers.inotify_c import InotifyConstants as Flags
 from watchdog.observers.inotify_c import inotify_add_watch, inotify_init, inotify_rm_watch
 
-_EVENT = struct.Struct("iIII")
+from guardfs.base.kernel import inotify_events
+
 _CONTENT = Flags.IN_MODIFY | Flags.IN_CLOSE_WRITE | Flags.IN_ATTRIB
 _NAMES = Flags.IN_CREATE | Flags.IN_DELETE | Flags.IN_MOVED_FROM | Flags.IN_MOVED_TO
 _MASK = _CONTENT | _NAMES | Flags.IN_ONLYDIR | Flags.IN_DONT_FOLLOW | Flags.IN_EXCL_UNLINK
-_READ_BYTES = 1 << 20
 
 
 class Notifier:
@@ -51,18 +49,13 @@ class Notifier:
 
     def read(self) -> set[tuple[str, str]] | None:
         """The folders and names in which something happened, or None if the kernel dropped events."""
-        events = b""
-        with suppress(BlockingIOError):
-            events = os.read(self._descriptor, _READ_BYTES)
-        touched, overflowed, position = set(), False, 0
-        while position < len(events):
-            watch, mask, _, length = _EVENT.unpack_from(events, position)
-            position += _EVENT.size + length
+        touched, overflowed = set(), False
+        for watch, mask, name in inotify_events(self._descriptor):
             overflowed |= bool(mask & Flags.IN_Q_OVERFLOW)
             if mask & Flags.IN_IGNORED:
                 folder = self._folders.pop(watch, "")
                 if self._watches.get(folder) == watch:
                     del self._watches[folder]
-            elif length and watch in self._folders:
-                touched.add((self._folders[watch], events[position - length : position]))
-        return None if overflowed else {(folder, os.fsdecode(name.rstrip(b"\0"))) for folder, name in touched}
+            elif name and watch in self._folders:
+                touched.add((self._folders[watch], name))
+        return None if overflowed else {(folder, os.fsdecode(name)) for folder, name in touched}

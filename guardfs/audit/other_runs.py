@@ -2,10 +2,10 @@
 
 from contextlib import closing, suppress
 
-from guardfs.audit.flights import lineage
 from guardfs.audit.journal import Action, Journal, Stage, Step
 from guardfs.audit.survey import Stamp, came_with
 from guardfs.base.errors import GuardfsError
+from guardfs.base.paths import lineage
 
 
 def accounts_for(path: str, now: Stamp | None, since: float) -> bool:

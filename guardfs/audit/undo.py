@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from guardfs.audit.files import facts_in, opened_parent
-from guardfs.audit.flights import lineage
 from guardfs.audit.journal import Journal, Stage, Step
 from guardfs.audit.restoring import LeftAlone, Restorer
 from guardfs.base.language import tr
+from guardfs.base.paths import lineage
 
 
 class Refusal(NamedTuple):

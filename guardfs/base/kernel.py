@@ -2,12 +2,15 @@
 
 import ctypes
 import os
+import struct
+from collections.abc import Iterator
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 
 # Calls added since Linux 5.1 have one number on every architecture.
 _PIDFD_GETFD = 438
+_INOTIFY_EVENT = struct.Struct("iIII")
 
 
 def checked(result: int) -> int:
@@ -20,10 +23,6 @@ def checked(result: int) -> int:
 def syscall(number: int, *arguments: int | bytes | None) -> int:
     typed = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
     return checked(_libc.syscall(ctypes.c_long(number), *typed))
-
-
-def prctl(option: int, value: int) -> int:
-    return checked(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
 
 
 def renameat2(old_folder: int, old_name: bytes, new_folder: int, new_name: bytes, flags: int) -> None:
@@ -40,6 +39,18 @@ def inotify_on(folders: list[str], events: int) -> int:
 
 def inotify_add(descriptor: int, folder: str, events: int) -> int:
     return checked(_libc.inotify_add_watch(descriptor, os.fsencode(folder), ctypes.c_uint32(events)))
+
+
+def inotify_events(descriptor: int) -> Iterator[tuple[int, int, bytes]]:
+    """The watch, mask and name of each event that waits."""
+    try:
+        raw, offset = os.read(descriptor, 1 << 20), 0
+    except BlockingIOError:
+        return
+    while offset < len(raw):
+        watch, mask, _, length = _INOTIFY_EVENT.unpack_from(raw, offset)
+        offset += _INOTIFY_EVENT.size + length
+        yield watch, mask, raw[offset - length : offset].rstrip(b"\0")
 
 
 def borrow_descriptor(pid: int, descriptor: int) -> int:

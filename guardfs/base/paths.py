@@ -1,6 +1,6 @@
 """Tests on absolute, normalised path strings. They never touch the disk."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -18,6 +18,14 @@ def segments(path: str) -> list[str]:
 
 def child(folder: str, name: str) -> str:
     return f"/{name}" if folder == "/" else f"{folder}/{name}"
+
+
+def lineage(path: str) -> Iterator[str]:
+    """A path, then the folders above it."""
+    while path != "/":
+        yield path
+        path = path.rpartition("/")[0] or "/"
+    yield path
 
 
 def outermost(folders: Iterable[str]) -> list[str]:

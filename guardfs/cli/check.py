@@ -11,8 +11,10 @@ from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within
 from guardfs.base.terms import Verdict
-from guardfs.base.text import printable
+from guardfs.base.text import printable, say
+from guardfs.cli.options import add_policy_options
 from guardfs.cli.parsing import Subcommands
+from guardfs.ui.labels import verdict_label
 
 if TYPE_CHECKING:
     from guardfs.commands.classifier import Classifier
@@ -25,10 +27,7 @@ def register(commands: Subcommands) -> None:
     parser = commands.add("check", check, tr("say whether a command line would be allowed, without running it"))
     parser.add_argument("--json", action="store_true", help=tr("print the result as JSON"))
     parser.add_argument("--cwd", metavar="DIR", help=tr("the folder that the line starts in (default: this one)"))
-    parser.add_argument(
-        "-w", "--workspace", action="append", metavar="DIR", help=tr("the workspace (default: where the line starts)")
-    )
-    parser.add_argument("--policy", metavar="FILE", help=tr("a policy file that outranks your own"))
+    add_policy_options(parser, tr("the workspace (default: where the line starts)"))
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("line", nargs="?", metavar="COMMAND_LINE", help=tr("the whole line, quoted as one argument"))
     source.add_argument(
@@ -53,7 +52,7 @@ def check(options: argparse.Namespace) -> int:
                 )
             )
     for notice in policy.notices:
-        print(f"guardfs: {printable(notice)}", file=sys.stderr)
+        say(notice)
     classifier = Classifier(policy)
     if options.batch:
         for row in sys.stdin.buffer:
@@ -76,8 +75,7 @@ def _batch_result(classifier: "Classifier", row: bytes, cwd: str) -> dict[str, A
 
 
 def _described(report: "Report") -> list[str]:
-    verdicts = {Verdict.ALLOW: tr("allow"), Verdict.ASK: tr("ask"), Verdict.DENY: tr("deny")}
-    lines = [verdicts[report.decision]]
+    lines = [verdict_label(report.decision)]
     for finding in report.findings:
         lines.append(f"  {finding.raw_command}")
         lines.append(f"    {finding.explanation}")

@@ -5,8 +5,8 @@ import argparse
 from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
 from guardfs.base.terms import PromptMode
+from guardfs.cli.options import add_policy_options, add_prompt_options
 from guardfs.cli.parsing import Subcommands, require_outside_sandbox
-from guardfs.cli.run import add_guard_options
 
 
 def register(commands: Subcommands) -> None:
@@ -15,7 +15,8 @@ def register(commands: Subcommands) -> None:
     parser.add_argument("source", metavar="SOURCE", help=tr("the folder to guard")).required = False
     empty_folder = tr("an empty folder, for the sandbox to bind in place of SOURCE")
     parser.add_argument("mountpoint", metavar="MOUNTPOINT", help=empty_folder).required = False
-    add_guard_options(parser, tr("a folder under SOURCE to write freely (default: none)"))
+    add_policy_options(parser, tr("a folder under SOURCE to write freely (default: none)"))
+    add_prompt_options(parser)
     parser.add_argument("--allow-other", action="store_true", help=tr("let other users in, such as a container's root"))
     parser.add_argument("--ask-socket", metavar="PATH", help=tr("also make a socket there, for an agent's hooks"))
     parser.add_argument("--name", metavar="NAME", help=tr("serve the [[mount]] of that name in your policy file"))

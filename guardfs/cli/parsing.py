@@ -59,3 +59,9 @@ def top_parser() -> tuple[Parser, Subcommands]:
 def require_outside_sandbox() -> None:
     if places.ASK_SOCKET_VARIABLE in os.environ:
         raise UsageError(tr("This is not possible from inside a guard. Run it in another terminal."))
+
+
+def real_name(path: str) -> str:
+    """A path as it was typed, with links followed in all but its last name."""
+    folder, name = os.path.split(os.path.abspath(os.path.expanduser(path)))
+    return os.path.join(os.path.realpath(folder), name)

@@ -12,7 +12,7 @@ from guardfs.base.terms import Scope
 from guardfs.base.text import printable, shortened
 from guardfs.base.wire import Message
 from guardfs.cli.parsing import Subcommands, require_outside_sandbox
-from guardfs.ui.risks import risk_label, severity_label
+from guardfs.ui.labels import remarks, risk_label, severity_label
 
 
 def register(commands: Subcommands) -> None:
@@ -45,7 +45,7 @@ def pending(options: argparse.Namespace) -> int:
 def _described(question: Message) -> str:
     left = tr("{seconds} s left", seconds=max(0, round(question["expires_at"] - time.time())))
     risk = f"{risk_label(question['risk_type'])}, {severity_label(question['severity'])}"
-    lines = [question["approval_message"], question["explanation"], *question["notes"]]
+    lines = [question["approval_message"], *remarks(question)]
     lines.append(f"$ {shortened(question['raw_command'], 500)}")
     return "\n".join([f"{question['id']}  {risk}  ({left})", *(f"  {printable(line)}" for line in lines if line)])
 

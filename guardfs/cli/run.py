@@ -1,59 +1,27 @@
 """`guardfs run`."""
 
 import argparse
-import math
 import os
 import signal
 
 from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
 from guardfs.base.terms import PromptMode
-from guardfs.cli.parsing import Parser, Subcommands
+from guardfs.cli.options import add_policy_options, add_prompt_options, add_sandbox_options
+from guardfs.cli.parsing import Subcommands
 
 
 def register(commands: Subcommands) -> None:
     parser = commands.add("run", run, tr("run a command under a guard"), usage_status=125)
     parser.usage = "guardfs run [OPTION]... -- COMMAND..."
-    add_guard_options(parser, tr("a folder to write freely (default: the current one)"))
-    for flag, metavar, summary in (
-        ("--allow", "DIR", tr("one more folder to write freely")),
-        ("--guard", "DIR", tr("one more folder in which writes ask, as they do in your home")),
-        ("--expose", "PATH", tr("show the sandbox a socket, device or folder of the host")),
-    ):
-        parser.add_argument(flag, action="append", default=[], metavar=metavar, help=summary)
+    add_policy_options(parser, tr("a folder to write freely (default: the current one)"))
+    add_sandbox_options(parser)
+    exposing = tr("show the sandbox a socket, device or folder of the host")
+    parser.add_argument("--expose", action="append", default=[], metavar="PATH", help=exposing)
     parser.add_argument("--profile", metavar="NAME", help=tr("an agent's profile (default: by the command's name)"))
     parser.add_argument("--no-exec-gate", action="store_true", help=tr("do not check programs as they start"))
-    parser.add_argument(
-        "--workspace-mode",
-        choices=("native", "overlay"),
-        default="native",
-        help=tr("native is fast; overlay enforces every rule in the workspace too"),
-    )
+    add_prompt_options(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help=tr("the command to guard"))
-
-
-def add_guard_options(parser: Parser, workspace_help: str) -> None:
-    """The options that `run` and `mount` share."""
-    parser.add_argument("-w", "--workspace", action="append", default=[], metavar="DIR", help=workspace_help)
-    parser.add_argument("--policy", metavar="FILE", help=tr("a policy file that outranks your own"))
-    parser.add_argument(
-        "--prompt",
-        choices=[mode.value for mode in PromptMode],
-        default="auto",
-        help=tr("auto asks here and on the socket; socket asks only there; none denies"),
-    )
-    parser.add_argument(
-        "--timeout", type=_seconds, default=300.0, metavar="SECONDS", help=tr("deny after this long (default: 300)")
-    )
-
-
-def _seconds(text: str) -> float:
-    try:
-        if 0 <= (seconds := float(text)) < math.inf:
-            return seconds
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(tr("{text} is not a number of seconds", text=repr(text)))
 
 
 def run(options: argparse.Namespace) -> int:

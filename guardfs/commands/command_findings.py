@@ -46,7 +46,7 @@ class CommandJudge:
             if rule.verdict is not Verdict.ALLOW:
                 finding = self._finding(rule, subcommand, invocation, call)
                 group = rule.risk_type if rule.origin == "shipped" else rule
-                findings[group] = max(findings.get(group, finding), finding, key=_strictness)
+                findings[group] = max(findings.get(group, finding), finding, key=lambda each: each.strictness)
         return list(findings.values())
 
     def built_in(self, rule_id: str, call: Call, detail: str | None = None) -> list[Finding]:
@@ -113,10 +113,6 @@ class CommandJudge:
             return ()
         folder = self._disk.real_path(folder)
         return (self._disk.nearest(".git", folder) or folder,)
-
-
-def _strictness(finding: Finding) -> tuple[int, int]:
-    return finding.verdict.rank, finding.severity.rank
 
 
 def _all_temporary(operands: Sequence[str], cwd: str) -> bool:

@@ -1,10 +1,10 @@
 """All that the classifier reads from the machine. A test or another caller can hand it a different one."""
 
 import os
-import stat
 from itertools import islice
 
 from guardfs.commands.shell.values import is_known
+from guardfs.policy.documents import read_regular_file
 
 _MAX_MATCHES = 512
 _MAX_WILDCARD_LEVELS = 2
@@ -52,10 +52,7 @@ class Disk:
 
     def text(self, path: str) -> str | None:
         try:
-            # Without O_NONBLOCK a FIFO of that name would stall the guard.
-            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
-                is_file = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-                return file.read(_MAX_FILE_BYTES).decode("utf-8-sig", "replace") if is_file else None
+            return read_regular_file(path, _MAX_FILE_BYTES).decode("utf-8-sig", "replace")
         except (OSError, ValueError):
             return None
 

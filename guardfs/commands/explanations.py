@@ -49,7 +49,6 @@ _REFRESHED_BY_UPDATE = ("apt", "apt-get", "aptitude", "apk", "brew", "pkg")
 _READ_A_MANIFEST = ("npm", "pnpm", "yarn", "bun", "poetry", "pipenv", "pdm", "bundle", "composer", "deno")
 _BY_PACMAN_FLAG = {"-R": REMOVE, "-u": UPDATE, "-S": INSTALL, "-U": INSTALL}
 _BY_FLAG = {"-i": INSTALL, "--install": INSTALL, "-U": UPDATE, "-r": REMOVE, "-P": REMOVE, "-e": REMOVE}
-TEXTS = frozenset((*_BY_VERB.values(), INSTALL_ALL, REFRESH, OTHER))
 
 
 def package_change(invocation: Invocation, subcommand: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """Which program an argument list really starts, whatever its folder, version or launcher."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from guardfs.commands.arguments import Arguments
 from guardfs.commands.shell.values import UNKNOWN
@@ -76,14 +77,15 @@ def program_name(path: str) -> str:
     return "mkfs" if name.startswith("mkfs.") else _ALIASES.get(name, name)
 
 
-class Script:
+class Interpreted(NamedTuple):
     """What an interpreter was told to run."""
 
-    def __init__(self, arguments: Arguments, code: str | None, module: str | None) -> None:
-        self.arguments, self.code, self.module = arguments, code, module
+    arguments: Arguments
+    code: str | None
+    module: str | None
 
 
-def script_of(program: str, words: Sequence[str]) -> Script | None:
+def script_of(program: str, words: Sequence[str]) -> Interpreted | None:
     if program not in INTERPRETERS:
         return None
     code_flags, valued, attached = map(str.split, INTERPRETERS[program])
@@ -95,7 +97,9 @@ def script_of(program: str, words: Sequence[str]) -> Script | None:
         last=("-c", "-m") if program == "python" else (),
     )
     code = arguments.values(*code_flags)
-    return Script(arguments, "\n".join(code) if code else None, arguments.value("-m") if program == "python" else None)
+    return Interpreted(
+        arguments, "\n".join(code) if code else None, arguments.value("-m") if program == "python" else None
+    )
 
 
 def launched(argv: Sequence[str]) -> list[str] | None:

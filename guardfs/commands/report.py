@@ -23,6 +23,10 @@ class Finding(NamedTuple):
     opens: tuple[str, ...] = ()  # folders that approving this installer opens
     discards: tuple[str, ...] = ()  # what it would destroy, as far as is known
 
+    @property
+    def strictness(self) -> tuple[int, int]:
+        return self.verdict.rank, self.severity.rank
+
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"opens": list(self.opens), "discards": list(self.discards)}
 

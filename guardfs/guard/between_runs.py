@@ -6,12 +6,12 @@ import time
 from collections import deque
 from contextlib import closing, suppress
 
-from guardfs.audit.flights import lineage
 from guardfs.audit.log import Filter, Log
 from guardfs.audit.run_log import escape_details
 from guardfs.audit.watcher import Watcher
 from guardfs.base import client
 from guardfs.base.errors import GuardfsError
+from guardfs.base.paths import lineage
 from guardfs.base.terms import Operation
 from guardfs.base.text import say
 from guardfs.base.wire import Message

@@ -19,10 +19,8 @@ from guardfs.base.text import say
 from guardfs.guard.standing import MountOptions
 from guardfs.overlay.device import unmount
 from guardfs.policy.loading import setting_paths
-from guardfs.policy.own_files import hidden_folders
+from guardfs.policy.own_files import can_be_opened, hidden_folders
 from guardfs.policy.verdicts import Policy
-
-_KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 
 
 def resolved(options: MountOptions) -> MountOptions:
@@ -41,8 +39,7 @@ def resolved(options: MountOptions) -> MountOptions:
                 mountpoint=mountpoint,
             )
         )
-    of_the_kernel = is_within_any(source, _KERNEL_FOLDERS) and not is_within(source, "/dev/shm")
-    if of_the_kernel or is_within_any(source, hidden_folders()):
+    if not can_be_opened(source):
         raise UsageError(tr("{folder} cannot be opened to a sandbox. Name another folder.", folder=source))
     return options._replace(
         source=source,

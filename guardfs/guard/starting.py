@@ -18,7 +18,7 @@ from guardfs.guard.environment import ASK_SOCKET_INSIDE, job_for, notices
 from guardfs.guard.footprint import Footprint
 from guardfs.overlay.device import mount_device
 from guardfs.policy.loading import load_policy, profile_for
-from guardfs.policy.own_files import code_paths, hidden_folders
+from guardfs.policy.own_files import can_be_opened, code_paths
 from guardfs.policy.verdicts import Policy
 from guardfs.sandbox.bubblewrap import Sources, mount_arguments, prepare_sources
 from guardfs.sandbox.host import plan_for
@@ -26,7 +26,6 @@ from guardfs.sandbox.plan import Kind, Mount
 from guardfs.sandbox.spawning import spawn
 from guardfs.sandbox.streams import inherited
 
-_KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 # Trio's TLS and host names, and pyfuse3's look-up of its own version: an eighth of a start.
 _UNUSED_MODULES: dict[str, dict[str, object]] = {
     "ssl": {},
@@ -115,8 +114,7 @@ def _checked_policy(options: RunOptions) -> Policy:
         profile=options.profile or profile_for(options.command),
     )
     for folder in (*policy.writable, *policy.guarded):
-        of_the_kernel = is_within_any(folder, _KERNEL_FOLDERS) and not is_within(folder, "/dev/shm")
-        if folder == "/" or of_the_kernel or is_within_any(folder, hidden_folders()):
+        if folder == "/" or not can_be_opened(folder):
             raise UsageError(tr("{folder} cannot be opened to a sandbox. Name another folder.", folder=folder))
     return policy
 

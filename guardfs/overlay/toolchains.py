@@ -6,21 +6,19 @@ which a read-only bind could not do.
 
 import os
 import stat
-import struct
 from collections.abc import Sequence
 from contextlib import suppress
 
 import pyfuse3
 import trio
 
-from guardfs.base.kernel import inotify_add, inotify_on
+from guardfs.base.kernel import inotify_add, inotify_events, inotify_on
 from guardfs.base.paths import segments
 from guardfs.overlay.nodes import ROOT_ID, Node, NodeTable, proc_path
 
 REMEMBERED_SECONDS = 60  # bounds what inotify cannot report, such as another machine's change over NFS
 MAX_WATCHES = 4096
 _MAX_NAMES = 100_000
-_EVENT = struct.Struct("iIII")
 _CHANGES = 0x2 | 0x4 | 0x40 | 0x80 | 0x100 | 0x200  # modify, attrib, moved from, moved to, create, delete
 _IN_IGNORED = 0x8000
 
@@ -90,17 +88,14 @@ class Toolchains:
     async def _follow(self, events: int) -> None:
         while True:
             await trio.lowlevel.wait_readable(events)
-            raw, offset = os.read(events, 1 << 18), 0
             changed: dict[int, set[bytes]] = {}
             gone = []
-            while offset < len(raw):
-                watch, mask, _, length = _EVENT.unpack_from(raw, offset)
-                offset += _EVENT.size + length
+            for watch, mask, name in inotify_events(events):
                 if watch < 0:  # the queue overflowed
                     changed = {inode: set(folder.names) for inode, folder in self.folders.items()}
                 elif watch in self._by_watch:
                     inode = self._by_watch[watch]
-                    changed.setdefault(inode, set()).add(raw[offset - length : offset].rstrip(b"\0"))
+                    changed.setdefault(inode, set()).add(name)
                     if mask & _IN_IGNORED:
                         gone.append(self._by_watch.pop(watch))
             entries = [entry for inode, names in changed.items() for entry in self._take(inode, names)]

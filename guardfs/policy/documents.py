@@ -20,7 +20,7 @@ def read_regular_file(path: str, limit: int) -> bytes:
     """Up to `limit` + 1 bytes. The agent may have put a FIFO there, which must not stall the guard."""
     if own_mount.leads_into_it(path):
         raise OSError(0, "A link into the guard's own mount")
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOCTTY)) as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise OSError(0, "Not a regular file")
         return file.read(limit + 1)

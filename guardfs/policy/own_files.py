@@ -6,11 +6,12 @@ import sys
 from collections.abc import Callable, Iterator
 
 from guardfs.base import places
-from guardfs.base.paths import child, outermost
+from guardfs.base.paths import child, is_within, is_within_any, outermost
 from guardfs.policy.globs import ANY_DEPTH, Glob
 from guardfs.policy.rules import Layer, Rule
 
 SOURCE = "self-protection"
+_KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 _READ_ONLY = {"write": "deny", "reason": "It is part of guardfs, which nothing under its guard may change."}
 _HIDDEN = _READ_ONLY | {"read": "deny"}
 
@@ -18,6 +19,12 @@ _HIDDEN = _READ_ONLY | {"read": "deny"}
 def hidden_folders() -> list[str]:
     folders = (places.runtime_dir(), places.state_dir(), places.cache_dir())
     return [os.path.realpath(folder) for folder in folders]
+
+
+def can_be_opened(folder: str) -> bool:
+    """Whether a sandbox may be given this folder at all."""
+    of_the_kernel = is_within_any(folder, _KERNEL_FOLDERS) and not is_within(folder, "/dev/shm")
+    return not of_the_kernel and not is_within_any(folder, hidden_folders())
 
 
 def code_paths() -> list[str]:

@@ -8,11 +8,11 @@ from guardfs.base.language import tr
 from guardfs.base.terms import Scope, Severity
 from guardfs.base.text import printable, shortened
 from guardfs.base.wire import Message
-from guardfs.ui.risks import risk_label
+from guardfs.ui.labels import remarks, risk_label
 
 DENY = "deny"
 _MAX_LINE = 400
-_MAX_NOTES = 3
+_MAX_REMARKS = 4
 _NORMAL, _CRITICAL = 1, 2
 
 
@@ -26,9 +26,9 @@ class Notice(NamedTuple):
 def notice_of(question: Message, capabilities: Collection[str]) -> Notice:
     """The summary holds nothing that the agent chose, because servers disagree on whether it is markup."""
     command = question["raw_command"] and f"$ {question['raw_command']}"
-    parts = (question["approval_message"], command, question["explanation"], *question["notes"][:_MAX_NOTES])
+    parts = (question["approval_message"], command, *remarks(question)[:_MAX_REMARKS])
     lines = [printable(part) for part in parts if part]
-    is_whole = all(len(line) <= _MAX_LINE for line in lines) and len(question["notes"]) <= _MAX_NOTES
+    is_whole = all(len(line) <= _MAX_LINE for line in lines) and len(remarks(question)) <= _MAX_REMARKS
     lines = [shortened(line, _MAX_LINE) for line in lines]
     if "actions" not in capabilities:
         lines.append(tr("Answer with `guardfs prompt`."))

@@ -9,7 +9,7 @@ from guardfs.base.terms import Scope
 from guardfs.base.text import printable, shortened
 from guardfs.base.wire import Message
 from guardfs.ui.columns import cut, padded, width, wrapped
-from guardfs.ui.risks import risk_label, severity_label
+from guardfs.ui.labels import operation_label, remarks, risk_label, severity_label
 
 _BOLD, _DIM, _RED, _GREEN, _CYAN = "1", "2", "31", "32", "36"
 _HEADINGS = {"low": "1;7", "medium": "1;7;33", "high": "1;7;31"}
@@ -110,7 +110,7 @@ def _body(question: Message, columns: int) -> Iterator[Row]:
     label_columns = max(width(label) for label, _ in facts) + 2
     for label, value in facts:
         yield Row(f" {padded(label, label_columns)}{printable(value)}")
-    if notes := [note for note in (question["explanation"], *question["notes"]) if note]:
+    if notes := remarks(question):
         yield Row("")
     for note in notes:
         yield from _prose(note, columns)
@@ -140,20 +140,6 @@ def _facts(question: Message) -> list[tuple[str, str]]:
         facts.append(("" if position else tr("Started by"), shortened(parent["command"], 120)))
     facts.append((tr("Workspace"), question.get("workspace")))
     return [(label, value) for label, value in facts if value]
-
-
-def operation_label(operation: str) -> str:
-    return {
-        "read": tr("read"),
-        "write": tr("write"),
-        "create": tr("create"),
-        "delete": tr("delete"),
-        "rename": tr("rename"),
-        "link": tr("link"),
-        "metadata": tr("change metadata"),
-        "exec": tr("run a command"),
-        "control": tr("control the guard"),
-    }.get(operation, operation)
 
 
 def _prose(text: str, columns: int, style: str = "") -> Iterator[Row]:

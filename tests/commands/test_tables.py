@@ -88,6 +88,7 @@ def test_each_findings_look_alike_passes(labelled):
 
 
 def test_each_template_has_its_chinese():
-    templates = {rule["reason"] for rule in RULES if "reason" in rule} | explanations.TEXTS
+    templates = {rule["reason"] for rule in RULES if "reason" in rule}
+    templates |= {text for name, text in vars(explanations).items() if name.isupper() and isinstance(text, str)}
 
     assert templates - catalogue().keys() == set()

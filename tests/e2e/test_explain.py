@@ -64,3 +64,7 @@ def test_it_speaks_chinese(workspace, monkeypatch):
     monkeypatch.setenv("GUARDFS_LANG", "zh")
 
     assert "私钥" in guardfs("explain", "~/.ssh/id_rsa", cwd=workspace).stdout
+
+
+def test_it_promises_no_question_for_a_read_only_place(workspace):
+    assert "in a hook; read-only under a guard" in guardfs("explain", "/etc/passwd", cwd=workspace).stdout

@@ -73,3 +73,9 @@ def test_the_heading_and_the_keys_always_show(text, rows, columns):
     display = cells(Dialog(asked), rows, columns).display
     assert display[0].startswith(" guardfs")
     assert any("[y]" in line for line in display)
+
+
+def test_a_commands_effect_is_said_once():
+    asked = question(approval_message="`rm -r a`: Deletes a tree.", explanation="Deletes a tree. At stake: /w/a.")
+    shown = "\n".join(cells(Dialog(asked)).display)
+    assert shown.count("Deletes a tree.") == 1 and "At stake: /w/a." in shown

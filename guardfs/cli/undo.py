@@ -1,80 +1,32 @@
-"""`guardfs log`, `diff` and `undo`."""
+"""`guardfs diff` and `undo`."""
 
 import argparse
-import json
 import os
-import re
 import sys
 import time
-from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
-from guardfs.base import places
 from guardfs.base.errors import StorageError, UsageError
 from guardfs.base.language import tr
-from guardfs.base.terms import Outcome
-from guardfs.base.text import printable
-from guardfs.cli.parsing import Subcommands
+from guardfs.base.text import printable, shortened
+from guardfs.cli.parsing import Subcommands, real_name, require_outside_sandbox
 
 if TYPE_CHECKING:
     from guardfs.audit.journal import Journal, Step
     from guardfs.audit.log import Log, Row
     from guardfs.audit.undo import Result
 
-_TABLE_ROWS = 50
 _LISTED_CHANGES = 40
-_FOLLOW_SECONDS = 0.2
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def register(commands: Subcommands) -> None:
-    log = commands.add("log", show_log, tr("show what was asked, answered, refused and noticed"))
-    log.add_argument("--json", action="store_true", help=tr("print one JSON object a line"))
-    log.add_argument("-f", "--follow", action="store_true", help=tr("go on printing rows as they come"))
-    log.add_argument(
-        "-n", "--lines", type=_count, metavar="N", help=tr("only the last N rows (default: 50, and all with --json)")
-    )
-    log.add_argument("--session", metavar="ID", help=tr("only this run"))
-    log.add_argument("--since", type=_moment, metavar="TIME", help=tr("from this time on: 2h, 3d or 2025-01-31T09:00"))
-    log.add_argument("--until", type=_moment, metavar="TIME", help=tr("up to this time"))
-    log.add_argument("--path", help=tr("only this path and what lies beneath it"))
-    log.add_argument("--decision", choices=[each.value for each in Outcome], help=tr("only rows with this decision"))
-    log.add_argument("--kind", choices=("file", "command", "escape", "session"), help=tr("only rows of this kind"))
     diff = commands.add("diff", show_diff, tr("show a run's approved changes as a unified diff"))
     undo = commands.add("undo", undo_changes, tr("take a run's approved changes back"))
     undo.add_argument("-y", "--yes", action="store_true", help=tr("do not ask for confirmation"))
     for parser in (diff, undo):
         parser.add_argument("paths", nargs="*", metavar="PATH", help=tr("only these paths and what lies beneath them"))
         parser.add_argument("--session", metavar="ID", help=tr("this run (default: the latest)"))
-
-
-def show_log(options: argparse.Namespace) -> int:
-    from guardfs.audit.log import Filter, Log
-
-    _refuse_inside_a_sandbox()
-    path = None if options.path is None else _real(options.path)
-    wanted = Filter(options.session, options.since, options.until, path, options.kind, options.decision)
-    count = options.lines if options.lines is not None or options.json else _TABLE_ROWS
-    show = _print_json if options.json else _table_printer()
-    with closing(Log()) as log:
-        seen = log.newest_id() if log.exists() else 0
-        if seen:
-            shown = show(log.rows(wanted, 0, seen) if count is None else log.last_rows(wanted, count, seen))
-        if not options.json and not options.follow:
-            if not seen or not shown:
-                print(tr("The log has no such rows."), file=sys.stderr)
-            elif shown == count and options.lines is None:
-                print(tr("These are the last {count} rows. `--lines N` shows more.", count=count), file=sys.stderr)
-    while options.follow:
-        sys.stdout.flush()
-        time.sleep(_FOLLOW_SECONDS)
-        with closing(Log()) as log:  # opened anew, for the file may have been replaced
-            if log.exists():
-                newest = log.newest_id()
-                show(log.rows(wanted, seen if seen <= newest else 0, newest))
-                seen = newest
-    return 0
 
 
 def show_diff(options: argparse.Namespace) -> int:
@@ -137,7 +89,7 @@ def _chosen(journal: "Journal", options: argparse.Namespace) -> tuple[str, list[
     from guardfs.audit.log import Log
     from guardfs.audit.undo import pending_steps
 
-    _refuse_inside_a_sandbox()
+    require_outside_sandbox()
     paths = _spellings(options.paths)
     session = _latest_run(journal, paths) if options.session is None else printable(options.session)
     if session is None:
@@ -170,12 +122,11 @@ def _point_to_another_run(journal: "Journal", options: argparse.Namespace) -> No
 
 def _spellings(paths: list[str]) -> list[str]:
     """A path's last name may be a link that was changed, or one that leads to what was."""
-    return [spelling for path in paths for spelling in (_real(path), os.path.realpath(_real(path)))]
+    return [spelling for path in paths for spelling in (real_name(path), os.path.realpath(real_name(path)))]
 
 
 def _run_title(session: str) -> str:
     from guardfs.audit.log import Log
-    from guardfs.base.text import shortened
 
     with suppress(StorageError), closing(Log()) as log:
         if row := _first_row(log, session):
@@ -191,31 +142,6 @@ def _first_row(log: "Log", session: str) -> "Row | None":
     return next(log.rows(Filter(session, kind="session")), None) if log.exists() else None
 
 
-def _print_json(rows: Iterable["Row"]) -> int:
-    count = 0
-    for row in rows:
-        print(json.dumps(row.to_json()))
-        count += 1
-    return count
-
-
-def _table_printer() -> Callable[[Iterable["Row"]], int]:
-    from guardfs.audit import table
-
-    home, headings = places.home(), [table.heading()]
-
-    def show(rows: Iterable["Row"]) -> int:
-        count = 0
-        for row in rows:
-            if headings:
-                print(headings.pop())
-            print(table.line(row, home))
-            count += 1
-        return count
-
-    return show
-
-
 def _confirmed() -> bool:
     try:
         return input(tr("Take these back? [y/N] ")).strip().lower() in ("y", "yes", "是")
@@ -226,32 +152,3 @@ def _confirmed() -> bool:
 
 def _print_progress(done: int, total: int) -> None:
     print(tr("{done} of {total} steps taken back", done=done, total=total), file=sys.stderr, flush=True)
-
-
-def _refuse_inside_a_sandbox() -> None:
-    if os.environ.get(places.ASK_SOCKET_VARIABLE):
-        raise UsageError(tr("The record is out of a sandbox's reach. Run this in a terminal outside it."))
-
-
-def _real(path: str) -> str:
-    folder, name = os.path.split(os.path.abspath(os.path.expanduser(path)))
-    return os.path.join(os.path.realpath(folder), name)
-
-
-def _count(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,12}", text):
-        raise argparse.ArgumentTypeError(tr("give a whole number"))
-    return int(text)
-
-
-def _moment(text: str) -> float:
-    from datetime import datetime
-
-    if ago := re.fullmatch(r"([0-9]{1,9})([smhdw])", text):
-        return time.time() - int(ago[1]) * _SECONDS[ago[2]]
-    try:
-        return datetime.fromisoformat(text).timestamp()
-    except (ValueError, OverflowError):
-        raise argparse.ArgumentTypeError(
-            tr("give an age such as 2h or 3d, or a time such as 2025-01-31T09:00")
-        ) from None

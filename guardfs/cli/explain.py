@@ -1,4 +1,4 @@
-"""`guardfs explain` and `trust`."""
+"""`guardfs explain`."""
 
 import argparse
 import json
@@ -11,10 +11,12 @@ from guardfs.base.language import tr
 from guardfs.base.paths import is_within
 from guardfs.base.terms import Verdict
 from guardfs.base.text import printable
-from guardfs.cli.parsing import Subcommands, require_outside_sandbox
+from guardfs.cli.options import add_policy_options, add_sandbox_options
+from guardfs.cli.parsing import Subcommands
+from guardfs.ui.labels import verdict_label
 
 if TYPE_CHECKING:
-    from guardfs.policy.rules import Decision, Table
+    from guardfs.policy.rules import Decision
     from guardfs.policy.verdicts import Policy
     from guardfs.sandbox.plan import MountPlan
 
@@ -23,32 +25,16 @@ def register(commands: Subcommands) -> None:
     parser = commands.add("explain", explain, tr("say what a guard would do about a path, and why"))
     parser.add_argument("path", metavar="PATH", help=tr("a file or folder, which need not exist"))
     parser.add_argument("--json", action="store_true", help=tr("print JSON"))
-    parser.add_argument(
-        "-w", "--workspace", action="append", metavar="DIR", help=tr("the workspace (default: the current folder)")
-    )
-    for flag, summary in (
-        ("--allow", tr("one more folder to write freely")),
-        ("--guard", tr("one more folder in which writes ask, as they do in your home")),
-    ):
-        parser.add_argument(flag, action="append", default=[], metavar="DIR", help=summary)
-    parser.add_argument("--policy", metavar="FILE", help=tr("a policy file that outranks your own"))
+    add_policy_options(parser, tr("the workspace (default: the current folder)"))
+    add_sandbox_options(parser)
     parser.add_argument("--profile", metavar="NAME", help=tr("an agent's profile"))
-    parser.add_argument(
-        "--workspace-mode",
-        choices=("native", "overlay"),
-        default="native",
-        help=tr("native is fast; overlay enforces every rule in the workspace too"),
-    )
-    parser = commands.add("trust", trust, tr("accept a project's .guardfs.toml as it is now"))
-    parser.add_argument(
-        "-w", "--workspace", default=".", metavar="DIR", help=tr("the workspace (default: the current folder)")
-    )
 
 
 def explain(options: argparse.Namespace) -> int:
     from guardfs.base import places
     from guardfs.policy.loading import load_policy
     from guardfs.sandbox.host import plan_for
+    from guardfs.sandbox.plan import Kind
 
     folders = [os.path.realpath(folder) for folder in options.workspace or ["."]]
     for folder in (*folders, *options.guard):
@@ -69,10 +55,13 @@ def explain(options: argparse.Namespace) -> int:
         mounted = {"kind": mount.kind, "path": mount.path, "summary": summary}
         print(json.dumps({"path": path, **verdicts, "mount": mounted, "notices": notices}))
         return 0
+    writing = _word(decisions["write"])
+    if mount.kind in (Kind.READ_ONLY, Kind.COPIED):
+        writing = tr("{verdict} in a hook; read-only under a guard", verdict=writing)
     lines = [
         path,
         *_described(tr("read: {verdict}", verdict=_word(decisions["read"])), decisions["read"], tr("No rule applies.")),
-        *_described(tr("write: {verdict}", verdict=_word(decisions["write"])), decisions["write"], _why(policy, path)),
+        *_described(tr("write: {verdict}", verdict=writing), decisions["write"], _why(policy, path)),
         "  " + tr("mount: {kind} at {path}", kind=mount.kind, path=mount.path),
         f"    {summary}",
         *notices,
@@ -93,7 +82,7 @@ def _fields(decision: "Decision") -> dict[str, Any]:
 
 
 def _word(decision: "Decision") -> str:
-    word = {Verdict.ALLOW: tr("allow"), Verdict.ASK: tr("ask"), Verdict.DENY: tr("deny")}[decision.verdict]
+    word = verdict_label(decision.verdict)
     return f"{word} [{decision.risk_type}, {decision.severity}]" if decision.risk_type else word
 
 
@@ -133,29 +122,3 @@ def _how_mounted(plan: "MountPlan", path: str, writing: "Decision") -> str:
     if mount.kind is Kind.PRIVATE:
         return tr("The sandbox writes freely to a lasting copy of its own. The host's files stay as they are.")
     return tr("The sandbox does not see the host's files here.")
-
-
-def trust(options: argparse.Namespace) -> int:
-    from guardfs.policy import trust as store
-
-    require_outside_sandbox()
-    workspace = os.path.realpath(options.workspace)
-    file = os.path.join(workspace, store.PROJECT_FILE)
-    content, memory = store.current_content(workspace), store.remembered(workspace)
-    earlier = [line for each in (memory["trusted"], *memory["seen"]) for line in _table_lines(each)]
-    if not os.path.lexists(file) and not earlier:
-        raise UsageError(tr("There is no {file}. Change to the project's folder, or name it with -w.", file=file))
-    current, trusted = _table_lines(content), _table_lines(memory["trusted"])
-    lines = [f"{' ' if line in trusted else '+'} {line}" for line in current]
-    lines += [f"- {line}" for line in dict.fromkeys(earlier) if line not in current]
-    print("\n".join(map(printable, [tr("Trusting {file} (+ is new, - no longer holds):", file=file), *lines])))
-    store.trust(workspace, content)
-    return 0
-
-
-def _table_lines(content: "Table") -> list[str]:
-    def spelled(table: "Table") -> str:
-        return ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items())
-
-    kinds = ("path", "command", "generator", "tool")
-    return [f"[[{kind}]] {spelled(table)}" for kind in kinds for table in content.get(kind, ())]

@@ -1,0 +1,47 @@
+"""A question's fields, in a person's words."""
+
+import re
+
+from guardfs.base.language import tr
+from guardfs.base.wire import Message
+
+
+def risk_label(risk_type: str) -> str:
+    return {
+        "write_outside_workspace": tr("write outside the workspace"),
+        "protected_path": tr("protected path"),
+        "secret_read": tr("read of a secret"),
+        "dangerous_command": tr("dangerous command"),
+        "dependency_or_environment_change": tr("dependency or environment change"),
+        "project_rule": tr("project rule"),
+        "unparsed_command": tr("unreadable command"),
+    }.get(risk_type, risk_type)
+
+
+def severity_label(severity: str) -> str:
+    return {"low": tr("low"), "medium": tr("medium"), "high": tr("high")}.get(severity, severity)
+
+
+def verdict_label(verdict: str) -> str:
+    return {"allow": tr("allow"), "ask": tr("ask"), "deny": tr("deny")}[verdict]
+
+
+def operation_label(operation: str) -> str:
+    return {
+        "read": tr("read"),
+        "write": tr("write"),
+        "create": tr("create"),
+        "delete": tr("delete"),
+        "rename": tr("rename"),
+        "link": tr("link"),
+        "metadata": tr("change metadata"),
+        "exec": tr("run a command"),
+        "control": tr("control the guard"),
+    }.get(operation, operation)
+
+
+def remarks(question: Message) -> list[str]:
+    """What the explanation adds to the message, then the notes."""
+    sentences = re.split(r"(?<=\. )|(?<=。)", question["explanation"])
+    added = "".join(each for each in sentences if each.strip() not in question["approval_message"]).strip()
+    return [remark for remark in (added, *question["notes"]) if remark]
