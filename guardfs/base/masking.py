@@ -6,6 +6,7 @@ Each pattern starts only at the beginning of a word and never backtracks far, so
 import re
 
 MASK = "***"
+_MAX_NESTED_QUOTES = 4
 
 _VALUE = r"""(?:"[^"\n]{0,4096}+"|'[^'\n]{0,4096}+'|["']?[^\s"'&;|]++)"""
 _START = r"(?<![\w.-])"
@@ -47,6 +48,15 @@ _NAME = rf"""{_START}([\w.-]++)(["']?[ \t]{{0,8}}[=:][ \t]{{0,8}}|[ \t]{{1,8}}(?
 
 
 def mask_credentials(text: str) -> str:
+    """A command inside `bash -c '...'` has its quotes spelled out. Text with a credential gets plain ones."""
+    plain = text
+    for _ in range(_MAX_NESTED_QUOTES):
+        plain = plain.replace("'\"'\"'", "'").replace("'\\''", "'").replace('\\"', '"')
+    masked = _masked(plain)
+    return text if masked == plain else masked
+
+
+def _masked(text: str) -> str:
     lowered = text.lower()
     for shape, signs in _SHAPES.items():
         if any(sign in lowered for sign in signs):

@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -70,3 +72,12 @@ def test_the_rest_of_a_command_stays_readable():
 @given(st.lists(st.sampled_from(ORDINARY), max_size=3), st.sampled_from(CARRIERS), st.sampled_from(ORDINARY))
 def test_a_credential_is_hidden_among_other_commands(before, carrier, after):
     assert SECRET not in mask_credentials(" && ".join([*before, carrier.format(SECRET), after]))
+
+
+@pytest.mark.parametrize("carrier", [*CARRIERS, "export GITHUB_TOKEN='{}'", "tool --password '{}'"])
+@pytest.mark.parametrize("depth", [1, 2, 3])
+def test_a_credential_is_hidden_inside_quoted_commands(carrier, depth):
+    command = carrier.format(SECRET)
+    for _ in range(depth):
+        command = shlex.join(["bash", "-c", command])
+    assert SECRET not in mask_credentials(command)
