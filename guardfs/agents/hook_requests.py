@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 
 from guardfs.agents.calls import ToolCall
 from guardfs.approval.command_requests import script_note
@@ -18,7 +19,7 @@ _MAX_NOTES = 20
 def request_for(call: ToolCall, report: Report, policy: Policy) -> Request:
     """One question for the whole call. The strictest finding, which comes first, speaks for it."""
     first, is_command = report.findings[0], call.command is not None
-    return Request(
+    request = Request(
         Operation.EXEC if is_command else first.operation,
         first.risk_type,
         first.severity,
@@ -29,11 +30,12 @@ def request_for(call: ToolCall, report: Report, policy: Policy) -> Request:
         command=call.text,
         cwd=call.cwd,
         rule=first.rule,
-        discards=tuple(dict.fromkeys(path for finding in report.findings for path in finding.discards)),
         notes=tuple(_notes(call, report)),
         diff=lambda: call.preview,
         extra={"tool": first.tool, "effective_subcommand": first.effective_subcommand, "scope_hint": first.scope_hint},
     )
+    parts = [replace(request, command=each.raw_command, discards=each.discards) for each in report.findings]
+    return replace(request, parts=tuple(part for part in parts if part.discards))
 
 
 def _notes(call: ToolCall, report: Report) -> Iterator[str]:

@@ -1,7 +1,8 @@
-"""How the overlay tells the rest of the guard about the changes that it makes."""
+"""How the overlay and the exec gate tell the rest of the guard about the changes that they let through."""
 
 from dataclasses import dataclass
 
+from guardfs.approval.requests import Request
 from guardfs.base.terms import Operation
 
 
@@ -21,7 +22,7 @@ class Change:
 
 
 class ChangeObserver:
-    """Does nothing. The guard hands the overlay a subclass."""
+    """Does nothing. The guard hands them a subclass."""
 
     async def keep(self, change: Change) -> None:
         """Before a change that needed approval, or passes only while off. A `GuardfsError` refuses the change.
@@ -29,8 +30,11 @@ class ChangeObserver:
         The change may still be refused afterwards, or be offered again.
         """
 
+    async def keep_discards(self, request: Request) -> None:
+        """Before an approved process destroys files that no question will be about. A `GuardfsError` refuses it."""
+
     def begin(self, change: Change) -> None:
         """Just before every change, those that the policy allows among them. Must be quick."""
 
-    def end(self, change: Change) -> None:
-        """Once for each `begin`, whether or not it worked. For a file opened to write, when it is closed."""
+    def end(self, change: Change, inode: int = 0) -> None:
+        """Once for each `begin`, whether or not it worked. For a file opened to write, at its close, with its inode."""

@@ -50,6 +50,7 @@ class Request:
     opens: tuple[str, ...] = ()  # folders that an approved installer may write
     discards: tuple[str, ...] = ()  # what an approved command would destroy
     removes: tuple[str, ...] = ()  # those of them outside the workspace, which it may then delete unasked
+    parts: tuple["Request", ...] = ()  # from a hook: each command of its line that has discards
     notes: tuple[str, ...] = ()
     diff: Callable[[], str] | None = field(default=None, compare=False)
     extra: Message = field(default_factory=dict, compare=False)  # more fields for the question's JSON

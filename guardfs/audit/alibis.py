@@ -29,7 +29,7 @@ class Alibis(ChangeObserver):
         with self._lock:
             self._flights.begin(change)
 
-    def end(self, change: Change) -> None:
+    def end(self, change: Change, inode: int = 0) -> None:
         with self._lock:
             now = time.time()
             for name in self._flights.end(change):

@@ -2,24 +2,22 @@
 
 import math
 import os
-import shlex
 import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
 from typing import NamedTuple
 
 from guardfs.approval.requests import Request
 from guardfs.audit.copies import Copies
 from guardfs.audit.files import facts_of, opened_parent, same
+from guardfs.audit.git_queries import cleans, git_command, lost_to_git
 from guardfs.audit.journal import Stage, Step
-from guardfs.base.paths import child, is_within, is_within_any, outermost
+from guardfs.base.paths import child, is_within_any, outermost
 from guardfs.policy.verdicts import Policy
 
 MAX_ENTRIES = 50_000
-_GIT_VALUED_FLAGS = ("-C", "-c", "--git-dir", "--work-tree")
 
 
 class Stakes(NamedTuple):
@@ -38,7 +36,9 @@ class Discards:
     def glance(self, request: Request, seconds: float) -> Stakes | None:
         """A survey, unless it would take longer than that."""
         with suppress(TimeoutError):
-            return self.survey(request, time.monotonic() + seconds) if _git_arguments(request) is None else None
+            return (
+                self.survey(request, time.monotonic() + seconds) if git_command(request.raw_command) is None else None
+            )
         return None
 
     def survey(self, request: Request, deadline: float = math.inf) -> Stakes:
@@ -79,7 +79,8 @@ class Discards:
 
     def settle(self, request: Request, steps: list[Step]) -> None:
         """Call this when the command has ended. Copies of what it left alone are dropped."""
-        only_removes = _git_arguments(request) is None or _cleans(request)
+        git = git_command(request.raw_command)
+        only_removes = git is None or cleans(git)
         for step in steps:
             with suppress(OSError):
                 step.after, step.stage = facts_of(step.path), Stage.SETTLED
@@ -91,11 +92,11 @@ class Discards:
     def _roots(self, request: Request) -> list[tuple[str, str]]:
         """Each with the name of a folder in it that the command leaves alone, if any."""
         named = [child(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in request.discards]
-        if _git_arguments(request) is None:
+        if (git := git_command(request.raw_command)) is None:
             return [(root, "") for root in self._native_parts(named)]
         roots = []
         for top in (top for top in named if self._native_parts([top])):
-            listed = self._lost_to_git(top, request)
+            listed = lost_to_git(top, self._git_dirs, git)
             if listed is None:
                 roots += [(root, child(top, ".git")) for root in self._native_parts([top])]
             else:
@@ -105,40 +106,6 @@ class Discards:
     def _native_parts(self, paths: list[str]) -> list[str]:
         inside = [path for path in paths if is_within_any(path, self._writable)]
         return outermost(inside + [each for each in self._writable if is_within_any(each, paths)])
-
-    def _lost_to_git(self, top: str, request: Request) -> list[str] | None:
-        """Only these need a copy: what is committed is safe, and ignored folders are often huge."""
-        from guardfs.audit.git_queries import ask_git
-
-        if _cleans(request):
-            flags = [word for word in _git_arguments(request) or () if word[:1] == "-" and word[:2] != "--"]
-            ignored_too = any("x" in flag.lower() for flag in flags)
-            arguments = ["ls-files", "-z", "--others", "--directory", *([] if ignored_too else ["--exclude-standard"])]
-            prefix = 0
-        else:
-            arguments = ["status", "--porcelain", "-z", "--no-renames", "--untracked-files=no"]
-            prefix = len("XY ")
-        output = ask_git(top, self._git_dirs, arguments)
-        if output is None:
-            return None
-        paths = [
-            os.path.normpath(os.path.join(top, os.fsdecode(each[prefix:]))) for each in output.split(b"\0") if each
-        ]
-        return [path for path in paths if is_within(path, top)]
-
-
-def _git_arguments(request: Request) -> list[str] | None:
-    try:
-        words = shlex.split(request.raw_command)
-    except ValueError:
-        return None
-    return words[1:] if words and os.path.basename(words[0]) == "git" else None
-
-
-def _cleans(request: Request) -> bool:
-    pairs = pairwise(["", *(_git_arguments(request) or ())])
-    operands = (word for previous, word in pairs if word[:1] != "-" and previous not in _GIT_VALUED_FLAGS)
-    return next(operands, "") == "clean"
 
 
 def _tree(root: str, skipped: str) -> Iterator[tuple[str, os.stat_result | None]]:

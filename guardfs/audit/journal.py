@@ -18,6 +18,7 @@ from guardfs.base import places
 from guardfs.base.errors import StorageError
 
 VERSION = 1
+DISPLACED = "displaced"
 _SCHEMA = """
 CREATE TABLE runs (session TEXT PRIMARY KEY, time REAL NOT NULL, size INTEGER NOT NULL, pid INTEGER, ticks INTEGER);
 CREATE TABLE steps (
@@ -188,7 +189,9 @@ class Journal:
                     self.end_run(session)  # it was killed, and never said how much it had kept
                 continue
             total += size
-            is_surplus = moment < time.time() - limits.seconds or (position and total > limits.size)
+            # What undo has displaced may exist nowhere else, so only its age counts.
+            is_too_much = position and total > limits.size and not os.path.isdir(self.place(session, DISPLACED))
+            is_surplus = moment < time.time() - limits.seconds or is_too_much
             if is_surplus and not self.is_being_undone(session):
                 self._forget(session)
 

@@ -61,14 +61,14 @@ class Keeper(ChangeObserver):
             self._offered.discard(step)
         self._copies.update(steps)
 
-    def end(self, change: Change) -> None:
+    def end(self, change: Change, inode: int = 0) -> None:
         names = self._flights.end(change)
         if rename := self._renames.pop(change, None):
             self._end_rename(rename)
             return
         for name in names:
             if step := self._latest.get(name):
-                self._settle(name, step, still_open=name in self._flights)
+                self._settle(name, step, still_open=name in self._flights, written=inode)
 
     def close(self) -> None:
         for name, step in list(self._latest.items()):
@@ -190,8 +190,11 @@ class Keeper(ChangeObserver):
         elif step is not None and step.stage is Stage.OPEN:
             self._settle(now_at or path, step)
 
-    def _settle(self, name: str, step: Step, still_open: bool = False) -> None:
-        step.after, step.stage = _facts(name), Stage.OPEN if still_open else Stage.SETTLED
+    def _settle(self, name: str, step: Step, still_open: bool = False, written: int = 0) -> None:
+        now = _facts(name)
+        if written and now and now.inode not in (written, step.after and step.after.inode):
+            now = now._replace(modified=0)  # the host has saved over it meanwhile, so undo must find it changed
+        step.after, step.stage = now, Stage.OPEN if still_open else Stage.SETTLED
         self._note_a_loss(step)
         self._copies.update([step])
         if step.after is None and not still_open:

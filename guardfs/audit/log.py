@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
@@ -11,9 +11,8 @@ from guardfs.audit.database import Database
 from guardfs.audit.limits import Limits
 from guardfs.audit.searching import Filter, Search
 from guardfs.base import places
+from guardfs.base.terms import HOOK_SESSION_PREFIX
 from guardfs.base.wire import Message
-
-__all__ = ["Filter", "Log", "Row"]
 
 VERSION = 1
 # Paths are blobs, because a name need not be UTF-8.
@@ -90,12 +89,13 @@ class Log:
         with self._database.reading() as connection:
             return int(connection.execute("SELECT coalesce(max(id), 0) FROM records").fetchone()[0])
 
-    def latest_run(self) -> str | None:
-        """The one that started or ended last."""
+    def latest_run(self, changers: Collection[str]) -> str | None:
+        """The one that started or ended last. A lone hook's call counts only if it is among `changers`."""
         query = "SELECT * FROM records WHERE kind = 'session' ORDER BY id DESC"
         with self._database.reading() as connection, closing(connection.execute(query)) as found:
             rows = (_row(*stored) for stored in found)
-            return next((row.session for row in rows if row.details.get("event") in ("started", "ended")), None)
+            runs = (row.session for row in rows if row.details.get("event") in ("started", "ended"))
+            return next((run for run in runs if run in changers or not run.startswith(HOOK_SESSION_PREFIX)), None)
 
     def rows(self, wanted: Filter, after: int = 0, through: int | None = None) -> Iterator[Row]:
         """Oldest first. No read stays open between batches, so a pager cannot hold up the writers' checkpoints."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from guardfs.audit.files import Facts, attributes_in, copy_content, copy_out, facts_in, opened_file, opened_parent, same
-from guardfs.audit.journal import Action, Journal, Stage, Step
+from guardfs.audit.journal import DISPLACED, Action, Journal, Stage, Step
 from guardfs.base.kernel import renameat2
 from guardfs.base.language import tr
 
@@ -23,7 +23,7 @@ class Restorer:
     def __init__(self, journal: Journal, session: str) -> None:
         self._journal = journal
         self._session = session
-        self.displaced = journal.place(session, "displaced")
+        self.displaced = journal.place(session, DISPLACED)
         self.has_displaced = False
         self._made: set[int] = set()
 
@@ -74,7 +74,7 @@ class Restorer:
         is_as_left = now is None if step.stage is Stage.OPEN else same(now, step.after)
         is_as_left |= bool(now and now.is_folder and now.inode in self._made and step.after is None)
         if step.stage is Stage.OPEN and not is_as_left:
-            raise LeftAlone(tr("its guard was killed, so later changes to it cannot be told apart"))
+            raise LeftAlone(tr("guardfs did not see its change end, so later changes to it cannot be told apart"))
         if not is_as_left and not (step.stage is Stage.UNDOING and self._is_half_done(step, folder, name)):
             raise LeftAlone(tr("it has changed since"))
         if before and now and (step.action is Action.METADATA or (before.is_folder and now.is_folder)):
@@ -145,7 +145,7 @@ class Restorer:
         return self._has_copy(step) and _starts_with(self._copy_of(step), folder, name)
 
     def _set_aside(self, step: Step, folder: int, name: str, now: Facts) -> None:
-        """It may be the only copy: `mv` out of the workspace is a create here and a delete that nobody saw."""
+        """It may be the only copy: a program's move out of the workspace is a create here, and an unseen delete."""
         os.makedirs(self.displaced, 0o700, exist_ok=True)
         destination = os.path.join(self.displaced, f"{step.id}-{os.fsdecode(os.fsencode(name)[:200])}")
         with suppress(FileNotFoundError):

@@ -1,13 +1,14 @@
 """Undo's part in a running guard: it keeps what changes and commands destroy, and says when it cannot."""
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Hashable
+from contextlib import closing, suppress
 
 import trio
 
 from guardfs.approval.questions import Question
 from guardfs.approval.requests import Request
+from guardfs.audit.awaiting import changed_and_still
 from guardfs.audit.copies import Copies
 from guardfs.audit.discards import Discards, Stakes
 from guardfs.audit.journal import Journal, Step
@@ -35,26 +36,27 @@ class Safekeeping:
         self._nursery = nursery
         self._updated = updated
         self._settling = trio.Lock()
-        self._running: dict[int, tuple[Request, list[Step]]] = {}
+        self._running: dict[Hashable, tuple[Request, list[Step]]] = {}
 
     def annotate(self, question: Question) -> None:
-        request = question.request
-        if not request.discards:
-            if path := self.keeper.cannot_keep(request):
-                question.notes.append(_cannot_be_undone([path]))
-        elif (stakes := self._discards.glance(request, _GLANCE_SECONDS)) is not None:
-            question.notes += _notes(stakes)
-        else:
-            question.notes.append(checking := tr("Still checking whether this can be taken back."))
-            self._nursery.start_soon(self._annotate_later, question, checking)
+        if path := self.keeper.cannot_keep(question.request):
+            question.notes.append(_cannot_be_undone([path]))
+        for request in (each for each in (question.request, *question.request.parts) if each.discards):
+            if (stakes := self._discards.glance(request, _GLANCE_SECONDS)) is not None:
+                question.notes += _notes(stakes)
+            else:
+                question.notes.append(checking := tr("Still checking whether this can be taken back."))
+                self._nursery.start_soon(self._annotate_later, question, request, checking)
 
-    async def before_command(self, request: Request, report: Callable[[int, int], None]) -> None:
+    async def keep_discards(self, request: Request, report: Callable[[int, int], None]) -> None:
         """`report` hears, in a thread, how many names of how many are kept."""
+        key = request.actor.identity if request.actor else object(), request.discards
+        if key in self._running:  # `mv` comes here for each file that it makes
+            return
         with trio.CancelScope(shield=True):
             steps = await trio.to_thread.run_sync(self._discards.keep, request, now_and_then(report))
-        if steps:
-            self._running[id(steps)] = request, steps
-            self._nursery.start_soon(self._settle_after, request.pid, id(steps))
+        self._running[key] = request, steps
+        self._nursery.start_soon(self._settle_after, request, steps, key)
 
     async def close(self) -> None:
         """Call this once the overlay and the commands have ended."""
@@ -75,28 +77,41 @@ class Safekeeping:
             self._copies.troubles[str(error)] = None
         self._copies.journal.close()
 
-    async def _annotate_later(self, question: Question, checking: str) -> None:
-        stakes = await trio.to_thread.run_sync(self._discards.survey, question.request, abandon_on_cancel=True)
+    async def _annotate_later(self, question: Question, request: Request, checking: str) -> None:
+        stakes = await trio.to_thread.run_sync(self._discards.survey, request, abandon_on_cancel=True)
         question.notes.remove(checking)
         question.notes += _notes(stakes)
         self._updated(question)
 
-    async def _settle_after(self, pid: int | None, key: int) -> None:
-        if pid is None:
-            return
-        with suppress(OSError):
-            process = os.pidfd_open(pid)
-            try:
-                await trio.lowlevel.wait_readable(process)
-            finally:
-                os.close(process)
+    async def _settle_after(self, request: Request, steps: list[Step], key: Hashable) -> None:
+        if request.pid is None:
+            await changed_and_still([step.path for step in steps])
+        else:
+            with suppress(OSError):
+                process = os.pidfd_open(request.pid)
+                try:
+                    await trio.lowlevel.wait_readable(process)
+                finally:
+                    os.close(process)
         await self._settle(key)
 
-    async def _settle(self, key: int) -> None:
+    async def _settle(self, key: Hashable) -> None:
         with trio.CancelScope(shield=True):
             async with self._settling:
                 if key in self._running:
                     await trio.to_thread.run_sync(self._discards.settle, *self._running.pop(key))
+
+
+def notes_with_no_guard(request: Request, policy: Policy) -> list[str]:
+    discards = Discards(Copies(Journal(), "", undo_limits(policy)), policy)
+    return [note for part in request.parts for note in _notes(discards.survey(part))]
+
+
+def keep_with_no_guard(request: Request, session: str, policy: Policy) -> None:
+    """For a hook that ends before its command starts. The steps stay open, so undo brings back only what is gone."""
+    with closing(Journal()) as journal, closing(Copies(journal, session, undo_limits(policy))) as copies:
+        for part in request.parts:
+            Discards(copies, policy).keep(part)
 
 
 def _notes(stakes: Stakes) -> list[str]:

@@ -6,7 +6,8 @@ import socket
 import struct
 import sys
 
-from guardfs.audit.log import Filter, Log, Row
+from guardfs.audit.log import Log, Row
+from guardfs.audit.searching import Filter
 from guardfs.base import places
 from guardfs.base.errors import StorageError
 from guardfs.base.storage import read_store, replace_file

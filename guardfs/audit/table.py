@@ -19,7 +19,7 @@ def line(row: Row, home: str) -> str:
     details = row.details
     moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(row.time))
     event = details.get("operation") if row.kind in ("file", "command") else details.get("event")
-    decision = row.decision or (tr("waiting") if details.get("event") == "asked" else "-")
+    decision = row.decision or (tr("waiting") if "question" in details else "-")
     approver = tr("unknown") if row.kind == "escape" else details.get("approver", "-")
     scope = f" ({details['scope']})" if details.get("scope") else ""
     return _line(

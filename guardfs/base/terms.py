@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+HOOK_SESSION_PREFIX = "h"  # for a hook with no guard. A guard's id is as long, and all hexadecimal.
+
 
 class Verdict(StrEnum):
     ALLOW = "allow"

@@ -38,7 +38,8 @@ def register(commands: Subcommands) -> None:
 
 
 def show_log(options: argparse.Namespace) -> int:
-    from guardfs.audit.log import Filter, Log
+    from guardfs.audit.log import Log
+    from guardfs.audit.searching import Filter
 
     require_outside_sandbox()
     path = None if options.path is None else real_name(options.path)

@@ -107,7 +107,7 @@ def _latest_run(journal: "Journal", paths: list[str]) -> str | None:
     from guardfs.audit.undo import last_to_change
 
     with suppress(StorageError), closing(Log()) as log:
-        if not paths and log.exists() and (session := log.latest_run()):
+        if not paths and log.exists() and (session := log.latest_run(journal.sessions())):
             return session
     return last_to_change(journal, paths)
 
@@ -137,7 +137,7 @@ def _run_title(session: str) -> str:
 
 
 def _first_row(log: "Log", session: str) -> "Row | None":
-    from guardfs.audit.log import Filter
+    from guardfs.audit.searching import Filter
 
     return next(log.rows(Filter(session, kind="session")), None) if log.exists() else None
 

@@ -59,6 +59,7 @@ class _Desk:
     async def ask(self, message: Message, connection: Connection) -> Message:
         """A hook's call. A person's approval stays behind as grants, which the gate and the overlay use up."""
         from guardfs.agents.hook_requests import request_for
+        from guardfs.guard.announced import expect
 
         call, seconds = call_from(message, self._default_cwd), _timeout(message)
         report = self._judge.without_switching_off(await self._report(call))
@@ -71,13 +72,17 @@ class _Desk:
             answer = Answer(Outcome.DENY, "policy", reason=tr("the policy forbids it"))
             return ruling_on(call, report, self._broker.refuse(request, answer))._asdict()
         if self._is_granted(request):
+            await expect(self._guard, request)
             return Ruling(Stance.PASS)._asdict()
         if refusal := self._broker.refuse_if_hopeless(request):
             return ruling_on(call, report, refusal)._asdict()
         if message.get("wait") is False:
             return Ruling(Stance.ASK, reason(call, report))._asdict()
         may_merge = any(question.request.needs == request.needs for question in self._broker.pending.values())
-        return ruling_on(call, report, await self._answer_within(seconds, request), shown=not may_merge)._asdict()
+        answer = await self._answer_within(seconds, request)
+        if answer.allowed:
+            await expect(self._guard, request)
+        return ruling_on(call, report, answer, shown=not may_merge)._asdict()
 
     async def refusals(self, message: Message, connection: Connection) -> Message:
         """The newest first."""

@@ -6,8 +6,9 @@ import time
 from collections import deque
 from contextlib import closing, suppress
 
-from guardfs.audit.log import Filter, Log
+from guardfs.audit.log import Log
 from guardfs.audit.run_log import escape_details
+from guardfs.audit.searching import Filter
 from guardfs.audit.watcher import Watcher
 from guardfs.base import client
 from guardfs.base.errors import GuardfsError

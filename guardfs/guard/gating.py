@@ -22,7 +22,7 @@ def gate_commands(guard: Guard, sandbox: Sandbox, view: SandboxView) -> None:
         guard.broker,
         guard.family,
         guard.nursery,
-        guard.before_command,
+        guard.observer,
         guard.report_fault,
     )
 

@@ -13,13 +13,14 @@ from guardfs.approval.broker import Broker
 from guardfs.approval.control import Control
 from guardfs.approval.questions import Question
 from guardfs.approval.requests import Answer, Record
+from guardfs.audit.safekeeping import notes_with_no_guard
 from guardfs.base import client, places
 from guardfs.base.errors import sole_error
 from guardfs.base.language import tr
 from guardfs.base.listening import listen
-from guardfs.base.terms import Outcome, PromptMode, Scope
+from guardfs.base.terms import HOOK_SESSION_PREFIX, Outcome, PromptMode, Scope
 from guardfs.guard.explaining import explain_with_model
-from guardfs.guard.unguarded import SESSION_PREFIX, UnguardedCall
+from guardfs.guard.unguarded import UnguardedCall
 
 MAX_SECONDS = 300
 _FAREWELL_SECONDS = 0.05
@@ -30,6 +31,7 @@ def host_question(call: UnguardedCall, agent: str, seconds: float | None, record
     broker = Broker(call.session, call.policy.home, PromptMode.SOCKET, round(timeout, 1), call.saved_grants())
     broker.recorders.append(record)
     broker.annotators.append(_offer_no_session)
+    broker.annotators.append(lambda question: question.notes.extend(notes_with_no_guard(call.request, call.policy)))
     places.make_private(places.runtime_dir())
     _sweep()
     try:
@@ -73,5 +75,5 @@ def _sweep() -> None:
     for session in client.sessions():
         with suppress(OSError):
             path = client.control_socket(session)
-            if session.startswith(SESSION_PREFIX) and time.time() - os.stat(path).st_mtime > 2 * MAX_SECONDS:
+            if session.startswith(HOOK_SESSION_PREFIX) and time.time() - os.stat(path).st_mtime > 2 * MAX_SECONDS:
                 os.unlink(path)

@@ -34,7 +34,6 @@ async def recording(guard: "Guard") -> AsyncIterator[ChangeObserver]:
     records = _Records(guard)
     guard.broker.recorders.append(records.run_log.record)
     guard.broker.annotators.append(records.annotate)
-    guard.before_command.append(records.before_command)
     guard.summary_parts.append(records.summary)
     records.start()
     try:
@@ -50,7 +49,7 @@ class _Records(ChangeObserver):
         self._token = trio.lowlevel.current_trio_token()
         self._log = Log()
         self.run_log = RunLog(self._log, guard.session, guard.command, guard.policy.workspaces, self._stored)
-        self._watcher = Watcher(guard.policy, self._escaped, self._warn, tuple(guard.watched_only))
+        self._watcher = Watcher(guard.policy, self._escaped, self._warn, guard.plan.watched_only if guard.plan else ())
         self._safekeeping: Safekeeping | None = None
         self._housekeeper = threading.Thread(target=self._keep_house, daemon=True)
         self._closing = False
@@ -75,15 +74,15 @@ class _Records(ChangeObserver):
         self._watcher.alibis.begin(change)
         self._undo().keeper.begin(change)
 
-    def end(self, change: Change) -> None:
-        self._undo().keeper.end(change)
+    def end(self, change: Change, inode: int = 0) -> None:
+        self._undo().keeper.end(change, inode)
         self._watcher.alibis.end(change)
 
     def annotate(self, question: Question) -> None:
         self._undo().annotate(question)
 
-    async def before_command(self, request: Request) -> None:
-        await self._undo().before_command(request, self._show_progress)
+    async def keep_discards(self, request: Request) -> None:
+        await self._undo().keep_discards(request, self._show_progress)
 
     def summary(self) -> list[str]:
         lines = [*map(printable, self._warnings), *(self._safekeeping.summary() if self._safekeeping else ())]

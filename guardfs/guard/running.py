@@ -78,7 +78,7 @@ async def _guard_the_command(prepared: Prepared) -> int:
                 timeout=options.timeout,
                 command=options.command,
                 ask_listener=prepared.ask_listener,
-                watched_only=plan.watched_only,
+                plan=plan,
                 facts={"kind": "run", "exec_gate": options.exec_gate},
             ) as guard,
             serving_overlay(

@@ -3,7 +3,7 @@
 import os
 import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -15,7 +15,6 @@ from guardfs.approval.actors import Family
 from guardfs.approval.broker import Broker
 from guardfs.approval.changes import ChangeObserver
 from guardfs.approval.control import Control
-from guardfs.approval.requests import Request
 from guardfs.approval.saved_grants import SavedGrants
 from guardfs.approval.telling import tell_refused
 from guardfs.base import settings
@@ -27,6 +26,7 @@ from guardfs.guard.explaining import explain_questions
 from guardfs.guard.footprint import Footprint
 from guardfs.guard.records import recording
 from guardfs.policy.verdicts import Policy
+from guardfs.sandbox.plan import MountPlan
 
 _MAX_FAULTS = 20
 _PRELOAD_SECONDS = 0.3
@@ -41,11 +41,10 @@ class Guard:
     footprint: Footprint
     nursery: trio.Nursery  # for tasks that last until the guard ends
     command: Sequence[str]
-    watched_only: Sequence[str]
+    plan: MountPlan | None  # None under `mount`
     facts: Message  # for `status`
     observer: ChangeObserver = field(default_factory=ChangeObserver)
     summary_parts: list[Callable[[], list[str]]] = field(default_factory=list)
-    before_command: list[Callable[[Request], Awaitable[None]]] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     exit_status: int | None = None
 
@@ -66,7 +65,7 @@ async def open_guard(
     timeout: float,
     command: Sequence[str],
     ask_listener: socket.socket | None,
-    watched_only: Sequence[str] = (),
+    plan: MountPlan | None = None,
     facts: Message | None = None,
 ) -> AsyncIterator[Guard]:
     saved = SavedGrants(policy.workspaces[0] if policy.workspaces else policy.guarded[-1])
@@ -77,7 +76,7 @@ async def open_guard(
         facts or {}
     )
     async with trio.open_nursery() as nursery:
-        guard = Guard(footprint.session, policy, broker, family, footprint, nursery, command, watched_only, facts)
+        guard = Guard(footprint.session, policy, broker, family, footprint, nursery, command, plan, facts)
         async with recording(guard) as guard.observer:
             explain_questions(guard)
             control = listen(footprint.control_socket)

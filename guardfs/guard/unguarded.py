@@ -13,7 +13,7 @@ from guardfs.agents.workspaces import workspaces_of
 from guardfs.base import settings
 from guardfs.base.errors import GuardfsError
 from guardfs.base.language import tr
-from guardfs.base.terms import Outcome, Scope, Verdict
+from guardfs.base.terms import HOOK_SESSION_PREFIX, Outcome, Scope, Verdict
 from guardfs.policy.loading import load_policy
 from guardfs.policy.profiles import profile_for
 
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from guardfs.approval.requests import Answer, Request
     from guardfs.approval.saved_grants import SavedGrants
     from guardfs.audit.run_log import RunLog
-
-SESSION_PREFIX = "h"  # a guard's id is as long, and all hexadecimal
 
 
 class UnguardedCall:
@@ -36,7 +34,7 @@ class UnguardedCall:
 
     @cached_property
     def session(self) -> str:
-        return SESSION_PREFIX + os.urandom(4).hex()[1:]
+        return HOOK_SESSION_PREFIX + os.urandom(4).hex()[1:]
 
     @cached_property
     def request(self) -> "Request":
@@ -74,6 +72,7 @@ class UnguardedCall:
 
         with self._log() as log:
             answer = host_question(self, self._agent, seconds, log.record)
+        self._keep_discards(answer)
         return ruling_on(self.call, self.report, answer)
 
     def settle(self, event: Literal["answered", "refused", "passed"], answer: "Answer") -> Ruling:
@@ -83,6 +82,8 @@ class UnguardedCall:
         try:
             with self._log() as log:
                 log.record(Record(event, self.request, answer))
+            if event == "answered":
+                self._keep_discards(answer)
         except GuardfsError as error:
             if answer.allowed:
                 answer = answer._replace(outcome=Outcome.DENY, reason=str(error))
@@ -92,6 +93,12 @@ class UnguardedCall:
         from guardfs.approval.saved_grants import SavedGrants
 
         return SavedGrants(next(iter(self.policy.workspaces), self.policy.home))
+
+    def _keep_discards(self, answer: "Answer") -> None:
+        if answer.allowed and self.request.parts:
+            from guardfs.audit.safekeeping import keep_with_no_guard
+
+            keep_with_no_guard(self.request, self.session, self.policy)
 
     def _is_granted(self) -> bool:
         from guardfs.approval.saved_grants import all_saved

@@ -44,11 +44,11 @@ class Passage:
             self._observer.begin(self.intent.change)
         return self
 
-    def end(self, *_: object) -> None:
+    def end(self, *_: object, inode: int = 0) -> None:
         for grant in self._grants:
             grant.release()
         if self.intent.change.operation is not Operation.READ:
-            self._observer.end(self.intent.change)
+            self._observer.end(self.intent.change, inode)
 
     __enter__ = begin
     __exit__ = end
@@ -102,7 +102,7 @@ class Gate:
                 if kept == intent.change or intent.change.operation is Operation.READ:
                     self._broker.use(request, permit)
                     return Passage(intent, self._observer, permit.grants, actor)
-                await self._keep(intent.change, permit)
+                await self._keep(intent.change, request, permit)
                 kept = intent.change
             except GuardfsError as error:
                 self._broker.refuse(request, Answer(Outcome.DENY, "log", reason=str(error)))
@@ -181,10 +181,12 @@ class Gate:
                 grant.expires, grant.open_files = -math.inf, 0
         return self._broker.permit(request)
 
-    async def _keep(self, change: Change, permit: Permit) -> None:
+    async def _keep(self, change: Change, request: Request, permit: Permit) -> None:
         for grant in permit.grants:
             grant.hold()
         try:
+            if request.discards:
+                await self._observer.keep_discards(request)
             await self._observer.keep(change)
         finally:
             for grant in permit.grants:

@@ -1,9 +1,10 @@
-"""What some programs mean by the names that they create. This only ever picks the question; it allows nothing."""
+"""What some programs mean by the names that they create. This only picks the question and what is kept."""
 
 import os
 import re
 
 from guardfs.approval.actors import Actor
+from guardfs.commands.targets import sources_and_destination
 
 # They create final names with O_EXCL, and some then remove the original.
 _COPIERS = frozenset({"mv", "cp", "install", "tar", "cpio", "unzip", "gzip", "bzip2", "xz", "zstd"})
@@ -26,6 +27,15 @@ def forced_link(actor: Actor, path: str) -> str | None:
         return None
     candidates = [os.path.join(folder, os.path.basename(word)) for word in _argv(actor, "ln")[:-3:-1]]
     return next((each for each in candidates if os.path.islink(each) or os.path.isfile(each)), None)
+
+
+def moved_away(actor: Actor) -> tuple[str, ...]:
+    """Between mounts `mv` copies, and then removes its sources where the overlay may not see it."""
+    argv = _argv(actor, "mv")
+    if not argv or actor.process is None or not actor.family.knows_programs:
+        return ()
+    sources = sources_and_destination("mv", argv[1:])[1]
+    return tuple(os.path.normpath(os.path.join(actor.process.cwd, source)) for source in sources)
 
 
 def is_optional_lock(actor: Actor, path: str) -> bool:

@@ -7,6 +7,7 @@ from guardfs.approval.changes import Change
 from guardfs.approval.requests import Kind, Need, Request
 from guardfs.base.language import tr
 from guardfs.base.terms import Operation, RiskType
+from guardfs.overlay.habits import moved_away
 from guardfs.overlay.intents import Intent
 from guardfs.overlay.wording import sentence
 from guardfs.policy.moves import Finding
@@ -35,6 +36,7 @@ def request_for(intent: Intent, findings: list[Finding], actor: Actor, command: 
         rule=decision.rule,
         makes_folder=change.operation is Operation.CREATE and change.folder,
         moves_folder=change.operation is Operation.RENAME and (change.folder or change.exchange),
+        discards=moved_away(actor) if change.operation is Operation.CREATE else (),
         notes=_unsaid(needs, change, intent.about),
         diff=intent.diff,
     )

@@ -118,10 +118,13 @@ class Writing(Reading):
                 folder = self.nodes.fd(file.node.parent)
                 if os.path.samestat(os.lstat(file.node.name, dir_fd=folder), os.fstat(fh)):
                     os.unlink(file.node.name, dir_fd=folder)
+        inode = 0
+        with suppress(OSError):
+            inode = os.fstat(fh).st_ino if file.writable else 0
         with suppress(OSError):
             os.close(fh)
         for passage in file.passages:
-            passage.end()
+            passage.end(inode=inode)
         self.nodes.let_go(file.node)
 
     @handler

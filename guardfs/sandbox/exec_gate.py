@@ -7,7 +7,7 @@ import errno
 import os
 import shlex
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -15,6 +15,7 @@ import trio
 
 from guardfs.approval.actors import Actor, Family, Identity, Launch
 from guardfs.approval.broker import Broker
+from guardfs.approval.changes import ChangeObserver
 from guardfs.approval.command_requests import command_request
 from guardfs.approval.interruptions import ask_unless_interrupted
 from guardfs.approval.requests import Answer, Request
@@ -44,7 +45,7 @@ class ExecGate:
     broker: Broker
     family: Family
     nursery: trio.Nursery
-    before_command: Sequence[Callable[[Request], Awaitable[None]]]
+    observer: ChangeObserver
     report_fault: Callable[[str], None]
 
     def serve(self, listener: Listener) -> None:
@@ -165,8 +166,8 @@ class ExecGate:
             if not answer.allowed:
                 return errno.EINTR if answer.outcome is Outcome.WITHDRAWN else errno.EACCES
         try:
-            for prepare in self.before_command if request.discards else ():
-                await prepare(request)
+            if request.discards:
+                await self.observer.keep_discards(request)
         except GuardfsError as error:
             if self.broker.enabled:
                 return self._refuse(request, str(error), "log")

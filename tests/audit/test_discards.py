@@ -2,6 +2,7 @@ import os
 import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -102,3 +103,29 @@ def test_nothing_outside_is_copied_through_a_link(run, workspace, outside):
     request = request_for("rm -r link link/secret", workspace / "link", workspace / "link/secret")
 
     assert discards_of(run, workspace).survey(request).names == [str(workspace / "link")]
+
+
+COMMIT = "git add -f .; git -c user.name=n -c user.email=e@example.com commit -qm next"
+
+
+@pytest.mark.parametrize(
+    ("prepare", "command", "name"),
+    [
+        (f"{COMMIT}; git tag old; git rm -rq ignored; {COMMIT}; mkdir ignored", "git reset --hard old", "ignored/file"),
+        (f"{COMMIT}; git branch old; git rm -q clean; {COMMIT}", "git checkout -f old", "clean"),
+        (f"git rm -q clean; {COMMIT}", "git checkout HEAD~ -- .", "clean"),
+        (f"git rm -q clean; {COMMIT}", "git restore --source=HEAD~ .", "clean"),
+        ("git update-index --assume-unchanged clean", "env A=1 git reset --hard", "clean"),
+        ("rm -r src", "git reset --hard", "src"),
+        ("true", "git clean -fd -e '!ignored'", "ignored/file"),
+    ],
+)
+def test_a_file_that_status_does_not_list_is_kept_too(run, repository, prepare, command, name):
+    subprocess.run(["sh", "-ec", prepare], cwd=repository, check=True, timeout=30)
+    (repository / name).write_text("precious")
+    approve(run, repository, command, repository)
+    assert not (repository / name).is_file() or (repository / name).read_text() != "precious"
+
+    places = [repository / name, *(Path(each.copy) for each in run.undo().refusals if each.copy)]
+
+    assert "precious" in [place.read_text() for place in places if place.is_file()]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 
@@ -188,3 +189,24 @@ def test_once_is_for_one_call(waiting_hook, workspace):
         process, question = waiting_hook("opencode", shell_call("opencode", "git push -f", workspace))
         answer(question, "approve")
         assert heard("opencode", process.stdout.read()) == (None, None)
+
+
+def test_an_approved_removal_can_be_undone(waiting_hook, workspace):
+    save(workspace / "src/deep/a", "work")
+    process, question = waiting_hook("codex", shell_call("codex", "rm -r src", workspace))
+    answer(question, "approve")
+    assert process.wait(PATIENCE) == 0
+    shutil.rmtree(workspace / "src")
+
+    assert guardfs("undo", "--yes").returncode == 0
+    assert (workspace / "src/deep/a").read_text() == "work"
+
+
+def test_a_hooks_call_neither_hides_the_latest_run_nor_waits_for_ever(run, home, workspace):
+    run("touch ~/made", answer="approve")
+    hook("claude", shell_call("claude", "git push -f", workspace))
+
+    guardfs("undo", "--yes")
+
+    assert not (home / "made").exists()
+    assert "waiting" not in guardfs("log").stdout

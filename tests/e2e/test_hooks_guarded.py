@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -160,3 +161,26 @@ def test_the_ask_socket_takes_no_answer_and_survives_bad_messages(run):
     assert [reply["ok"] for reply in refused] == [False] * len(bad)
     assert not any("request failed" in reply["error"] for reply in refused)
     assert status["ok"]
+
+
+@pytest.mark.parametrize("line", ["rm -rf src", "cd src && git reset -q --hard"])
+def test_with_no_exec_gate_the_hooks_approval_keeps_what_is_discarded(run, workspace, line):
+    save(workspace / "src/a", "committed")
+    script = "git init -q; git add .; git -c user.name=n -c user.email=e commit -qm first; echo work > src/a"
+    subprocess.run(["sh", "-ec", script], cwd=workspace, check=True, timeout=30)
+
+    run(f"{hook_line('claude', shell_call('claude', line, workspace))} && {line}", "--no-exec-gate", answer="approve")
+
+    assert "Paths taken back" in guardfs("undo", "--yes").stdout
+    assert (workspace / "src/a").read_text() == "work\n"
+
+
+def test_an_approved_write_to_a_watched_name_is_no_escape_and_can_be_undone(run, workspace):
+    save(workspace / ".envrc", "old")
+    hook = hook_line("claude", write_call("claude", workspace / ".envrc", workspace))
+
+    result = run(f"{hook} && echo new > .envrc; sleep 0.5", answer="approve")
+
+    assert (result.stderr, len(result.questions)) == ("", 1)
+    assert guardfs("undo", "--yes").returncode == 0
+    assert (workspace / ".envrc").read_text() == "old"

@@ -163,3 +163,38 @@ def test_a_slow_snapshot_shows_its_progress(terminal, workspace, on_terminal):  
         with subprocess.Popen(argv, cwd=workspace, start_new_session=True, **streams) as guard:
             answer(wait_for(pending)[0], "approve")
             assert b"guardfs: keeping copies for undo: 1 of 2" in guard.communicate(timeout=30)[1]
+
+
+def test_a_move_out_of_the_workspace_is_taken_back_whole(run, home, workspace, mode):
+    (workspace / "data/deep").mkdir(parents=True)
+    for name in ("data/deep/a", "file"):
+        (workspace / name).write_text(name)
+    before = contents(home)
+    assert run("mv data file ~", *mode, answer="approve").returncode == 0
+
+    assert guardfs("undo", "--yes").returncode == 0
+
+    assert contents(home) == before
+
+
+def test_what_undo_displaced_outlasts_the_size_limit(run, home):
+    set_limit(home, "[undo]\nmax_megabytes = 1")
+    run("head -c 2000000 /dev/zero > ~/only-copy", answer="approve")
+    guardfs("undo", "--yes")
+    run("touch ~/later", answer="approve")
+    run("true")
+    assert len(list(home.glob(".local/state/guardfs/undo/*/displaced/*only-copy"))) == 1
+
+
+def test_a_save_by_the_user_while_the_agent_holds_the_file_is_left_alone(start, home, workspace):
+    (home / "notes").write_text("old")
+    running = start("exec 3>>~/notes; echo agent >&3; echo written; until [ -e go ]; do sleep 0.02; done")
+    answer(running.question(), "approve")
+    wait_for(lambda: running.stdout)
+    (home / "draft").write_text("mine")
+    (home / "draft").replace(home / "notes")
+    (workspace / "go").touch()
+    running.finish()
+
+    assert "it has changed since" in guardfs("undo", "--yes").stderr
+    assert (home / "notes").read_text() == "mine"
