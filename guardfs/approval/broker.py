@@ -77,7 +77,7 @@ class Broker:
         """Call this last before the operation. Raises `GuardfsError` if it cannot be recorded."""
         scope = permit.grants[0].scope if permit.grants else None
         self._record(Record("passed", request, Answer(Outcome.ALLOW, "grant" if permit.grants else "off", scope)))
-        self.grants.spend(permit.grants)
+        self.grants.spend(request, permit.grants)
         if request.operation is Operation.EXEC and permit.grants:
             self.grants.pass_on(request, permit.grants)
 

@@ -65,6 +65,7 @@ class Grants:
         self._saved = saved
         self._serial = count(1)
         self._live: dict[tuple[Kind, str], list[Grant]] = {}
+        self._side_files: set[str] = set()
         self._prune_at = 256
 
     def add(self, request: Request, scope: Scope, folder: str | None = None) -> None:
@@ -86,8 +87,7 @@ class Grants:
             grant = self._new(scope, kind, name, whole, process, label)
             grant.makes_folders = request.makes_folder
             if scope is Scope.ONCE and not whole:
-                if request.operation is Operation.METADATA:  # no save begins with a chmod
-                    grant.only = Operation.METADATA
+                grant.only = None if request.may_begin_a_save else request.operation
                 grant.moves_folders = request.moves_folder or request.actor is None
             if scope is Scope.ONCE and process is None:
                 grant.expires = trio.current_time() + UNCLAIMED_SECONDS
@@ -120,7 +120,10 @@ class Grants:
             found.append(grant)
         return found
 
-    def spend(self, grants: list[Grant]) -> None:
+    def spend(self, request: Request, grants: list[Grant]) -> None:
+        for need, grant in zip(request.needs, grants, strict=False):
+            if need.name.endswith(COMPANION_SUFFIXES) and not grant.folder and not os.path.lexists(need.name):
+                self._side_files.add(need.name)
         for grant in grants:
             grant.touch()
             if grant.scope is Scope.ONCE and grant.kind in (Kind.COMMAND, Kind.CONTROL):
@@ -166,8 +169,9 @@ class Grants:
             return
         for suffix in (*COMPANION_SUFFIXES, *_SQLITE_SUFFIXES):
             if need.kind is Kind.WRITE and need.name.endswith(suffix):
-                companions = self._named(need.kind, need.name.removesuffix(suffix))
-                yield from (grant for grant in companions if not grant.folder and not grant.installer)
+                for grant in self._named(need.kind, need.name.removesuffix(suffix)):
+                    if not grant.folder and not grant.installer and self._is_side_file(need.name, grant, request):
+                        yield grant
         folder = need.name
         while folder != "/":
             folder = os.path.dirname(folder)
@@ -176,6 +180,14 @@ class Grants:
                     grant, need, exact=False
                 ):
                     yield grant
+
+    def _is_side_file(self, path: str, grant: Grant, request: Request) -> bool:
+        """Whether a save of the granted file owns this name. A Gemfile.lock is a file in its own right."""
+        if path in self._side_files or path.endswith(_SQLITE_SUFFIXES):
+            return True
+        if os.path.lexists(path):
+            return grant.scope is Scope.ONCE and path.endswith("~") and request.operation is not Operation.DELETE
+        return grant.scope is Scope.ONCE or any(need.name == grant.name for need in request.needs)
 
 
 def _opens(grant: Grant, need: Need, exact: bool) -> bool:

@@ -93,4 +93,4 @@ def _default_folder(request: Request, home: str) -> str | None:
     process = request.actor.process if request.actor else None
     named = [os.path.normpath(os.path.join(process.cwd, word)) for word in process.argv[1:]] if process else []
     folders = [each for each in (parent, *named) if is_within(parent, each) and not is_within(home, each)]
-    return min(folders, key=len, default=paths[-1])
+    return min(folders, key=len, default=paths[-1] if paths[-1] in (request.path, request.target) else None)

@@ -47,6 +47,7 @@ class Request:
     rule: str = ""
     makes_folder: bool = False
     moves_folder: bool = False
+    may_begin_a_save: bool = True  # otherwise `once` covers only this kind of operation
     opens: tuple[str, ...] = ()  # folders that an approved installer may write
     discards: tuple[str, ...] = ()  # what an approved command would destroy
     removes: tuple[str, ...] = ()  # those of them outside the workspace, which it may then delete unasked

@@ -36,9 +36,7 @@ class Discards:
     def glance(self, request: Request, seconds: float) -> Stakes | None:
         """A survey, unless it would take longer than that."""
         with suppress(TimeoutError):
-            return (
-                self.survey(request, time.monotonic() + seconds) if git_command(request.raw_command) is None else None
-            )
+            return None if git_command(request.raw_command) else self.survey(request, time.monotonic() + seconds)
         return None
 
     def survey(self, request: Request, deadline: float = math.inf) -> Stakes:

@@ -4,10 +4,12 @@ import os
 import re
 
 from guardfs.approval.actors import Actor
+from guardfs.base.paths import child
 from guardfs.commands.targets import sources_and_destination
 
 # They create final names with O_EXCL, and some then remove the original.
 _COPIERS = frozenset({"mv", "cp", "install", "tar", "cpio", "unzip", "gzip", "bzip2", "xz", "zstd"})
+_REMOVERS = frozenset({"rm", "rmdir", "unlink", "find"})
 _GIT_LOOKS = re.compile(r"(\0-[Cc]\0[^\0]*|\0--[^\0]*)*\0(status|diff|describe)(\0|$)")
 
 
@@ -36,6 +38,24 @@ def moved_away(actor: Actor) -> tuple[str, ...]:
         return ()
     sources = sources_and_destination("mv", argv[1:])[1]
     return tuple(os.path.normpath(os.path.join(actor.process.cwd, source)) for source in sources)
+
+
+def only_removes(actor: Actor) -> bool:
+    return actor.process is not None and os.path.basename(actor.process.argv[0]) in _REMOVERS
+
+
+def replacement_for(actor: Actor, path: str) -> str | None:
+    """The file that `mv` or `install` will copy to `path`, once it has removed what is there."""
+    program = next((name for name in ("mv", "install") if _argv(actor, name)), None)
+    if program is None or actor.process is None or not actor.family.knows_programs:
+        return None
+    _, sources, destination = sources_and_destination(program, actor.process.argv[1:])
+    folder = os.path.join(actor.process.cwd, destination or "")
+    for source in sources if destination else ():
+        spellings = (folder, os.path.join(folder, os.path.basename(source)))
+        if any(child(os.path.realpath(os.path.dirname(each)), os.path.basename(each)) == path for each in spellings):
+            return os.path.realpath(os.path.join(actor.process.cwd, source))
+    return None
 
 
 def is_optional_lock(actor: Actor, path: str) -> bool:

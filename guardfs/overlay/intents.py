@@ -10,9 +10,10 @@ from functools import partial
 from guardfs.approval.actors import Actor
 from guardfs.approval.changes import Change
 from guardfs.approval.programs import is_exempt
+from guardfs.base.paths import is_within_any
 from guardfs.base.terms import Operation, Verdict
 from guardfs.overlay.drafts import saved_by
-from guardfs.overlay.habits import forced_link, is_optional_lock
+from guardfs.overlay.habits import forced_link, is_optional_lock, replacement_for
 from guardfs.overlay.wording import diff_between
 from guardfs.policy.contents import MAX_JUDGED_BYTES, WRITTEN_IN_PLACE, is_harmless
 from guardfs.policy.documents import read_regular_file
@@ -85,6 +86,12 @@ class Judge:
         intent = Intent(Change(Operation.DELETE, path, folder=folder), [self._write(path, folder)], removes=[path])
         intent.shown = os.lstat(path).st_ino
         self._pass_by_content(intent, 0, None)
+        if intent.findings[0][2].verdict is Verdict.ASK and (source := replacement_for(self._actor, path)):
+            intent.about = path
+            # Elsewhere the sandbox may see another file than the host has there.
+            if is_within_any(source, self._policy.writable) and self._reads([source])[0][2].verdict is Verdict.ALLOW:
+                intent.diff = partial(diff_between, path, source)
+                intent.shown = _stamp(path), _stamp(source)
         return intent
 
     def rename(self, source: str, target: str, exchange: bool = False) -> Intent:

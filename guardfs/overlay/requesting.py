@@ -7,7 +7,7 @@ from guardfs.approval.changes import Change
 from guardfs.approval.requests import Kind, Need, Request
 from guardfs.base.language import tr
 from guardfs.base.terms import Operation, RiskType
-from guardfs.overlay.habits import moved_away
+from guardfs.overlay.habits import moved_away, only_removes
 from guardfs.overlay.intents import Intent
 from guardfs.overlay.wording import sentence
 from guardfs.policy.moves import Finding
@@ -22,6 +22,11 @@ def request_for(intent: Intent, findings: list[Finding], actor: Actor, command: 
     if change.operation is Operation.WRITE and all(need.kind is Kind.READ for need in needs):
         change = Change(Operation.READ, strictest_path)
     program = actor.process.argv[0] if actor.process else (command or "").partition(" ")[0]
+    deletes = change.operation is Operation.DELETE
+    may_begin_a_save = change.operation is not Operation.METADATA and not (deletes and only_removes(actor))
+    notes = _unsaid(needs, change, intent.about)
+    if deletes and may_begin_a_save and not intent.about:
+        notes += (tr("The answer also lets it put a new file in its place."),)
     return Request(
         operation=Operation.WRITE if intent.about else change.operation,
         risk_type=decision.risk_type or RiskType.WRITE_OUTSIDE_WORKSPACE,
@@ -36,8 +41,9 @@ def request_for(intent: Intent, findings: list[Finding], actor: Actor, command: 
         rule=decision.rule,
         makes_folder=change.operation is Operation.CREATE and change.folder,
         moves_folder=change.operation is Operation.RENAME and (change.folder or change.exchange),
+        may_begin_a_save=may_begin_a_save,
         discards=moved_away(actor) if change.operation is Operation.CREATE else (),
-        notes=_unsaid(needs, change, intent.about),
+        notes=notes,
         diff=intent.diff,
     )
 

@@ -19,6 +19,8 @@ def sentence(change: Change, program: str, about: str | None, link_text: str | N
     if link_text is not None:
         values |= {"path": printable(about or change.path), "target": printable(link_text)}
         return tr("{program} wants to make {path} a symbolic link to {target}.", **values)
+    if about == change.path:
+        return tr("{program} wants to replace {path}.", **values)
     if about is not None and change.target is not None:
         return tr("{program} wants to link {path} as {target}.", **values | {"target": printable(about)})
     if about is not None:

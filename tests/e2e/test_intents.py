@@ -275,3 +275,39 @@ def test_a_question_shows_the_command_as_it_was_started(start, home):
 def test_vim_asks_once_for_a_name_with_no_dot(run, home):
     (home / "notes").write_text("old")
     assert len(run("vim -u NONE -es -c s/old/new/ -c wq ~/notes", answer="approve").questions) == 1
+
+
+@pytest.mark.parametrize("scope", ["once", "session"])
+@pytest.mark.parametrize("then", [": > Gemfile.lock", "exec rm Gemfile.lock", "exec rm Gemfile~"])
+def test_a_grant_does_not_open_an_older_lock_or_backup(start, home, scope, then):
+    for name in ("Gemfile", "Gemfile.lock", "Gemfile~"):
+        (home / name).write_text("old")
+    running = start(f"cd; echo new >> Gemfile; {then}")
+    answer(running.question(), "approve", scope=scope)
+
+    assert len(running.finish("deny").questions) == 2
+    assert [(home / name).read_text() for name in ("Gemfile.lock", "Gemfile~")] == ["old", "old"]
+
+
+@pytest.mark.parametrize("save", ["git config", "vim, renaming"])
+def test_a_sessions_grant_covers_the_side_files_of_a_later_save(run, home, save):
+    (home / ".gitconfig").write_text(OLD)
+    result = run(f"echo >> ~/.gitconfig; {SAVES[save]}", answer="approve", fields={"scope": "session"})
+    assert len(result.questions) == 1 and "name = new" in (home / ".gitconfig").read_text()
+
+
+@pytest.mark.parametrize("command", ["mv notes ~", "mv notes ~/notes", "install notes ../notes"])
+def test_a_replacement_is_asked_as_one_with_its_diff(start, home, workspace, command):
+    (home / "notes").write_text("old\n")
+    (workspace / "notes").write_text("new\n")
+    question = start(command).question()
+    assert (question["operation"], question["diff"].splitlines()[-2:]) == ("write", ["-old", "+new"])
+    assert f"wants to replace {home}/notes" in question["approval_message"]
+
+
+def test_a_delete_says_when_it_may_be_the_start_of_a_save(run, home):
+    program = "import os; os.unlink('../a'); open('../a', 'w')"
+    for name, notes, count in (("python", ["The answer also lets it put a new file in its place."], 1), ("rm", [], 2)):
+        (home / "a").touch()
+        result = run(["bash", "-c", f'exec -a {name} {PYTHON} -c "$0"', program], answer="approve")
+        assert (result.questions[0]["notes"], len(result.questions)) == (notes, count)
