@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from guardfs.agents.homes import folder_of, hook_file, is_own_hook, timeout_unit
+from guardfs.agents.homes import folder_of, hook_file, is_only_own_hook, own_hooks, timeout_unit
 from guardfs.agents.settings_files import Settings, SettingsFile
 from guardfs.agents.tools import TOOLS
 from guardfs.base import places
@@ -61,6 +61,8 @@ def set_hook(settings: Settings, agent: str, program: Program) -> None:
         others = [kept for entry in entries if (kept := _without_own_hook(entry)) is not None]
         if program is None:
             _put(hooks, event, others, changed=others != entries)
+        elif any(own_hooks(others)):
+            continue  # the user runs it from a command of their own
         elif wanted not in entries or [entry for entry in entries if entry != wanted] != others:
             hooks[event] = [*others, wanted]
     if agent == "cursor" and program:
@@ -133,10 +135,10 @@ def _mcp_entry(agent: str, program: Sequence[str]) -> Message:
 
 
 def _without_own_hook(entry: object) -> object | None:
-    if isinstance(entry, dict) and isinstance(entry.get("hooks"), list) and any(map(is_own_hook, entry["hooks"])):
-        others = [hook for hook in entry["hooks"] if not is_own_hook(hook)]
+    if isinstance(entry, dict) and isinstance(entry.get("hooks"), list) and any(map(is_only_own_hook, entry["hooks"])):
+        others = [hook for hook in entry["hooks"] if not is_only_own_hook(hook)]
         return {**entry, "hooks": others} if others else None
-    return None if is_own_hook(entry) else entry
+    return None if is_only_own_hook(entry) else entry
 
 
 def _child(table: Settings, key: str, empty: Container) -> Container:

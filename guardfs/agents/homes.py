@@ -30,6 +30,7 @@ _HOOK_FILES = {
 # Cursor does not document its own, so this is the figure in its examples.
 _DEFAULT_SECONDS = {"claude": 600, "codex": 600, "gemini": 60, "cursor": 30, "dsh": 600}
 _MARGIN_SECONDS = 8
+_BARE_HOOK = r"""(?:[^\s'";&|]|'[^']*'|"[^"]*")+(?: -I -m guardfs)? hook \w+\s*"""
 
 
 def folder_of(agent: str) -> str:
@@ -54,13 +55,18 @@ def is_own_hook(entry: object) -> bool:
     return isinstance(command, str) and re.search(r"""(?:^|[/\s])guardfs['"]? hook \w+\s*$""", command) is not None
 
 
+def is_only_own_hook(entry: object) -> bool:
+    """False for a command that the user has built around the hook, which is theirs to change."""
+    return isinstance(entry, dict) and is_own_hook(entry) and re.fullmatch(_BARE_HOOK, entry["command"]) is not None
+
+
 def configured_hooks(agent: str, projects: Sequence[str] = ()) -> Iterator[Message]:
     """guardfs's entries in the user's settings and the projects'."""
     for folder in (folder_of(agent), *(os.path.join(project, f".{agent}") for project in projects)):
         for name in _HOOK_FILES.get(agent, ()):
             with suppress(OSError, ValueError, RecursionError):
                 text = read_regular_file(os.path.join(folder, name), MAX_SETTINGS_BYTES).decode("utf-8-sig")
-                yield from _own_hooks(tomllib.loads(text) if name.endswith(".toml") else json.loads(text))
+                yield from own_hooks(tomllib.loads(text) if name.endswith(".toml") else json.loads(text))
 
 
 def patience(agent: str, projects: Sequence[str]) -> float | None:
@@ -74,9 +80,9 @@ def patience(agent: str, projects: Sequence[str]) -> float | None:
     return max(limit - _MARGIN_SECONDS, limit / 2)
 
 
-def _own_hooks(value: object) -> Iterator[Message]:
+def own_hooks(value: object) -> Iterator[Message]:
     if isinstance(value, dict) and is_own_hook(value):
         yield value
     elif isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
-            yield from _own_hooks(each)
+            yield from own_hooks(each)

@@ -95,6 +95,8 @@ def _steps_left(agent: str) -> Iterator[str]:
         yield tr("Left to you: see that DSH has its plugin @deepseek-ai/dsh-hooks-claude-code, then restart it.")
     else:
         yield tr("Left to you: restart {agent} if it is running.", agent=agent)
+    if agent == "claude" and re.search(r'"disableAllHooks"\s*:\s*true', _text_of(entries.hook_place(agent))):
+        yield tr("Claude Code runs no hook while its settings have disableAllHooks. Remove that key.")
     if agent == "pi" and _has_workspace_guard():
         yield tr("Remove the workspace-guard extension from pi, or you will be asked twice.")
     if agent not in ("claude", "cursor", "pi"):

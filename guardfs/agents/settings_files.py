@@ -62,6 +62,8 @@ class SettingsFile:
             if settings == before:
                 return
             self.text = _ending_like(text, tomlkit.dumps(settings) if is_toml else _json_like(text, settings))
+            if is_toml:
+                self.text = _with_comments_of(text, self.text)
             if is_toml and tomllib.loads(self.text) != settings:
                 raise ValueError("its dotted keys would change their meaning, so write them as [tables]")
         except json.JSONDecodeError as error:
@@ -89,9 +91,12 @@ class SettingsFile:
             if self.text is None:
                 os.unlink(self.path)
                 return
-            mode = 0o600 if self._raw is None else stat.S_IMODE(os.stat(real).st_mode)
+            old = None if self._raw is None else os.stat(real)
+            mode = stat.S_IMODE(old.st_mode) if old else 0o600
             os.makedirs(os.path.dirname(real), exist_ok=True)
             replace_file(real, self._encoded(self.text), mode)
+            if old and os.getuid() == 0:
+                os.chown(real, old.st_uid, old.st_gid)
             os.chmod(real, mode)
         except OSError as error:
             raise StorageError(f"Cannot save {real}: {error.strerror}. Check its folder, then try again.") from error
@@ -105,6 +110,17 @@ class SettingsFile:
 def _json_like(old: str, settings: object) -> str:
     indent = re.search(r'\n([ \t]+)"', old)
     return json.dumps(settings, indent=indent[1] if indent else 2, ensure_ascii=False, allow_nan=False)
+
+
+def _with_comments_of(old: str, new: str) -> str:
+    """tomlkit removes with a table the comments that follow it, though they are about what comes next."""
+    old_lines, new_lines = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    start = _common_length(old_lines, new_lines)
+    end = _common_length(old_lines[start:][::-1], new_lines[start:][::-1])
+    kept = set(new_lines)
+    lost = [line for line in old_lines[start : len(old_lines) - end] if line.lstrip()[:1] == "#" and line not in kept]
+    new_lines[len(new_lines) - end : len(new_lines) - end] = lost
+    return "".join(new_lines)
 
 
 def _ending_like(old: str, new: str) -> str:

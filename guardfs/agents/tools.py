@@ -11,8 +11,6 @@ from guardfs.base.wire import Message
 
 MAX_PREVIEW_LINES = 200
 _MAX_PREVIEW_CHARACTERS = 32_000
-_PATCH_HEADER = r"(?m)^[ \t]*\*\*\* (Add File|Update File|Delete File|Move to):(.*)$"
-_PATCH_IN_A_SHELL = r"""\s*+(?:cd\s++(["']?)([^\n&]{1,4096}?)\1\s{0,16}&&\s*+)?apply_?patch\b"""
 _UNICODE_SPACES = dict.fromkeys([0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " ")
 _OLD_TEXT = ("old_string", "oldString", "oldText", "old_str")
 _NEW_TEXT = ("new_string", "newString", "newText", "new_str", "content", "contents", "file_text", "new_source")
@@ -23,6 +21,7 @@ class Tool(NamedTuple):
     keys: tuple[str, ...]  # the argument, by each name that it may have
     folder_key: str = ""
     optional: bool = False
+    takes_globs: bool = False  # the folder that a glob starts in counts as read
 
 
 def _shell(folder_key: str = "") -> Tool:
@@ -49,7 +48,7 @@ TOOLS: dict[str, dict[str, Tool]] = {
         "write_file": _WRITE,
         "replace": _WRITE,
         "read_file": _READ,
-        "read_many_files": Tool("reads", ("include", "paths"), optional=True),
+        "read_many_files": Tool("reads", ("include", "paths"), optional=True, takes_globs=True),
         "grep_search": _SEARCH,
     },
     "cursor": {
@@ -94,10 +93,14 @@ def call_of(agent: str, name: str, arguments: object, cwd: str) -> ToolCall | No
         raise ProtocolError(f'{name} came with no "{tool.keys[0]}".')
     if tool.kind == "shell":
         folder = _texts(tool.folder_key, arguments.get(tool.folder_key) or ".", tool)[0]
-        return _shell_call(name, os.path.normpath(os.path.join(cwd, os.path.expanduser(folder))), values[0])
+        return ToolCall(name, os.path.normpath(os.path.join(cwd, os.path.expanduser(folder))), values[0])
     if tool.kind == "patch":
         return _patch_call(name, cwd, values[0])
     paths = tuple(dict.fromkeys(spelling for value in values for spelling in _spellings(agent, value)))
+    if tool.takes_globs:
+        paths += tuple(
+            os.path.dirname(re.split(r"[*?[{]", path)[0]) or "." for path in paths if set(path) & set("*?[{")
+        )
     if tool.kind == "reads" or (tool.kind == "editor" and arguments.get("command") == "view"):
         return ToolCall(name, cwd, reads=paths)
     if tool.kind == "deletes":
@@ -128,24 +131,10 @@ def _from_home(path: str) -> str:
     return os.path.expanduser(path) if path == "~" or path.startswith("~/") else path
 
 
-def _shell_call(name: str, cwd: str, command: str) -> ToolCall:
-    # Codex takes `apply_patch <<EOF` out of a shell command, and applies the patch itself.
-    if "*** Begin Patch" in command and (found := re.match(_PATCH_IN_A_SHELL, command)):
-        folder = os.path.expanduser(found[2] or "")
-        patch = _patch_call(name, cwd, command)
-        writes, deletes = (tuple(os.path.join(folder, path) for path in each) for each in (patch.writes, patch.deletes))
-        return ToolCall(name, cwd, command, writes, deletes)
-    return ToolCall(name, cwd, command)
-
-
 def _patch_call(name: str, cwd: str, patch: str) -> ToolCall:
-    writes: list[str] = []
-    deletes: list[str] = []
-    for verb, path in re.findall(_PATCH_HEADER, patch):
-        if verb == "Move to" and writes:
-            deletes.append(writes.pop())
-        if path.strip():
-            (deletes if verb == "Delete File" else writes).append(path.strip())
+    from guardfs.commands.patches import written_and_deleted
+
+    writes, deletes = written_and_deleted(patch)
     if not writes and not deletes:
         raise ProtocolError("The patch names no file. Start each part with `*** Add File:` or the like.")
     preview = _bounded(iter(patch[:_MAX_PREVIEW_CHARACTERS].splitlines()))

@@ -34,11 +34,12 @@ def answer(agent: str) -> int:
     if agent not in dialects.AGENTS:
         raise UsageError(f"There is no hook for {agent!r}. Choose from: {', '.join(dialects.AGENTS)}.")
 
-    def give_up(*_: object) -> None:
-        os._exit(_speak(agent, _failure("It took too long.")))
+    def give_up(number: int, _: object) -> None:
+        os._exit(_speak(agent, _failure("It took too long." if number == signal.SIGALRM else "It was told to end.")))
 
     started = time.monotonic()
-    signal.signal(signal.SIGALRM, give_up)
+    for number in (signal.SIGALRM, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, give_up)
     signal.alarm(_JUDGING_SECONDS)
     try:
         # pi's extension keeps stdin open, to carry the answers of pi's dialog.

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 from contextlib import closing
 from functools import cache
 
@@ -19,6 +20,7 @@ def register(commands: Subcommands) -> None:
 
 
 def mcp(options: argparse.Namespace) -> int:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # pydantic's core panics at a KeyboardInterrupt while it loads
     import anyio
 
     from guardfs.agents.mcp.server import serve

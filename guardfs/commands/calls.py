@@ -14,6 +14,7 @@ class Call(NamedTuple):
     text: str = ""
     stdin: str = ""
     remote: bool = False
+    interpreter: str = ""  # at the gate, the `python` of `python -m pip`
 
 
 class Target(NamedTuple):

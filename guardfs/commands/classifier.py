@@ -114,7 +114,7 @@ class Classifier:
 def _within_one_process(argv: Sequence[str], cwd: str) -> list[Call]:
     calls = [Call(argv, cwd)] if argv else []
     while calls and len(calls) <= _MAX_LAUNCHERS and (inner := launched(calls[-1].argv)):
-        calls.append(Call(inner, cwd))
+        calls.append(Call(inner, cwd, interpreter=argv[0]))
     return calls
 
 

@@ -68,10 +68,11 @@ class CommandJudge:
         is_global = invocation.has(global_flags)
         severity = Severity.HIGH if is_global else Severity(rule.table.get("severity", "medium"))
         opens: tuple[str, ...] = ()
-        if rule.listed("opens") and (is_global or not global_flags):
+        if rule.listed("opens"):
             from guardfs.commands.installers import opened_folders
 
-            opens = opened_folders(rule.listed("opens"), invocation, call.cwd, self._policy.home, self._disk)
+            entries = rule.listed("opens")
+            opens = opened_folders(entries, is_global or not global_flags, invocation, call, self._policy, self._disk)
         discards = self._discards(rule, invocation, call)
         effect = _effect(rule, subcommand, invocation)
         details = [effect]

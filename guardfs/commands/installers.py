@@ -5,10 +5,13 @@ import re
 from collections.abc import Sequence
 
 from guardfs.base.paths import is_within
+from guardfs.base.terms import Verdict
+from guardfs.commands.calls import Call
 from guardfs.commands.disk import Disk
 from guardfs.commands.invocation import Invocation
 from guardfs.commands.shell.expansion import normalised
 from guardfs.commands.shell.values import is_known
+from guardfs.policy.verdicts import Policy
 
 # A name that `opens` may start with: the variable that sets it, and the default.
 _PLACES = {
@@ -31,15 +34,47 @@ _PLACES = {
 _TOO_WIDE = (".local", ".local/share", ".local/state", ".config")
 
 
-def opened_folders(entries: Sequence[str], invocation: Invocation, cwd: str, home: str, disk: Disk) -> tuple[str, ...]:
-    folders = []
+def opened_folders(
+    entries: Sequence[str], is_global: bool, invocation: Invocation, call: Call, policy: Policy, disk: Disk
+) -> tuple[str, ...]:
+    home, cwd, folders = policy.home, call.cwd, []
     for entry in entries:
         first, _, rest = entry.partition("/")
-        for start in _starts(first, invocation, cwd, home, disk):
+        if first == "$PYTHON_PREFIX":
+            starts = _python_prefixes(invocation, call, home, disk)
+        else:
+            starts = _starts(first, invocation, cwd, home, disk) if is_global else []
+        for start in starts:
             path = normalised(posixpath.join(home + start[1:] if start.startswith("~") else start, rest), cwd)
             folders += [disk.real_path(path)] if start and is_known(path) else []
     too_wide = [posixpath.join(home, name) for name in _TOO_WIDE]
-    return tuple(folder for folder in dict.fromkeys(folders) if not is_within(home, folder) and folder not in too_wide)
+    return tuple(
+        folder
+        for folder in dict.fromkeys(folders)
+        if not is_within(home, folder) and folder not in too_wide and not _is_written_freely(folder, policy)
+    )
+
+
+def _is_written_freely(folder: str, policy: Policy) -> bool:
+    return policy.judge_write(f"{folder}/program").verdict is Verdict.ALLOW
+
+
+def _python_prefixes(invocation: Invocation, call: Call, home: str, disk: Disk) -> list[str]:
+    """The environment that pip or uv installs into. For the system's Python, pip falls back on the user's own."""
+    if invocation.has(("-t", "--target", "--prefix", "--root", "--user", "--system")):
+        return []
+    named = invocation.arguments.value("--python", "-p")
+    if invocation.program == "uv":
+        named = named or (disk.variable("VIRTUAL_ENV") if invocation.words[:1] == ["pip"] else "")
+    python = named or ("" if invocation.program == "uv" else call.interpreter or call.argv[0])
+    if "/" not in python:
+        return []
+    path = normalised(python, call.cwd)
+    prefix = posixpath.dirname(posixpath.dirname(path)) if posixpath.dirname(path).endswith("/bin") else path
+    if disk.exists(f"{prefix}/pyvenv.cfg") or (is_within(prefix, home) and disk.exists(f"{prefix}/bin/python")):
+        return [prefix]
+    is_the_systems = prefix in ("/", "/usr", "/usr/local", f"{home}/.local")
+    return [disk.variable("PYTHONUSERBASE") or "~/.local"] if is_the_systems and invocation.program == "pip" else []
 
 
 def _starts(name: str, invocation: Invocation, cwd: str, home: str, disk: Disk) -> list[str]:

@@ -20,7 +20,7 @@ _NEVER_READ = (
 _TAKE_DATA = (
     " git gh glab jj hg svn cat head tail wc less more file diff cmp tldr info help apropos whatis hash history "
     "pgrep pkill killall pidof ps logger cowsay figlet banner say notify-send wall yes expr claude codex gemini "
-    "locate plocate "
+    "locate plocate apply_patch applypatch "
 )
 _GREP_VALUED = "-e -f -m -A -B -C -d -g -t --regexp --file --include --exclude --exclude-dir --glob --type"
 # Programs whose first operand is a pattern or a script, unless a flag gave that.

@@ -269,6 +269,11 @@ class Walker:
         if program in output.DOWNLOADERS or program == "tee":
             for target in written:
                 self._save(normalised(target.path, shell.cwd), False, call.stdin if program == "tee" else DOWNLOADED)
+        if program in ("apply_patch", "applypatch"):
+            from guardfs.commands.patches import written_and_deleted
+
+            saved, deleted = written_and_deleted("\n".join([call.stdin, *call.argv[1:]]))
+            written = [*map(Target, saved), *(Target(path, Operation.DELETE, follows=False) for path in deleted)]
         if not shell.remote:
             self.accesses += [(target, call) for target in written + (reads.reads(call.argv) if reading else [])]
 

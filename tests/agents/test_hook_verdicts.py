@@ -85,6 +85,8 @@ def patch(*lines):
         ("claude", "write", {"file_path": "../b"}, "b"),
         ("dsh", "str_replace_editor", {"command": "create", "path": "../b"}, "b"),
         ("opencode", "apply_patch", {"patchText": patch("*** Add File: ../b")}, "b"),
+        ("codex", "Bash", {"command": f"set -e\ncd ..; apply_patch <<'E'\n{patch('*** Add File: b')}\nE"}, "b"),
+        ("codex", "Bash", {"command": f"mkdir -p a && apply_patch '{patch('*** Delete File: ../b')}'"}, "b"),
         ("pi", "write", {"path": "@~/a\u00a0b"}, "a b"),
     ],
 )

@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from guardfs.approval.actors import status_of
 from guardfs.base import client, presence, settings
 from tests.agents.hooking import AGENTS, heard, shell_call, tool_call, write_call
 from tests.agents.real_agents import save
@@ -210,3 +211,17 @@ def test_a_hooks_call_neither_hides_the_latest_run_nor_waits_for_ever(run, home,
 
     assert not (home / "made").exists()
     assert "waiting" not in guardfs("log").stdout
+
+
+def test_a_glob_does_not_hide_a_secret(home, workspace):
+    save(home / ".ssh/id_rsa", "key")
+    assert "secret_read" in hook("gemini", tool_call("read_many_files", {"include": ["../.ssh/*"]}, workspace))[1]
+    assert hook("gemini", tool_call("read_many_files", {"include": ["**/*.py"]}, workspace)) == (None, None)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_hook_that_is_told_to_end_blocks_the_call(number):
+    with subprocess.Popen([GUARDFS, "hook", "codex"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as each:
+        wait_for(lambda: int(status_of(each.pid)["SigCgt"], 16) >> (number - 1) & 1, "its handler")
+        each.send_signal(number)
+        assert heard("codex", each.stdout.read())[0] == "deny"

@@ -196,3 +196,26 @@ def test_a_sandbox_cannot_take_the_hook_out(home, run):
     install("claude")
     assert run([GUARDFS, "uninstall", "claude"]).returncode == 1
     assert installed_lines()
+
+
+@pytest.mark.parametrize("command", ["audit.sh && guardfs hook claude", "XDG_STATE_HOME=/x guardfs hook claude"])
+def test_a_command_that_the_user_built_around_the_hook_stays(home, command):
+    settings = json.dumps({"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": command}]}]}})
+    save(home / ".claude/settings.json", settings)
+    install("claude")
+    guardfs("uninstall", "claude")
+    assert (home / ".claude/settings.json").read_text() == settings
+
+
+@pytest.mark.parametrize("added", ["# keep me\n", '# keep me\n[profiles.w]\nmodel = "x"\n'])
+def test_uninstall_keeps_the_comments_below_its_table(home, added):
+    install("codex", "--mcp")
+    config = home / ".codex/config.toml"
+    config.write_text(f"{config.read_text()}\n{added}")
+    guardfs("uninstall", "codex")
+    assert config.read_text().strip() == added.strip()
+
+
+def test_install_says_when_claude_runs_no_hooks(home):
+    save(home / ".claude/settings.json", '{"disableAllHooks": true}')
+    assert "runs no hook" in install("claude")

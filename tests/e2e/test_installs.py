@@ -1,6 +1,7 @@
 """A real install costs one question: the one about the dependency."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pip
@@ -18,6 +19,7 @@ INSTALLS = {
     "pnpm": ("pnpm add -s --offline ./greet.tgz; node_modules/.bin/greet", None),
     "cargo": ("cargo add -q --offline --path greet; cargo run -q --offline", None),
     "pip-user": (f"{SYSTEM_PIP} install -q --user {WHEEL}; greet", ".local/bin/greet"),
+    "pip-falling-back": (f"{SYSTEM_PIP} install -q {WHEEL}; greet", ".local/bin/greet"),
     "npm-global": ("npm install -s -g --offline ./greet.tgz; greet", ".npm-global/bin/greet"),
     "uv-tool": (f"uv tool install -q --python {PYTHON} {WHEEL}; greet", ".local/bin/greet"),
     "cargo-install": ("cargo install -q --offline --path greet; ~/.cargo/bin/greet", ".cargo/bin/greet"),
@@ -60,3 +62,15 @@ def test_an_approved_installer_opens_no_start_up_file(run, home, workspace):
     result = run("npm install -s --offline --ignore-scripts=false", answer="approve")
 
     assert [each["risk_type"] for each in result.questions] == ["dependency_or_environment_change", "protected_path"]
+
+
+@pytest.mark.parametrize("installer", ["~/venv/bin/python -m pip {}", "uv pip {} --python ~/venv"])
+def test_an_environment_outside_the_workspace_costs_one_question_a_command(run, home, installer):
+    subprocess.run([PYTHON, "-m", "venv", "--without-pip", home / "venv"], check=True, timeout=60)
+    remove = "uninstall -q greet" + " -y" * installer.startswith("~")
+    script = f"{installer.format(f'install -q {WHEEL}')}; ~/venv/bin/greet; {installer.format(remove)}"
+
+    result = run(f"set -e; export PYTHONPATH=~/only-pip; {script}", answer="approve", timeout=100)
+
+    assert [each["operation"] for each in result.questions] == ["exec", "exec"]
+    assert result.stdout == "hello\n" and not (home / "venv/bin/greet").exists()
