@@ -122,4 +122,6 @@ class Forwarder:
         try:
             replace_file(self._cursor_file, json.dumps(cursor).encode())
         except OSError as error:
-            raise StorageError(f"Cannot save {self._cursor_file}: {error.strerror}. Free some space.") from error
+            raise StorageError(
+                f"Cannot save {self._cursor_file}: {error.strerror}. Free some space, or check its folder."
+            ) from error

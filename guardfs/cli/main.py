@@ -69,11 +69,25 @@ def main(argv: list[str] | None = None) -> int:
         # Python flushes stdout once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 141
-    except (GuardfsError, OSError) as error:
+    except GuardfsError as error:
         return _fail(subcommand, str(error))
+    except OSError as error:
+        return _fail(subcommand, _explained(error))
     except UnicodeEncodeError as error:
         return _fail(subcommand, f"This locale cannot spell {error.object!a:.200}. Use a UTF-8 one, or PYTHONUTF8=1.")
     return status
+
+
+def _explained(error: OSError) -> str:
+    from guardfs.base.language import tr
+
+    if error.filename is not None:
+        return tr(
+            "Cannot use {path}: {cause}. Check its name and permissions.", path=error.filename, cause=error.strerror
+        )
+    if isinstance(error, FileNotFoundError) and not os.stat(".").st_nlink:
+        return tr("The current folder has been removed. Change to another.")
+    return str(error)
 
 
 def _fail(subcommand: str, message: str) -> int:

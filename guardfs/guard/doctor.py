@@ -5,11 +5,12 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import NamedTuple
 
+from guardfs.audit.log import Log
 from guardfs.base import kernel, places
-from guardfs.base.errors import SetupError
+from guardfs.base.errors import GuardfsError, SetupError
 from guardfs.base.language import tr
 from guardfs.base.programs import find_program
 from guardfs.overlay.device import mount_device, unmount
@@ -48,6 +49,7 @@ def checks(writable: Sequence[str] = ()) -> Iterator[Check]:
     yield sandbox
     yield _apparmor(sandbox)
     yield _tried("libseccomp", exec_filter, "")
+    yield _tried(tr("the log"), _open_log, tr("Until then, every write that needs an answer is refused."))
     yield _tried(
         "Landlock",
         _find_landlock_scopes,
@@ -71,7 +73,7 @@ _UNSHARE = (
 def _tried(name: str, attempt: Callable[[], object], fix: str) -> Check:
     try:
         attempt()
-    except (SetupError, OSError, ImportError, subprocess.TimeoutExpired) as error:
+    except (GuardfsError, OSError, ImportError, subprocess.TimeoutExpired) as error:
         return Check(name, str(error), fix)
     return Check(name)
 
@@ -84,6 +86,12 @@ def _succeed(argv: list[str]) -> None:
 
 def _load_pyfuse3() -> None:
     import pyfuse3  # noqa: F401
+
+
+def _open_log() -> None:
+    with closing(Log()) as log:
+        if log.exists():
+            log.newest_id()
 
 
 def _mount_once(writable: Sequence[str]) -> None:

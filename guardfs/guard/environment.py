@@ -17,9 +17,7 @@ ASK_SOCKET_INSIDE = f"{INSIDE_DIR}/ask.sock"
 
 
 def notices(policy: Policy, plan: MountPlan) -> list[str]:
-    lines = [*policy.notices, *dict.fromkeys(plan.notices)]
-    if not settings.guard_enabled():
-        lines.append(tr("The guard is off: writes pass with no question. `guardfs on` switches it on."))
+    lines = [*policy.notices, *dict.fromkeys(plan.notices), *off_notice()]
     if inside := [path for path in code_paths() if is_within_any(os.path.realpath(path), policy.workspaces)]:
         lines.append(
             tr(
@@ -31,6 +29,14 @@ def notices(policy: Policy, plan: MountPlan) -> list[str]:
         if not os.path.isdir(folder) and plan.mount_at(folder).kind is not Kind.OVERLAY:
             lines.append(tr("The allowed folder {folder} does not exist. Create it first.", folder=folder))
     return lines
+
+
+def off_notice() -> list[str]:
+    if settings.forced_state() is False:
+        return [tr("The guard is off: writes pass with no question. GUARDFS or PI_WORKSPACE_GUARD says so.")]
+    if not settings.guard_enabled():
+        return [tr("The guard is off: writes pass with no question. `guardfs on` switches it on.")]
+    return []
 
 
 def job_for(command: Sequence[str], policy: Policy, plan: MountPlan, inheritance: Inheritance) -> dict[str, object]:

@@ -11,12 +11,13 @@ from collections.abc import AsyncIterator
 import trio
 
 from guardfs.approval.actors import Family
-from guardfs.base import own_mount, places, settings
+from guardfs.base import own_mount, places
 from guardfs.base.errors import SetupError, sole_error
 from guardfs.base.language import tr
 from guardfs.base.listening import listen
 from guardfs.base.programs import find_program
 from guardfs.base.text import say
+from guardfs.guard.environment import off_notice
 from guardfs.guard.footprint import Footprint
 from guardfs.guard.mount_places import claimed, refuse_if_watched, resolved
 from guardfs.guard.readiness import announce_ready
@@ -143,9 +144,7 @@ def _refuse_paused_calls(guard: Guard) -> None:
 
 
 def _notices(policy: Policy) -> list[str]:
-    notices = list(policy.notices)
-    if not settings.guard_enabled():
-        notices.append(tr("The guard is off: writes pass with no question. `guardfs on` switches it on."))
+    notices = [*policy.notices, *off_notice()]
     rules = [table for each in policy.documents if not each.shipped for table in each.content.get("path", ())]
     relative = [glob for table in rules for glob in table["glob"] if not glob.startswith(("/", "~", "$"))]
     if relative and not policy.workspaces:

@@ -31,6 +31,8 @@ _ROUTINE_GIT_KEYS = r"""(?x)
     | submodule\.(active|recurse) | submodule\.\*\.(active|branch|ignore|shallow)
     | pull\.(rebase|ff) | push\.(default|autosetupremote|followtags) | fetch\.prune | init\.defaultbranch
     | (commit|tag)\.gpgsign | (gc|maintenance)\.(auto|autodetach) | merge\.(conflictstyle|ff)
+    | diff\.(algorithm|renames|colormoved|context|mnemonicprefix) | blame\.ignorerevsfile | http\.postbuffer
+    | status\.(short|branch|showuntrackedfiles) | log\.(date|decorate|follow) | tag\.sort | column\.ui | commit\.verbose
     | lfs\.repositoryformatversion | lfs\.\*\.(access|locksverify)
 """
 _URL_KEYS = r"remote\.\*\.(url|pushurl)|remote\.pushdefault|branch\.\*\.(remote|pushremote)|submodule\.\*\.url"

@@ -132,7 +132,8 @@ def _is_the_projects_own(real: str, workspaces: Sequence[str], home: str) -> boo
     if real == home or real in workspaces:
         return True
     return is_within_any(real, workspaces) and (
-        real.endswith(("/.venv/bin", "/node_modules/.bin")) or os.path.exists(f"{real}/../pyvenv.cfg")
+        real.endswith(("/.venv/bin", "/node_modules/.bin"))
+        or any(os.path.exists(f"{real}/../{mark}") for mark in ("pyvenv.cfg", "conda-meta"))
     )
 
 

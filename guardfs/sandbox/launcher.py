@@ -111,6 +111,8 @@ def execute(argv: list[bytes], environment: dict[bytes, bytes]) -> int:
         except OSError as error:
             if error.errno == errno.ENOEXEC:
                 return execute([b"/bin/sh", path, *argv[1:]], environment)
+            if error.errno == errno.ENOENT and os.path.isfile(path):
+                cause = "its interpreter is missing"
             if error.errno not in (errno.ENOENT, errno.ENOTDIR) and os.path.exists(path):
                 status, cause = 126, os.strerror(error.errno or 0)
                 if os.access(path, os.X_OK) and os.path.isfile(path):

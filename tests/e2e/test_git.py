@@ -1,6 +1,7 @@
 """Git works with no question, while what decides the code that it runs stays shut."""
 
 import shutil
+import subprocess
 
 import pytest
 
@@ -151,3 +152,12 @@ def test_replacing_the_git_folder_on_the_host_stops_the_sandbox(start, workspace
 
     assert guarded.finish("deny").returncode != 0
     assert not (workspace / ".git/hooks/pre-commit").exists()
+
+
+def test_a_worktree_in_claudes_folder_asks_nothing_and_its_git_file_stays_guarded(run, workspace, mode):
+    write(workspace, {".claude/settings.json": "{}", ".vscode/settings.json": "{}", ".mcp.json": "{}"})
+    script = "git init -q; git add .; git -c user.name=n -c user.email=e commit -qm first"
+    subprocess.run(["sh", "-ec", script], cwd=workspace, check=True, timeout=30)
+
+    assert run("git worktree add -q .claude/worktrees/w -b w", *mode)[:3] == (0, "", "")
+    assert run("echo 'gitdir: /tmp/x' > .claude/worktrees/w/.git", *mode).returncode == 1

@@ -100,3 +100,10 @@ def test_a_full_disk_is_named_and_lets_nothing_land_unrecorded(start, home):
     assert "Free some disk space" in result.stderr
     assert "Traceback" not in result.stderr
     assert {str(path) for path in (home / "out").iterdir()} <= {row["path"] for row in rows("--decision", "allow")}
+
+
+def test_doctor_finds_a_damaged_log(home):
+    (home / ".local/state/guardfs").mkdir(parents=True)
+    (home / ".local/state/guardfs/log.sqlite").write_text("junk" * 100)
+    result = guardfs("doctor")
+    assert (result.returncode, "log.sqlite is damaged" in result.stdout) == (1, True)

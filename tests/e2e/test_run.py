@@ -183,3 +183,19 @@ def test_a_locale_that_cannot_spell_a_rule_gets_a_message(run, scratch):
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     result = run("true", "--policy", scratch / "policy.toml", env=ascii_only)
     assert result.returncode == 125 and "UTF-8" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_zshs_completion_starts_without_a_complaint(run, home):
+    assert run(["zsh", "-fc", "autoload compinit; compinit -u"])[:3] == (0, "", "")
+    assert not list(home.glob(".zcompdump*"))
+
+
+def test_a_removed_current_folder_is_named(workspace):
+    done = subprocess.run(["sh", "-c", f'rmdir "$PWD"; {GUARDFS} run -- true'], cwd=workspace, capture_output=True)
+    assert (done.returncode, b"current folder has been removed" in done.stderr) == (125, True)
+
+
+def test_a_missing_interpreter_is_named(run, workspace):
+    (workspace / "script").write_text("#!/nowhere/python\n")
+    (workspace / "script").chmod(0o755)
+    assert "its interpreter is missing" in run(["./script"]).stderr
