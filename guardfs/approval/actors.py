@@ -2,16 +2,19 @@
 
 import os
 import shlex
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "ash", "mksh"})
 # Started directly by `run`, one of these is a command and no agent.
 _FILE_TOOLS = frozenset({"cp", "mv", "rm", "mkdir", "install", "rsync", "tar", "unzip", "chmod", "git", "make", "find"})
 MAX_LAUNCH_WORDS = 256
-_MAX_LAUNCHES = 4096
+TICK_NANOSECONDS = 10**9 // os.sysconf("SC_CLK_TCK")
+_PRUNE_EVERY = 4096
+Value = TypeVar("Value")
 
 
 class Identity(NamedTuple):
@@ -30,7 +33,7 @@ class Launch(NamedTuple):
 
 
 def identify(pid: int) -> tuple[Identity, int] | None:
-    """A live process's identity and its parent's pid. Each exec pays for this, so it uses neither psutil nor `open`."""
+    """A live process's identity and its parent's pid. Each guarded write pays for this, so it does without psutil."""
     try:
         descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
         try:
@@ -53,6 +56,31 @@ def status_of(tid: int) -> dict[str, str]:
             return {key: value.strip() for key, _, value in (line.partition(":") for line in file)}
     except OSError:
         return {}
+
+
+class ByProcess(Generic[Value]):
+    """A value for each process. Storing one reads nothing from /proc, for every exec would wait for that.
+
+    A process that began after its pid's value was stored has only reused the pid.
+    """
+
+    def __init__(self) -> None:
+        self._stored: dict[int, tuple[int, Value]] = {}
+        self._prune_at = _PRUNE_EVERY
+
+    def put(self, pid: int, value: Value) -> None:
+        self._stored[pid] = time.clock_gettime_ns(time.CLOCK_BOOTTIME) // TICK_NANOSECONDS, value
+        if len(self._stored) > self._prune_at:
+            self._stored = {pid: kept for pid, kept in self._stored.items() if self.of_pid(pid) is not None}
+            self._prune_at = len(self._stored) + _PRUNE_EVERY
+
+    def get(self, identity: Identity) -> Value | None:
+        stored = self._stored.get(identity.pid)
+        return stored[1] if stored and identity.start_ticks <= stored[0] else None
+
+    def of_pid(self, pid: int) -> Value | None:
+        found = identify(pid) if pid in self._stored else None
+        return self.get(found[0]) if found else None
 
 
 class Process:
@@ -111,17 +139,14 @@ class Family:
         self.first_argv = tuple(first_argv)
         self.init_pid: int | None = None
         self.first: Identity | None = None
-        self._launches: dict[Identity, Launch] = {}
-        self._prune_at = _MAX_LAUNCHES
+        self._launches: ByProcess[Launch] = ByProcess()
 
     def actor(self, tid: int) -> "Actor":
         return Actor(tid, self)
 
-    def note_launch(self, identity: Identity, launch: Launch) -> None:
-        self._launches[identity] = Launch(launch.program, launch.argv[:MAX_LAUNCH_WORDS], launch.cwd)
-        if len(self._launches) > self._prune_at:
-            self._launches = {each: kept for each, kept in self._launches.items() if is_alive(each)}
-            self._prune_at = len(self._launches) + _MAX_LAUNCHES
+    def note_launch(self, pid: int, launch: Launch) -> None:
+        is_long = len(launch.argv) > MAX_LAUNCH_WORDS
+        self._launches.put(pid, launch._replace(argv=launch.argv[:MAX_LAUNCH_WORDS]) if is_long else launch)
 
     def lineage(self, pid: int) -> list[Process]:
         """A process, then its ancestors."""

@@ -11,7 +11,7 @@ from guardfs.base.text import shortened
 from guardfs.commands.calls import Call, Target
 from guardfs.commands.command_findings import CommandJudge
 from guardfs.commands.disk import Disk
-from guardfs.commands.programs import launched, program_name
+from guardfs.commands.programs import INTERPRETERS, launched, program_name
 from guardfs.commands.report import Finding, Report, Script
 from guardfs.commands.shell import syntax
 from guardfs.commands.shell.expansion import Shell
@@ -77,6 +77,11 @@ class Classifier:
             return Report()
         text = as_line(argv)
         return Report(_distinct(finding._replace(raw_command=text) for finding in findings))
+
+    def knows(self, program: str) -> bool:
+        """If not, `classify_argv` can find nothing in its arguments but a write to a device."""
+        runs_another = program in INTERPRETERS or program in REMOTE_RUNNERS or program.startswith("git-")
+        return runs_another or bool(self._commands.table.for_program(program))
 
     def scripts_of(self, argv: Sequence[str], cwd: str) -> tuple[Script, ...]:
         """The package.json scripts that one program starts, such as an ancestor of a paused process."""

@@ -10,11 +10,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from guardfs.approval.actors import SHELLS, Family, Identity, Launch, Process, is_alive
+from guardfs.approval.actors import SHELLS, TICK_NANOSECONDS, ByProcess, Family, Launch, Process
 from guardfs.base.kernel import checked
 
 MAX_ENTRIES = 200_000
-_MAX_STARTS = 4096
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
 _STATX_TYPE_NLINK_INO, _STATX_BTIME = 0x105, 0x800
 _STATX = struct.Struct("=I12xI8xH2xQ40xqI44xQ")  # mask, links, mode, inode, birth, device
@@ -33,20 +32,18 @@ class Starts:
 
     def __init__(self, family: Family) -> None:
         self._family = family
-        self._starts: dict[Identity, _Start] = {}
-        self._prune_at = _MAX_STARTS
+        self._starts: ByProcess[_Start] = ByProcess()
         self._lock = threading.Lock()
         self._clock = os.memfd_create("clock")
 
-    def note(self, identity: Identity, launch: Launch) -> None:
+    def note(self, pid: int, launch: Launch) -> None:
         is_shell = launch.program.rpartition("/")[2] in SHELLS
         with self._lock:
-            self._family.note_launch(identity, launch)
-            earlier = self._starts.get(identity) or _Start(self._file_time(), is_shell)
-            self._starts[identity] = _Start(earlier.time, earlier.as_shell or is_shell)
-            if len(self._starts) > self._prune_at:
-                self._starts = {each: start for each, start in self._starts.items() if is_alive(each)}
-                self._prune_at = len(self._starts) + _MAX_STARTS
+            self._family.note_launch(pid, launch)
+            if (earlier := self._starts.of_pid(pid)) is None:
+                self._starts.put(pid, _Start(self._file_time(), is_shell))
+            elif is_shell:
+                self._starts.put(pid, _Start(earlier.time, is_shell))
 
     def of_command(self, lineage: Sequence[Process]) -> int:
         """When the command that holds `lineage[0]` began, in nanoseconds as files are stamped."""
@@ -62,7 +59,7 @@ class Starts:
         if below and (start := self._starts.get(below[-1].identity)):
             return start.time
         if len(below) > 1:  # a subshell, known only to the clock tick
-            since_boot = below[-1].identity.start_ticks * 10**9 // os.sysconf("SC_CLK_TCK")
+            since_boot = below[-1].identity.start_ticks * TICK_NANOSECONDS
             return time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME) + since_boot
         return time.time_ns()
 
@@ -73,8 +70,10 @@ class Starts:
     def _file_time(self) -> int:
         # Files are stamped by a clock that lags up to 10 ms, so read that clock, through a file. Since Linux 6.13 a
         # second change after a look gets an exact stamp: every older file is below it, and no newer file is.
+        now = time.time_ns()
         os.utime(self._clock)
-        os.fstat(self._clock)
+        if (stamp := os.fstat(self._clock).st_ctime_ns) >= now:
+            return stamp
         os.utime(self._clock)
         return os.fstat(self._clock).st_ctime_ns
 

@@ -5,7 +5,7 @@ import errno
 import os
 from collections.abc import Iterator
 
-from guardfs.approval.actors import Identity, Launch, identify, status_of
+from guardfs.approval.actors import Launch, status_of
 from guardfs.base.kernel import checked
 from guardfs.sandbox.seccomp import Notification
 
@@ -89,10 +89,10 @@ def _program(tid: int, folder: int | None, path: str, cwd: str) -> str:
     return path
 
 
-def process_of(tid: int) -> Identity:
+def pid_of(tid: int) -> int:
     """A thread that executes a program takes over its process's pid and start time."""
-    if _libc.tgkill(tid, tid, 0) != 0:  # Signal 0 only looks: is this a process's first thread?
-        tid = int(status_of(tid).get("Tgid", 0))
-    if (found := identify(tid)) is None:
-        raise ProcessLookupError(errno.ESRCH, os.strerror(errno.ESRCH))
-    return found[0]
+    if _libc.tgkill(tid, tid, 0) == 0:  # Signal 0 only looks: is this a process's first thread?
+        return tid
+    if pid := status_of(tid).get("Tgid"):
+        return int(pid)
+    raise ProcessLookupError(errno.ESRCH, os.strerror(errno.ESRCH))

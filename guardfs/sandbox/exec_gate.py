@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import trio
 
-from guardfs.approval.actors import Actor, Family, Identity, Launch
+from guardfs.approval.actors import Actor, Family, Identity, Launch, identify
 from guardfs.approval.broker import Broker
 from guardfs.approval.changes import ChangeObserver
 from guardfs.approval.command_requests import command_request
@@ -28,7 +28,7 @@ from guardfs.commands.programs import program_name
 from guardfs.commands.report import Report
 from guardfs.policy.verdicts import Policy
 from guardfs.sandbox.births import Starts
-from guardfs.sandbox.exec_calls import CallReader, process_of
+from guardfs.sandbox.exec_calls import CallReader, pid_of
 from guardfs.sandbox.exec_verdicts import classify_launch, is_own_step, loses_nothing, removed_outside
 from guardfs.sandbox.seccomp import Listener, Notification
 from guardfs.sandbox.view import SandboxView
@@ -65,7 +65,7 @@ class ExecGate:
 
     def _screen(self, notification: Notification, reader: CallReader) -> None:
         try:
-            launch, identity = reader.read(notification), process_of(notification.tid)
+            launch, pid = reader.read(notification), pid_of(notification.tid)
         except PermissionError as error:
             self._hand_over(notification, self._refuse_unread, notification.tid, error)
             return
@@ -76,13 +76,15 @@ class ExecGate:
         report = classify_launch(self.classifier, launch, real_program)
         if not report.findings:
             if not failure:
-                self._starts.note(identity, launch)
+                self._starts.note(pid, launch)
             self._listener.resume(notification)
         elif failure and self._sees_what_the_guard_sees(notification.tid):
             # A search along PATH. Were the call to go on, a file that appeared meanwhile would run unjudged.
             self._listener.fail(notification, failure)
+        elif found := identify(pid):
+            self._hand_over(notification, self._judge, notification.tid, found[0], launch, report)
         else:
-            self._hand_over(notification, self._judge, notification.tid, identity, launch, report)
+            self._listener.fail(notification, errno.ESRCH)
 
     def _sees_what_the_guard_sees(self, tid: int) -> bool:
         """Not so in a nested sandbox, which has mounts of its own."""
@@ -135,7 +137,7 @@ class ExecGate:
             return errno.ESRCH
         code = await self._decide(self._request(report, launch, actor), report) if report.findings else _GO_ON
         if code == _GO_ON:
-            self._starts.note(identity, launch)
+            self._starts.note(identity.pid, launch)
         return code
 
     def _without_routine(self, report: Report, launch: Launch, actor: Actor) -> Report:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from guardfs.approval.actors import Launch, Process
 from guardfs.base.paths import is_within, is_within_any
@@ -15,6 +16,7 @@ from guardfs.sandbox.births import holds_nothing_older
 from guardfs.sandbox.plan import Kind
 from guardfs.sandbox.view import SandboxView
 
+_NOTHING = Report()
 _MULTI_CALL = ("busybox", "toybox", "coreutils", "ld-linux", "ld-musl", "ld.so")
 _REMOVALS = ("rm-recursive", "rimraf", "find-delete")
 _MAX_REMOVED = 3  # more come from a wildcard, which may have matched more than anyone meant
@@ -27,12 +29,22 @@ _GIT_WITH_CHILDREN = frozenset(
 
 def classify_launch(classifier: Classifier, launch: Launch, real_program: str) -> Report:
     """The strictest report under any name that the program goes by."""
-    strictest = Report()
+    strictest = _NOTHING
+    names = (launch.program, real_program, launch.argv[0])
+    if _has_no_rule(classifier, names) and "/dev/" not in "".join(launch.argv):
+        return strictest
     for argv in _spellings(launch, real_program):
         report = classifier.classify_argv(argv, launch.cwd)
         if report.findings and (not strictest.findings or report.decision.rank > strictest.decision.rank):
             strictest = report
     return strictest
+
+
+@lru_cache(maxsize=1024)
+def _has_no_rule(classifier: Classifier, paths: tuple[str, ...]) -> bool:
+    """True of most programs, whose every start would otherwise wait for the same look-ups."""
+    names = [program_name(path.removesuffix(" (deleted)")) for path in paths]
+    return not any(name.startswith(_MULTI_CALL) or classifier.knows(name) for name in names)
 
 
 def _spellings(launch: Launch, real_program: str) -> Iterator[Sequence[str]]:

@@ -5,7 +5,7 @@ import random
 import shlex
 import time
 
-from guardfs.approval.actors import Launch
+from guardfs.approval.actors import TICK_NANOSECONDS, ByProcess, Launch, identify
 from guardfs.sandbox import births
 from guardfs.sandbox.bubblewrap import Sources
 from guardfs.sandbox.exec_verdicts import classify_launch
@@ -54,3 +54,13 @@ def test_a_folder_that_cannot_be_listed_counts_as_older(workspace):
     (workspace / "closed").mkdir(mode=0)
 
     assert not births.holds_nothing_older([str(workspace)], time.time_ns() - 10**9)
+
+
+def test_a_process_that_only_reuses_a_pid_inherits_nothing():
+    own, _ = identify(os.getpid())
+    launches = ByProcess()
+    launches.put(own.pid, "ours")
+    in_a_second = (time.clock_gettime_ns(time.CLOCK_BOOTTIME) + 10**9) // TICK_NANOSECONDS
+
+    assert (launches.get(own), launches.of_pid(own.pid)) == ("ours", "ours")
+    assert launches.get(own._replace(start_ticks=in_a_second)) is None
