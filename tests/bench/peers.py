@@ -28,6 +28,7 @@ WORK = {
     "walk a tree in the home": ("find ~/tree -size +1M", 3),
     "read a tree in the home": ("grep -rc needle ~/tree; true", 2),
 }
+MORE_ROUNDS = {START: 4, "500 processes": 3}  # these wander most
 # The work times itself after one warming turn, so the sandbox's start is left out.
 TIMED = """work() {{ {work}; }}; work >/dev/null || exit 9; start=$EPOCHREALTIME
 for ((turn = 0; turn < {turns}; turn++)); do work >/dev/null || exit 9; done; echo $start $EPOCHREALTIME"""
@@ -146,7 +147,7 @@ def main():
             print("| Work | " + " | ".join(ways) + " |\n" + "|---" * (len(ways) + 1) + "|")
             table = {}
             for name in names:
-                table[name] = measure(ways, name, options.rounds * (4 if name == START else 1))
+                table[name] = measure(ways, name, options.rounds * MORE_ROUNDS.get(name, 1))
                 print(f"| {name} | " + " | ".join(cell(way, name, table[name][way]) for way in ways) + " |", flush=True)
         if options.plot:
             plot(table, options.plot)
