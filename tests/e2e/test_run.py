@@ -46,7 +46,7 @@ def test_signals_reach_the_command(start, name):
 
 
 def test_background_jobs_are_ended_and_named(run):
-    result = run("setsid sleep 4242 & sleep 0.1")
+    result = run("setsid sleep 4242 & until grep -qx sleep /proc/$!/comm; do sleep 0.02; done")
     assert result.returncode == 0
     assert "Ended 1 background job(s):\n  sleep 4242" in result.stderr
 
