@@ -201,5 +201,8 @@ def _binds(grant: Grant, request: Request) -> bool:
         return False
     if grant.process is None:
         return True
+    only_removes = request.operation is Operation.DELETE and not request.may_begin_a_save
+    if only_removes and grant.scope is Scope.ONCE and grant.only is None and not grant.folder:
+        return False  # a shell becomes its last command, so `rm` can have the pid that was allowed a save
     lineage = request.actor.lineage if request.actor else []
     return any(each.identity == grant.process for each in (lineage[:1] if grant.scope is Scope.ONCE else lineage))

@@ -99,6 +99,17 @@ def test_once_covers_one_file_and_one_process(run):
     assert [os.path.basename(question["path"]) for question in result.questions] == ["a", "b", "a", "deep"]
 
 
+@pytest.mark.parametrize("remover", ["rm", "unlink"])
+def test_an_approved_write_does_not_let_the_shell_become_a_remover(start, home, remover):
+    (home / "notes").write_text("old\n")
+    running = start(f"echo new >> ~/notes; exec {remover} ~/notes")
+
+    answer(running.question(), "approve")
+
+    assert [question["operation"] for question in running.finish("deny").questions] == ["write", "delete"]
+    assert (home / "notes").read_text() == "old\nnew\n"
+
+
 def test_a_process_may_remove_what_it_was_allowed_to_create(run, home):
     program = f"import os, time; open('{home}/x', 'w').close(); time.sleep(2.3); os.unlink('{home}/x')"
     result = run([PYTHON, "-c", program], answer="approve")
