@@ -82,12 +82,18 @@ def loses_nothing(finding: Finding, launch: Launch, view: SandboxView, command_b
     """Whether it would destroy only the sandbox's temporary files, or what the current command made itself."""
     if finding.verdict is not Verdict.ASK or finding.risk_type is not RiskType.DANGEROUS_COMMAND:
         return False
+    at_stake = finding.discards
     if finding.tool == "git":
-        return bool(finding.discards) and all(_is_throwaway_repository(each, launch, view) for each in finding.discards)
-    if finding.rule not in _REMOVALS or not _names_all_it_removes(finding, launch):
+        git_dirs = [view.real_path(f"{folder}/.git") for folder in finding.discards]
+        redirected = any(word.startswith(("--git-dir", "--work-tree")) for word in launch.argv)
+        # A linked worktree has a file there, and its data elsewhere.
+        if redirected or not git_dirs or not all(map(view.is_folder, git_dirs)):
+            return False
+        at_stake += tuple(each for each in git_dirs if not is_within_any(each, finding.discards))
+    elif finding.rule not in _REMOVALS or not _names_all_it_removes(finding, launch):
         return False
     host_paths = []
-    for path in finding.discards:
+    for path in at_stake:
         if not view.is_throwaway(path):
             found = view.on_host(path)
             if found is None or any(is_within(mount.path, path) for mount in view.plan.mounts):
@@ -116,9 +122,3 @@ def _names_all_it_removes(finding: Finding, launch: Launch) -> bool:
     if finding.tool == "find":
         return bool(finding.discards) and not {"-H", "-L", "-follow", "-files0-from"} & set(launch.argv)
     return bool(finding.discards) and not any(mark in path for path in finding.discards for mark in "*?[{(")
-
-
-def _is_throwaway_repository(folder: str, launch: Launch, view: SandboxView) -> bool:
-    git_dir = view.real_path(f"{folder}/.git")  # a linked worktree has a file here, and its data elsewhere
-    redirected = any(word.startswith(("--git-dir", "--work-tree")) for word in launch.argv)
-    return not redirected and view.is_throwaway(folder) and view.is_throwaway(git_dir) and view.is_folder(git_dir)

@@ -101,6 +101,23 @@ def test_a_removal_is_judged_by_what_it_would_lose(run, workspace, mode):
     assert result.returncode == 0
 
 
+def test_discarding_in_a_repository_is_judged_by_what_it_would_lose(run, workspace, mode):
+    prepare(f"mkdir old; touch notes; cd old; {REPOSITORY}", workspace)
+    asking = [
+        "git -C old reset --hard",
+        "git init -q around; mv notes around; git -C around clean -fd",
+        "mkdir /tmp/linked; ln -s $PWD/old/.git /tmp/linked; git -C /tmp/linked reset --hard",
+        "mkdir old/below; git -C old/below clean -fd",
+    ]
+    passing = "set -e; git clone -q old new; cd new; echo 2 > file; touch x; git reset -q --hard; git clean -qfd"
+
+    result = run("\n".join([*asking, passing]), *mode, answer="deny")
+
+    assert asked(result) == [line.rpartition("; ")[2] for line in asking]
+    assert sorted(os.listdir(workspace / "new")) == [".git", "file"]
+    assert (workspace / "new/file").read_text() == "1\n"
+
+
 def test_each_command_of_an_agent_starts_anew(run, workspace):
     (workspace / "Makefile").write_text("all:\n\tmkdir stage\n\ttrue; rm -rf stage\n")
     (workspace / "claude").write_text(
