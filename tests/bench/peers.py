@@ -28,7 +28,15 @@ WORK = {
     "walk a tree in the home": ("find ~/tree -size +1M", 3),
     "read a tree in the home": ("grep -rc needle ~/tree; true", 2),
 }
-MORE_ROUNDS = {START: 4, "500 processes": 3}  # these wander most
+SHORT_WORK = (
+    "git status",
+    "git commit",
+    "500 processes",
+    "Python in the home",
+    "Node in the home",
+    "rustc in the home",
+)
+MORE_ROUNDS = {START: 4} | dict.fromkeys(SHORT_WORK, 3)  # these wander most
 # The work times itself after one warming turn, so the sandbox's start is left out.
 TIMED = """work() {{ {work}; }}; work >/dev/null || exit 9; start=$EPOCHREALTIME
 for ((turn = 0; turn < {turns}; turn++)); do work >/dev/null || exit 9; done; echo $start $EPOCHREALTIME"""
