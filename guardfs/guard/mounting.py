@@ -117,6 +117,7 @@ async def _serve(guard: Guard, options: MountOptions, signals: AsyncIterator[int
             overlay.close_all()
         else:
             _refuse_paused_calls(guard)
+            await overlay.gate.pauses.deliver_answers()
             await trio.to_thread.run_sync(unmount, footprint.fusermount, options.mountpoint)
         footprint.tell_janitor(MOUNTED="")
         if overlay.staging.files:

@@ -20,6 +20,7 @@ from guardfs.approval.requests import Answer, Request
 from guardfs.base.terms import Outcome
 
 _RETRY_SECONDS = 1.0
+_DELIVERY_POLL_SECONDS = 0.01
 # truncate, chmod, chown, utimes and the xattr calls by path, which the kernel retries. utimensat may have none.
 _BY_PATH = {
     "x86_64": {76, 90, 92, 94, 132, 188, 189, 197, 198, 235, 260, 261, 268, 280, 452},
@@ -39,12 +40,25 @@ class Pauses:
     def __init__(self, broker: Broker, nursery: trio.Nursery) -> None:
         self.bounced: dict[int, Bounce] = {}  # by thread
         self.uncached: Counter[int] = Counter()  # folders whose attributes the kernel must ask for each time
+        self._waiting_in_place: set[trio.lowlevel.Task] = set()
         self._broker = broker
         self._nursery = nursery
 
     async def wait_here(self, request: Request) -> None:
         """Returns on approval."""
-        _raise_unless_allowed(await ask_unless_interrupted(self._broker, request))
+        task = trio.lowlevel.current_task()
+        self._waiting_in_place.add(task)
+        try:
+            _raise_unless_allowed(await ask_unless_interrupted(self._broker, request))
+        finally:
+            self._waiting_in_place.remove(task)
+
+    async def deliver_answers(self) -> None:
+        """Returns once those who are paused now have heard their answers. A bounced caller must call again for it."""
+        paused = self._paused()
+        with trio.move_on_after(2 * _RETRY_SECONDS):
+            while paused := paused & self._paused():
+                await trio.sleep(_DELIVERY_POLL_SECONDS)
 
     def bounce(self, tid: int, request: Request, folders: tuple[int, ...], shown: object) -> OSError:
         """File the question, and return the error that makes the kernel retry."""
@@ -63,6 +77,9 @@ class Pauses:
             if bounce.answer is not None and bounce.answer.outcome is Outcome.WITHDRAWN:
                 self.bounced.pop(tid, None)
                 _raise_unless_allowed(bounce.answer)
+
+    def _paused(self) -> set[object]:
+        return {*self.bounced.values(), *self._waiting_in_place}
 
     async def _ask(self, tid: int, request: Request, bounce: Bounce) -> None:
         try:

@@ -175,6 +175,20 @@ def test_a_signal_refuses_what_waits_and_unmounts(mount, consumer, home, scratch
     assert not list((scratch / "run/guardfs").iterdir())
 
 
+def test_every_paused_caller_hears_its_refusal_before_the_mount_ends(mount, consumer, home):
+    for number in range(20):
+        (home / f"old{number}").touch()
+    guard = mount()
+    process = consumer("for n in $(seq 0 19); do echo 1 >new$n & echo 1 >>old$n & done; wait")
+    wait_for(lambda: len(pending()) == 40)
+
+    assert guard.stop(signal.SIGTERM) == 0
+
+    assert output(process).count("Permission denied") == 40
+    assert not list(home.glob("new*"))
+    assert not any(path.read_text() for path in home.glob("old*"))
+
+
 def test_it_ends_when_unmounted_from_outside(mount, mountpoint):
     guard = mount()
 
