@@ -32,7 +32,7 @@ def wait_for(condition, what="the condition", timeout=PATIENCE):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.01)
+        time.sleep(0.02)
     return result
 
 
@@ -137,8 +137,10 @@ class Run:
 
     def _fresh(self):
         seen = {question["id"] for question in self.questions}
+        if not (unseen := [each for each in pending() if each["id"] not in seen]):
+            return None
         own = [reply["session"] for reply in client.request_all({"type": "status"}) if reply["pid"] == self.process.pid]
-        question = next((each for each in pending() if each["session"] in own and each["id"] not in seen), None)
+        question = next((each for each in unseen if each["session"] in own), None)
         if question:
             self.questions.append(question)
         return question

@@ -15,6 +15,7 @@ def source(scratch, monkeypatch):
     monkeypatch.setenv("PIP_CONFIG_FILE", "/dev/null")
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", wheels.as_uri())
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # with it, each start would compile every library
     copy = scratch / "my source"
     ignored = shutil.ignore_patterns(".git", ".venv", ".*_cache", "__pycache__", "node_modules", "dist")
     shutil.copytree(CHECKOUT, copy, ignore=ignored)
