@@ -1,4 +1,4 @@
-"""English or Chinese. The English text is the key into the catalogues in `ui/locales/zh`."""
+"""English or Chinese. The English text is the key into the catalogues in `locales/zh`."""
 
 import os
 from functools import cache
@@ -7,7 +7,7 @@ from guardfs.base import places, settings
 from guardfs.base.errors import StorageError
 
 LANGUAGES = ("en", "zh")
-CATALOGUE_DIR = os.path.join(places.PACKAGE_DIR, "ui", "locales", "zh")
+CATALOGUE_DIR = os.path.join(places.PACKAGE_DIR, "base", "locales", "zh")
 
 
 @cache

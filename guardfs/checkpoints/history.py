@@ -21,7 +21,7 @@ from guardfs.checkpoints.location import has_store
 from guardfs.checkpoints.model import Change, Checkpoint, Counts, Entry, Gap, Kind, Limits, Progress, Run, State
 from guardfs.checkpoints.scanner import Scanner, Touched, Watch
 from guardfs.checkpoints.timeline import Timeline
-from guardfs.policy.git_layout import Repository
+from guardfs.core.policy.git_layout import Repository
 
 
 class History:

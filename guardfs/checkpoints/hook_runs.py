@@ -8,8 +8,8 @@ from contextlib import closing, suppress
 from guardfs.base.errors import GuardfsError
 from guardfs.base.language import tr
 from guardfs.base.text import say
-from guardfs.policy.git_layout import find_repository
-from guardfs.policy.verdicts import Policy
+from guardfs.core.policy.git_layout import find_repository
+from guardfs.core.policy.verdicts import Policy
 
 _PATIENCE_SECONDS = 10
 

@@ -18,8 +18,8 @@ from guardfs.checkpoints.history import History, covered
 from guardfs.checkpoints.model import Change, Checkpoint, Gap, Limits, Progress, State, leaves
 from guardfs.checkpoints.scanner import TooManyFilesError
 from guardfs.checkpoints.thinning import remove_abandoned_stores, thin
-from guardfs.policy.contents import MAX_JUDGED_BYTES
-from guardfs.policy.git_layout import Repository
+from guardfs.core.policy.contents import MAX_JUDGED_BYTES
+from guardfs.core.policy.git_layout import Repository
 
 MANY_FILES = 10
 _SHARING_SECONDS = 0.5  # commands closer together than this may share a checkpoint

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from guardfs.approval.requests import Answer, Kind, Need, Request
 from guardfs.base import own_changes
 from guardfs.base.errors import ProtocolError
 from guardfs.base.language import tr
@@ -14,8 +13,9 @@ from guardfs.checkpoints.history import History
 from guardfs.checkpoints.location import has_store
 from guardfs.checkpoints.model import Change
 from guardfs.checkpoints.rewind import Plan, plan_rewind, rewind
-from guardfs.policy.verdicts import Policy
-from guardfs.process.tree import Actor
+from guardfs.core.approval.requests import Answer, Kind, Need, Request
+from guardfs.core.policy.verdicts import Policy
+from guardfs.core.process.tree import Actor
 
 _LISTED_CHECKPOINTS = 200
 _LISTED_STEPS = 20

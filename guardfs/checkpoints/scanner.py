@@ -16,7 +16,7 @@ from guardfs.base.rebuildable import looks_rebuildable
 from guardfs.checkpoints.entries import Entries, FolderUpdate
 from guardfs.checkpoints.folders import LISTING, closing_descriptor, open_folder, set_mode, stamp_of
 from guardfs.checkpoints.model import Entry, Gap, ancestors
-from guardfs.policy.git_index import TrackedFolders
+from guardfs.core.policy.git_index import TrackedFolders
 
 MAX_DEPTH = 200
 Touched = Mapping[str, Collection[str]]  # names by folder

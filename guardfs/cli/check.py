@@ -14,7 +14,7 @@ from guardfs.base.terms import Verdict
 from guardfs.base.text import printable, say
 from guardfs.cli.options import add_policy_options
 from guardfs.cli.parsing import Subcommands
-from guardfs.ui.labels import verdict_label
+from guardfs.hints.labels import verdict_label
 
 if TYPE_CHECKING:
     from guardfs.commands.classifier import Classifier
@@ -38,7 +38,7 @@ def register(commands: Subcommands) -> None:
 
 def check(options: argparse.Namespace) -> int:
     from guardfs.commands.classifier import Classifier
-    from guardfs.policy.loading import load_policy
+    from guardfs.core.policy.loading import load_policy
 
     cwd = os.path.realpath(os.path.expanduser(options.cwd or "."))
     implied = [] if is_within(places.home(), cwd) else [cwd]

@@ -17,7 +17,7 @@ from guardfs.cli.parsing import Subcommands, confirmed, real_name
 
 if TYPE_CHECKING:
     from guardfs.checkpoints.history import History
-    from guardfs.policy.verdicts import Policy
+    from guardfs.core.policy.verdicts import Policy
 
 _LISTED_STEPS = 40
 
@@ -114,7 +114,7 @@ def rewind_workspace(options: argparse.Namespace) -> int:
 
 
 def _policy_of(workspace: str) -> "Policy":
-    from guardfs.policy.loading import load_policy
+    from guardfs.core.policy.loading import load_policy
 
     try:
         return load_policy([workspace])

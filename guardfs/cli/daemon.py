@@ -12,7 +12,7 @@ def register(commands: Subcommands) -> None:
 
 def daemon(options: argparse.Namespace) -> int:
     require_outside_sandbox()
-    from guardfs.app.service.daemon import serve_daemon
+    from guardfs.service.daemon import serve_daemon
 
     serve_daemon()
     return 0

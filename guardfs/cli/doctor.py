@@ -15,9 +15,9 @@ def register(commands: Subcommands) -> None:
 
 
 def doctor(options: argparse.Namespace) -> int:
-    from guardfs.app.doctor import checks
-    from guardfs.app.service.units import installed
+    from guardfs.doctor.checks import checks
     from guardfs.hooks.installer import installed_lines
+    from guardfs.service.units import installed
 
     healthy = True
     here = os.getcwd()

@@ -14,12 +14,12 @@ from guardfs.base.terms import Verdict
 from guardfs.base.text import printable
 from guardfs.cli.options import add_network_options, add_policy_options, add_sandbox_options
 from guardfs.cli.parsing import Subcommands
-from guardfs.ui.labels import verdict_label
+from guardfs.hints.labels import verdict_label
 
 if TYPE_CHECKING:
-    from guardfs.policy.rules import Decision
-    from guardfs.policy.verdicts import Policy
-    from guardfs.sandbox.plan import MountPlan
+    from guardfs.core.policy.rules import Decision
+    from guardfs.core.policy.verdicts import Policy
+    from guardfs.core.sandbox.plan import MountPlan
 
 
 def register(commands: Subcommands) -> None:
@@ -33,11 +33,11 @@ def register(commands: Subcommands) -> None:
 
 
 def explain(options: argparse.Namespace) -> int:
-    from guardfs.app.run.expose_warnings import expose_warnings
     from guardfs.base import places
-    from guardfs.policy.loading import load_policy
-    from guardfs.sandbox.host import plan_for
-    from guardfs.sandbox.plan import Kind
+    from guardfs.core.policy.loading import load_policy
+    from guardfs.core.sandbox.host import plan_for
+    from guardfs.core.sandbox.plan import Kind
+    from guardfs.runtime.run.expose_warnings import expose_warnings
 
     folders = [os.path.realpath(folder) for folder in options.workspace or ["."]]
     for folder in (*folders, *options.guard):
@@ -113,7 +113,7 @@ def _described(heading: str, decision: "Decision", otherwise: str) -> list[str]:
 
 
 def _how_mounted(plan: "MountPlan", path: str, writing: "Decision") -> str:
-    from guardfs.sandbox.plan import Kind
+    from guardfs.core.sandbox.plan import Kind
 
     mount = plan.mount_at(path)
     if mount.kind is Kind.OVERLAY:
@@ -131,8 +131,8 @@ def _how_mounted(plan: "MountPlan", path: str, writing: "Decision") -> str:
 
 def _explain_host(policy: "Policy", options: argparse.Namespace) -> int:
     from guardfs.base.hosts import Destination, parse_pattern
-    from guardfs.policy.hosts import HostPolicy
-    from guardfs.policy.loading import network_mode
+    from guardfs.core.policy.hosts import HostPolicy
+    from guardfs.core.policy.loading import network_mode
 
     try:
         host, port = parse_pattern(options.path)

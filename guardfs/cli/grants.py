@@ -11,7 +11,7 @@ from guardfs.base.terms import KIND_PREFIX
 from guardfs.base.text import printable
 from guardfs.cli.parsing import Subcommands, require_outside_sandbox
 from guardfs.commands.report import PROJECT_INSTALL, REBUILDABLE_REMOVAL
-from guardfs.ui.labels import wider_label
+from guardfs.hints.labels import wider_label
 
 
 def register(commands: Subcommands) -> None:
@@ -27,7 +27,7 @@ def register(commands: Subcommands) -> None:
 
 
 def grants(options: argparse.Namespace) -> int:
-    from guardfs.approval.saved_grants import all_saved
+    from guardfs.core.approval.saved_grants import all_saved
 
     require_outside_sandbox()
     replies = client.request_all({"type": "grants"}, client.say_silence)
@@ -45,7 +45,7 @@ def grants(options: argparse.Namespace) -> int:
 
 
 def grant(options: argparse.Namespace) -> int:
-    from guardfs.approval.saved_grants import SavedGrants
+    from guardfs.core.approval.saved_grants import SavedGrants
 
     require_outside_sandbox()
     workspace, name = os.path.realpath(os.path.expanduser(options.workspace)), KIND_PREFIX + options.kind
@@ -58,7 +58,7 @@ def grant(options: argparse.Namespace) -> int:
 
 
 def revoke(options: argparse.Namespace) -> int:
-    from guardfs.approval.saved_grants import revoke_saved
+    from guardfs.core.approval.saved_grants import revoke_saved
 
     require_outside_sandbox()
     session = client.session_of(options.id)

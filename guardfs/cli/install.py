@@ -26,12 +26,12 @@ def register(commands: Subcommands) -> None:
 def install(options: argparse.Namespace) -> int:
     require_outside_sandbox()
     if options.target == "phone":
-        from guardfs.phone import setup
+        from guardfs.frontends.phone import setup
 
         setup.install(options.server, os.environ.get("NTFY_TOKEN", ""), options.delay)
         return 0
     if options.target == "service":
-        from guardfs.app.service import units
+        from guardfs.service import units
 
         if options.mcp:
             raise UsageError(tr("guardfs cannot add an MCP server to {agent}. Leave out --mcp.", agent=options.target))
@@ -45,12 +45,12 @@ def install(options: argparse.Namespace) -> int:
 def uninstall(options: argparse.Namespace) -> int:
     require_outside_sandbox()
     if options.target == "phone":
-        from guardfs.phone import settings
+        from guardfs.frontends.phone import settings
 
         settings.remove()
         return _show([tr("No more questions go to the phone.")])
     if options.target == "service":
-        from guardfs.app.service import units
+        from guardfs.service import units
 
         return _show(units.uninstall())
 

@@ -24,9 +24,9 @@ def mcp(options: argparse.Namespace) -> int:
     import anyio
 
     from guardfs.base.errors import sole_error
-    from guardfs.mcp.backends import Inside, Outside
-    from guardfs.mcp.server import serve
-    from guardfs.policy.documents import read_document
+    from guardfs.core.policy.documents import read_document
+    from guardfs.frontends.mcp.backends import Inside, Outside
+    from guardfs.frontends.mcp.server import serve
 
     ask_socket = _enclosing_ask_socket()
     workspace = os.path.realpath(os.path.expanduser(options.workspace))
@@ -43,8 +43,8 @@ def mcp(options: argparse.Namespace) -> int:
 
 def _enclosing_ask_socket() -> str | None:
     """Many MCP clients pass only a few variables on to a server."""
-    from guardfs.app.run.environment import ASK_SOCKET_INSIDE
     from guardfs.base import client, places
+    from guardfs.runtime.run.environment import ASK_SOCKET_INSIDE
 
     if not client.ask_socket() and os.path.exists(ASK_SOCKET_INSIDE):
         os.environ[places.ASK_SOCKET_VARIABLE] = ASK_SOCKET_INSIDE

@@ -24,7 +24,7 @@ def register(commands: Subcommands) -> None:
 
 
 def mount(options: argparse.Namespace) -> int:
-    from guardfs.app.mount.config import MountOptions, standing_mount
+    from guardfs.runtime.mount.config import MountOptions, standing_mount
 
     if options.name is None and options.mountpoint is None:
         options.usage_error(tr("Name the folder to guard and an empty one, as in: guardfs mount ~ /tmp/guarded"))
@@ -44,7 +44,7 @@ def mount(options: argparse.Namespace) -> int:
             raise UsageError(tr("--name takes all its settings from the [[mount]] table. Put them there."))
         wanted = standing_mount(options.name)
 
-    from guardfs.app.mount.supervisor import serve_mount
+    from guardfs.runtime.mount.supervisor import serve_mount
 
     serve_mount(wanted)
     return 0

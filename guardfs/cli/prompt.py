@@ -17,8 +17,8 @@ def prompt(options: argparse.Namespace) -> int:
 
     import trio
 
-    from guardfs.ui.attending import attend
-    from guardfs.ui.device import find_terminal
+    from guardfs.frontends.terminal.attending import attend
+    from guardfs.frontends.terminal.device import find_terminal
 
     device = find_terminal()
     if device is None:

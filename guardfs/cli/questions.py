@@ -12,7 +12,7 @@ from guardfs.base.terms import Scope
 from guardfs.base.text import printable, shortened
 from guardfs.base.wire import Message
 from guardfs.cli.parsing import Subcommands, require_outside_sandbox
-from guardfs.ui.labels import remarks, risk_label, severity_label, time_left, wider_label
+from guardfs.hints.labels import remarks, risk_label, severity_label, time_left, wider_label
 
 
 def register(commands: Subcommands) -> None:

@@ -32,8 +32,8 @@ def run(options: argparse.Namespace) -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         # Python drops a KeyboardInterrupt that strikes in one of an import's callbacks. The janitor clears up.
         signal.signal(signal.SIGINT, lambda *_: os._exit(128 + signal.SIGINT))
-    from guardfs.app.run import prepare
-    from guardfs.app.run.options import RunOptions
+    from guardfs.runtime.run import prepare
+    from guardfs.runtime.run.options import RunOptions
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:

@@ -11,7 +11,7 @@ from guardfs.base.text import printable
 from guardfs.cli.parsing import Subcommands, require_outside_sandbox
 
 if TYPE_CHECKING:
-    from guardfs.policy.rules import Table
+    from guardfs.core.policy.rules import Table
 
 
 def register(commands: Subcommands) -> None:
@@ -22,7 +22,7 @@ def register(commands: Subcommands) -> None:
 
 
 def trust(options: argparse.Namespace) -> int:
-    from guardfs.policy import trust as store
+    from guardfs.core.policy import trust as store
 
     require_outside_sandbox()
     workspace = os.path.realpath(options.workspace)

@@ -14,7 +14,7 @@ def register(commands: Subcommands) -> None:
 
 def web(options: argparse.Namespace) -> int:
     require_outside_sandbox()
-    from guardfs.web.server import serve
+    from guardfs.frontends.web.server import serve
 
     serve(options.port, not options.no_open)
     return 0

@@ -20,7 +20,7 @@ from guardfs.commands.targets import writes
 from guardfs.commands.variables import names_read_by
 from guardfs.commands.walker import Walker
 from guardfs.commands.wrappers import REMOTE_RUNNERS
-from guardfs.policy.verdicts import Policy
+from guardfs.core.policy.verdicts import Policy
 
 if TYPE_CHECKING:
     from guardfs.commands.path_findings import PathJudge

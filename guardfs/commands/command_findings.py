@@ -17,7 +17,7 @@ from guardfs.commands.rules import Rule, RuleTable
 from guardfs.commands.shell.expansion import absolute, normalised
 from guardfs.commands.shell.values import DOWNLOADED, TEMPORARY, UNKNOWN, as_line, is_known, shown
 from guardfs.commands.wrapper_table import WRAPPERS
-from guardfs.policy.verdicts import Policy
+from guardfs.core.policy.verdicts import Policy
 
 _MAX_SHOWN = 200
 Match = tuple[Rule, list[str]]  # with the words that made up the subcommand

@@ -13,7 +13,7 @@ from guardfs.commands.invocation import Invocation, find_arguments
 from guardfs.commands.programs import program_name
 from guardfs.commands.shell.expansion import normalised
 from guardfs.commands.shell.values import EVERY, TEMPORARY, UNKNOWN, is_known
-from guardfs.policy.verdicts import SCRATCH_FOLDERS, Policy
+from guardfs.core.policy.verdicts import SCRATCH_FOLDERS, Policy
 
 _SEVERAL = 3
 _MANY = 20

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import islice
 
 from guardfs.commands.shell.values import is_known
-from guardfs.policy.documents import read_regular_file
+from guardfs.core.policy.documents import read_regular_file
 
 _MAX_MATCHES = 512
 _MAX_WILDCARD_LEVELS = 2

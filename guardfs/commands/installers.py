@@ -11,7 +11,7 @@ from guardfs.commands.disk import Disk
 from guardfs.commands.invocation import Invocation
 from guardfs.commands.shell.expansion import normalised
 from guardfs.commands.shell.values import is_known
-from guardfs.policy.verdicts import Policy
+from guardfs.core.policy.verdicts import Policy
 
 # A name that `opens` may start with: the variable that sets it, and the default.
 _PLACES = {

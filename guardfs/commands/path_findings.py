@@ -12,8 +12,8 @@ from guardfs.commands.programs import program_name
 from guardfs.commands.report import Finding
 from guardfs.commands.shell.expansion import absolute
 from guardfs.commands.shell.values import known_start, shown
-from guardfs.policy.rules import Decision, Layer
-from guardfs.policy.verdicts import SCRATCH_FOLDERS, Policy
+from guardfs.core.policy.rules import Decision, Layer
+from guardfs.core.policy.verdicts import SCRATCH_FOLDERS, Policy
 
 _SINKS = r"/dev/(?:null|zero|full|u?random|tty|std(?:in|out|err)|(?:fd|pts|tcp|udp)/.*)|/proc/(?:self|\d+|\*)/fd/.*"
 _BLOCK_DEVICES = (

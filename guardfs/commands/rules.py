@@ -12,7 +12,7 @@ from guardfs.base.language import tr
 from guardfs.base.terms import RiskType, Verdict
 from guardfs.commands.invocation import Invocation
 from guardfs.commands.programs import program_name
-from guardfs.policy.rules import CommandTables
+from guardfs.core.policy.rules import CommandTables
 
 
 class Rule:

@@ -3,9 +3,9 @@
 import os
 
 from guardfs.commands.agent_line import agent_line
-from guardfs.process.procfs import identify
-from guardfs.process.tree import SHELLS, Launch, ProcessTree
-from guardfs.sandbox.streams import INSIDE_DIR
+from guardfs.core.process.procfs import identify
+from guardfs.core.process.tree import SHELLS, Launch, ProcessTree
+from guardfs.core.sandbox.streams import INSIDE_DIR
 
 _MAX_REMEMBERED = 4096
 

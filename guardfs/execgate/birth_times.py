@@ -11,8 +11,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from guardfs.base.kernel import checked, libc, memfd_create
-from guardfs.process.procfs import TICK_NANOSECONDS
-from guardfs.process.tree import SHELLS, ByProcess, Launch, Process, ProcessTree
+from guardfs.core.process.procfs import TICK_NANOSECONDS
+from guardfs.core.process.tree import SHELLS, ByProcess, Launch, Process, ProcessTree
 
 MAX_ENTRIES = 200_000
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100

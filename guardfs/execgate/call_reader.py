@@ -6,9 +6,9 @@ import os
 from collections.abc import Collection, Iterator
 
 from guardfs.base.kernel import checked, libc
+from guardfs.core.process.procfs import status_of
+from guardfs.core.process.tree import Launch
 from guardfs.execgate.seccomp import Notification
-from guardfs.process.procfs import status_of
-from guardfs.process.tree import Launch
 
 _AT_FDCWD = -100
 _PAGE = 4096  # a larger page is a multiple of this

@@ -13,16 +13,19 @@ from typing import Protocol
 
 import trio
 
-from guardfs.approval.authorize import RefusedError, decide
-from guardfs.approval.broker import Broker
-from guardfs.approval.changes import ChangeObserver
-from guardfs.approval.requests import Request
 from guardfs.base.language import tr
 from guardfs.base.terms import Operation, RiskType, Severity, Verdict
 from guardfs.base.text import printable
 from guardfs.commands.classifier import Classifier
 from guardfs.commands.programs import program_name
 from guardfs.commands.report import Finding, Report
+from guardfs.core.approval.authorize import RefusedError, decide
+from guardfs.core.approval.broker import Broker
+from guardfs.core.approval.changes import ChangeObserver
+from guardfs.core.approval.requests import Request
+from guardfs.core.policy.verdicts import Policy
+from guardfs.core.process.procfs import Identity, identify
+from guardfs.core.process.tree import Actor, Launch, ProcessTree
 from guardfs.execgate.agent_commands import AgentCommands
 from guardfs.execgate.birth_times import Starts
 from guardfs.execgate.call_reader import CallReader, pid_of
@@ -30,9 +33,6 @@ from guardfs.execgate.requests import command_request
 from guardfs.execgate.sandbox_view import SandboxView
 from guardfs.execgate.seccomp import Listener, Notification
 from guardfs.execgate.verdicts import classify_launch, is_own_step, loses_nothing, removed_outside, variables_read_by
-from guardfs.policy.verdicts import Policy
-from guardfs.process.procfs import Identity, identify
-from guardfs.process.tree import Actor, Launch, ProcessTree
 
 _GO_ON = 0
 _PRIVILEGE_RULE = "privilege"

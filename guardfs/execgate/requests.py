@@ -1,11 +1,11 @@
 """Turns what the classifier found about one program into one request."""
 
-from guardfs.approval.requests import Kind, Need, Request
 from guardfs.base.language import tr
 from guardfs.base.terms import KIND_PREFIX, Operation
 from guardfs.base.text import printable, shortened
 from guardfs.commands.report import Finding, Report, Script
-from guardfs.process.tree import Actor
+from guardfs.core.approval.requests import Kind, Need, Request
+from guardfs.core.process.tree import Actor
 
 _MAX_SCRIPT = 1000
 

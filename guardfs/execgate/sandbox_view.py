@@ -7,8 +7,8 @@ import time
 from guardfs.base.paths import is_within
 from guardfs.base.symlinks import link_target, resolve
 from guardfs.commands.disk import Disk
-from guardfs.sandbox.bubblewrap import Sources
-from guardfs.sandbox.plan import Kind, MountPlan
+from guardfs.core.sandbox.bubblewrap import Sources
+from guardfs.core.sandbox.plan import Kind, MountPlan
 
 _REMEMBERED_SECONDS = 1.0
 _THROWAWAY = (Kind.SCRATCH, Kind.MEMORY, Kind.PRIVATE)

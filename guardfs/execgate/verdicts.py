@@ -10,11 +10,11 @@ from guardfs.commands.classifier import Classifier, variables_of
 from guardfs.commands.invocation import Invocation
 from guardfs.commands.programs import base_name, launched, program_name
 from guardfs.commands.report import Finding, Report
+from guardfs.core.policy.verdicts import Policy
+from guardfs.core.process.tree import Launch, Process
+from guardfs.core.sandbox.plan import Kind
 from guardfs.execgate.birth_times import holds_nothing_older
 from guardfs.execgate.sandbox_view import SandboxView
-from guardfs.policy.verdicts import Policy
-from guardfs.process.tree import Launch, Process
-from guardfs.sandbox.plan import Kind
 
 _NOTHING = Report()
 _MULTI_CALL = ("busybox", "toybox", "coreutils", "ld-linux", "ld-musl", "ld.so")

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from guardfs.base import places
 from guardfs.base.wire import Message
-from guardfs.policy.documents import read_regular_file
+from guardfs.core.policy.documents import read_regular_file
 
 MAX_SETTINGS_BYTES = 64 << 20
 SUPPLIED_HOOK_SECONDS = 14 * 24 * 3600  # the guard's own time-out comes first; Node's timers end at 24 days

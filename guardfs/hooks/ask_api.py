@@ -7,21 +7,21 @@ from typing import TypeVar
 
 import trio
 
-from guardfs.approval.authorize import Keep, WouldAskError, decide
-from guardfs.approval.broker import Broker
-from guardfs.approval.control import Control
-from guardfs.approval.requests import Answer, Kind, Need, Request
-from guardfs.approval.server import Connection, Handler
 from guardfs.base.errors import ProtocolError
 from guardfs.base.language import tr
 from guardfs.base.terms import Operation, Outcome, RiskType, Severity, Verdict
 from guardfs.base.text import shortened
 from guardfs.base.wire import Message
 from guardfs.commands.report import Report
+from guardfs.core.approval.authorize import Keep, WouldAskError, decide
+from guardfs.core.approval.broker import Broker
+from guardfs.core.approval.control import Control
+from guardfs.core.approval.requests import Answer, Kind, Need, Request
+from guardfs.core.approval.server import Connection, Handler
+from guardfs.core.policy.verdicts import Policy
+from guardfs.core.process.tree import Actor, ProcessTree
 from guardfs.hooks.calls import Ruling, Stance, ToolCall, call_from
 from guardfs.hooks.judge import CallJudge, MountedDisk, reason, ruling_on
-from guardfs.policy.verdicts import Policy
-from guardfs.process.tree import Actor, ProcessTree
 
 Result = TypeVar("Result")
 _DEFAULT_REFUSALS = 20

@@ -12,13 +12,13 @@ from guardfs.base.terms import UNATTENDED, Operation, Scope, Verdict
 from guardfs.base.text import printable, shortened
 from guardfs.commands.disk import Disk
 from guardfs.commands.report import Finding, Report
+from guardfs.core.policy.rules import Layer
+from guardfs.core.policy.verdicts import Policy
 from guardfs.hooks.calls import Ruling, Stance, ToolCall
-from guardfs.policy.rules import Layer
-from guardfs.policy.verdicts import Policy
 
 if TYPE_CHECKING:
-    from guardfs.approval.requests import Answer
     from guardfs.commands.classifier import Classifier
+    from guardfs.core.approval.requests import Answer
 
 MAX_PATHS = 2000
 _MAX_PATH_BYTES = 4096

@@ -46,8 +46,8 @@ def ask_in_pi(call: "GuardedCall | UnguardedCall", first_look: Ruling, payload: 
 
 def _opinion_lines(call: "UnguardedCall") -> list[str]:
     """The session's model adds to guardfs's own words, and never replaces them: it may be wrong, or misled."""
-    from guardfs.ui import model_words
-    from guardfs.ui.labels import severity_label
+    from guardfs.hints import model_words
+    from guardfs.hints.labels import severity_label
 
     fields = ("risk_type", "operation", "path", "raw_command", "explanation")
     question = {name: getattr(call.request, name) for name in fields}

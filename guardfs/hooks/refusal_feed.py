@@ -3,12 +3,12 @@
 import os
 from contextlib import suppress
 
-from guardfs.approval.requests import Answer, Request
-from guardfs.approval.server import Connection
-from guardfs.approval.stderr_notice import refusal_line
 from guardfs.base.language import tr
 from guardfs.base.terms import UNATTENDED
 from guardfs.base.wire import Message
+from guardfs.core.approval.requests import Answer, Request
+from guardfs.core.approval.server import Connection
+from guardfs.core.approval.stderr_notice import refusal_line
 from guardfs.hooks.supply import FOLDER_NAME, REFUSED_FLAG
 
 MAX_LINES = 10

@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from guardfs.approval.requests import Kind, Need, Request
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within
 from guardfs.base.terms import Operation, Verdict
 from guardfs.commands.report import Finding, Report
+from guardfs.core.approval.requests import Kind, Need, Request
+from guardfs.core.policy.verdicts import Policy
 from guardfs.execgate.requests import command_need, script_note
 from guardfs.hooks.calls import ToolCall
-from guardfs.policy.verdicts import Policy
 
 _MAX_NOTES = 20
 

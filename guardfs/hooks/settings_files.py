@@ -16,8 +16,8 @@ from guardfs.base.language import tr
 from guardfs.base.masking import mask_credentials
 from guardfs.base.storage import replace_file
 from guardfs.base.text import shortened
+from guardfs.core.policy.documents import read_regular_file
 from guardfs.hooks.agent_folders import MAX_SETTINGS_BYTES
-from guardfs.policy.documents import read_regular_file
 
 Settings = MutableMapping[str, Any]
 _MAX_DIFFED_LINES = 2000

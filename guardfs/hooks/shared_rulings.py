@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 import trio
 
-from guardfs.approval.server import Connection, Handler
 from guardfs.base.wire import Message
+from guardfs.core.approval.server import Connection, Handler
 
 SHARED_SECONDS = 20  # the second hook starts with the first, or as soon as that has ended
 _CALL_FIELDS = ("tool", "cwd", "command", "writes", "deletes", "reads")

@@ -8,13 +8,6 @@ from contextlib import closing, nullcontext, suppress
 
 import trio
 
-from guardfs.approval import server
-from guardfs.approval.authorize import Wait, WouldAskError, decide
-from guardfs.approval.broker import Broker
-from guardfs.approval.control import Control
-from guardfs.approval.questions import Question
-from guardfs.approval.requests import Answer, Record, Request
-from guardfs.approval.saved_grants import SavedGrants
 from guardfs.base import client, places
 from guardfs.base.errors import GuardfsError, sole_error
 from guardfs.base.language import tr
@@ -22,9 +15,16 @@ from guardfs.base.listening import listen
 from guardfs.base.presence import someone_attends
 from guardfs.base.terms import HOOK_SESSION_PREFIX, Outcome, PromptMode, Scope
 from guardfs.base.wire import Message
+from guardfs.core.approval import server
+from guardfs.core.approval.authorize import Wait, WouldAskError, decide
+from guardfs.core.approval.broker import Broker
+from guardfs.core.approval.control import Control
+from guardfs.core.approval.questions import Question
+from guardfs.core.approval.requests import Answer, Record, Request
+from guardfs.core.approval.saved_grants import SavedGrants
+from guardfs.core.policy.verdicts import Policy
 from guardfs.log.run_log import RunLog
 from guardfs.log.store import Log
-from guardfs.policy.verdicts import Policy
 
 MAX_SECONDS = 300
 _FAREWELL_SECONDS = 0.05
@@ -100,7 +100,7 @@ class StandaloneBroker:
             await trio.to_thread.run_sync(keep_with_no_guard, request, self._broker.session, self._policy)
 
     async def _serve(self, request: Request) -> Answer:
-        from guardfs.ui.model_explanations import explain_with_model
+        from guardfs.hints.model_explanations import explain_with_model
         from guardfs.undo.recorder import notes_with_no_guard
 
         broker, policy = self._broker, self._policy

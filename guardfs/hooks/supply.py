@@ -15,10 +15,10 @@ from typing import Any
 from guardfs.base import places
 from guardfs.base.language import tr
 from guardfs.base.wire import Message
+from guardfs.core.sandbox.plan import Kind, MountPlan
+from guardfs.core.sandbox.streams import INSIDE_DIR
 from guardfs.hooks.agent_folders import SUPPLIED_HOOK_SECONDS, folder_of, own_program, plugin_text, timeout_unit
 from guardfs.hooks.tools import TOOLS
-from guardfs.sandbox.plan import Kind, MountPlan
-from guardfs.sandbox.streams import INSIDE_DIR
 
 FOLDER_NAME = "hooks"  # in the run's scratch folder
 REFUSED_FLAG = "refused"  # exists while there is a refusal that the model has not heard of

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 from guardfs.base import settings
 from guardfs.base.terms import Scope
 from guardfs.checkpoints.hook_runs import take_for_hook
+from guardfs.core.policy.loading import load_policy
+from guardfs.core.policy.profiles import profile_for
 from guardfs.hooks.calls import Ruling, Stance, ToolCall
 from guardfs.hooks.dialects import Event
 from guardfs.hooks.judge import CallJudge, reason, ruling_on
 from guardfs.hooks.workspaces import workspaces_of
-from guardfs.policy.loading import load_policy
-from guardfs.policy.profiles import profile_for
 
 if TYPE_CHECKING:
-    from guardfs.approval.requests import Request
+    from guardfs.core.approval.requests import Request
     from guardfs.hooks.standalone_broker import StandaloneBroker
 
 

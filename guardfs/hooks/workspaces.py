@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from guardfs.base import places
 from guardfs.base.paths import is_within
+from guardfs.core.policy.documents import read_regular_file
+from guardfs.core.policy.git_layout import find_repository
+from guardfs.core.policy.trust import PROJECT_FILE
 from guardfs.hooks.dialects import Event
-from guardfs.policy.documents import read_regular_file
-from guardfs.policy.git_layout import find_repository
-from guardfs.policy.trust import PROJECT_FILE
 
 _FIRST_RECORD_BYTES = 256 << 10
 

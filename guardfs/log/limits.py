@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from guardfs.policy.verdicts import Policy
+from guardfs.core.policy.verdicts import Policy
 
 MEGABYTE = 1 << 20
 _DAY = 86_400

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 
-from guardfs.approval.requests import Answer, Record, Request
 from guardfs.base.masking import mask_credentials
 from guardfs.base.terms import Operation, Scope
 from guardfs.base.text import shortened
 from guardfs.base.wire import Message
+from guardfs.core.approval.requests import Answer, Record, Request
 from guardfs.log.store import Log, Row
 
 MAX_TEXT = 4096

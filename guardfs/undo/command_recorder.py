@@ -10,10 +10,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from guardfs.approval.requests import Request
 from guardfs.base.paths import child, is_within_any, outermost
 from guardfs.base.rebuildable import is_in_rebuildable, looks_rebuildable
-from guardfs.policy.verdicts import Policy
+from guardfs.core.approval.requests import Request
+from guardfs.core.policy.verdicts import Policy
 from guardfs.undo.copies import Copies
 from guardfs.undo.files import file_state, opened_parent, same
 from guardfs.undo.git_queries import cleans, git_command, lost_to_git

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import trio
 
-from guardfs.approval.changes import Change, ChangeObserver
-from guardfs.approval.requests import Request
 from guardfs.base.long_paths import lstat
 from guardfs.base.paths import is_within
 from guardfs.base.terms import Operation
+from guardfs.core.approval.changes import Change, ChangeObserver
+from guardfs.core.approval.requests import Request
 from guardfs.undo.copies import Copies
 from guardfs.undo.files import FileState, file_state, same
 from guardfs.undo.open_changes import OpenChanges, moved

@@ -3,9 +3,9 @@
 import os
 from collections import Counter
 
-from guardfs.approval.changes import Change
 from guardfs.base.paths import is_within
 from guardfs.base.terms import Operation
+from guardfs.core.approval.changes import Change
 
 
 class OpenChanges:

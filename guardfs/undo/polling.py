@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import trio
 
-from guardfs.approval.grants import LIVES, GrantType
+from guardfs.core.approval.grants import LIVES, GrantType
 
 _POLL_SECONDS = 0.2
 _LOOKS_A_SECOND = 5_000

@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable
 from contextlib import closing
 
+from guardfs.core.policy.verdicts import Policy
 from guardfs.log.database import undo_folder
 from guardfs.log.limits import log_limits, undo_limits
 from guardfs.log.store import Log
-from guardfs.policy.verdicts import Policy
 
 
 def prune(policy: Policy, go_on: Callable[[], bool] = lambda: True) -> None:

@@ -6,14 +6,14 @@ from contextlib import closing, suppress
 
 import trio
 
-from guardfs.approval.questions import Question
-from guardfs.approval.requests import Request
 from guardfs.base.errors import StorageError
 from guardfs.base.kernel import pidfd_open
 from guardfs.base.language import tr
 from guardfs.base.text import printable, shortened
+from guardfs.core.approval.questions import Question
+from guardfs.core.approval.requests import Request
+from guardfs.core.policy.verdicts import Policy
 from guardfs.log.limits import undo_limits
-from guardfs.policy.verdicts import Policy
 from guardfs.undo.command_recorder import CommandRecorder, Stakes
 from guardfs.undo.copies import Copies
 from guardfs.undo.file_recorder import FileRecorder

@@ -13,8 +13,8 @@ from typing import Any
 from guardfs.base import places
 from guardfs.base.errors import StorageError
 from guardfs.base.language import tr
+from guardfs.core.process.procfs import Identity, identify, is_alive
 from guardfs.log.database import Database, undo_folder
-from guardfs.process.procfs import Identity, identify, is_alive
 from guardfs.undo.files import FileState, copy_out, same
 
 VERSION = 1

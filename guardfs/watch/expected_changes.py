@@ -4,9 +4,9 @@ import os
 import threading
 import time
 
-from guardfs.approval.changes import Change, ChangeObserver
 from guardfs.base.paths import lineage
 from guardfs.base.terms import Operation
+from guardfs.core.approval.changes import Change, ChangeObserver
 from guardfs.undo.open_changes import OpenChanges
 from guardfs.watch.snapshot import Stamp, came_with, stamp_of
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from guardfs.base.paths import child
-from guardfs.policy.globs import State, step
+from guardfs.core.policy.globs import State, step
 from guardfs.watch.targets import Target, Targets
 
 _LOOKED_UP_BY_NAME = 6  # with more names than this, listing the folder is quicker

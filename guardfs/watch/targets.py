@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from guardfs.base.paths import child, is_within, is_within_any, outermost, segments
 from guardfs.base.terms import Verdict
-from guardfs.policy.globs import ANY_DEPTH, Glob, GlobTree, parse_glob
-from guardfs.policy.loading import setting_paths
-from guardfs.policy.own_files import code_paths, hidden_folders
-from guardfs.policy.rules import Decision, Layer, Rule
-from guardfs.policy.verdicts import Policy, restricts
+from guardfs.core.policy.globs import ANY_DEPTH, Glob, GlobTree, parse_glob
+from guardfs.core.policy.loading import setting_paths
+from guardfs.core.policy.own_files import code_paths, hidden_folders
+from guardfs.core.policy.rules import Decision, Layer, Rule
+from guardfs.core.policy.verdicts import Policy, restricts
 
 MAX_PROTECTED_NAMES = 2_000  # under one rule's folder
 MAX_LISTED_NAMES = 100_000

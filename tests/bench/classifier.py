@@ -13,7 +13,7 @@ CASES = Path(__file__).parent.parent / "unit" / "commands" / "cases.jsonl"
 FIRST_CALL = """
 import os
 from guardfs.commands.classifier import Classifier
-from guardfs.policy.loading import load_policy
+from guardfs.core.policy.loading import load_policy
 Classifier(load_policy([os.getcwd()])).classify_line({line!r}, os.getcwd())
 """
 
@@ -39,7 +39,7 @@ def fastest_start_in_milliseconds(code, workspace):
 
 def main():
     from guardfs.commands.classifier import Classifier
-    from guardfs.policy.loading import load_policy
+    from guardfs.core.policy.loading import load_policy
 
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(HOME=home, XDG_CACHE_HOME="", XDG_CONFIG_HOME="", XDG_STATE_HOME="")

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import pytest
 
-from guardfs.ui.keyboard import SETTLE_SECONDS
+from guardfs.frontends.terminal.keyboard import SETTLE_SECONDS
 from tests.e2e.harness import GUARDFS, PATIENCE, wait_for
 
 KEYS = "[y]"

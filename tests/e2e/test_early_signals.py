@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 from guardfs.base import client
-from guardfs.sandbox.launcher_client import Sandbox
-from guardfs.sandbox.spawn import spawn
-from guardfs.sandbox.streams import Inheritance, Stream
+from guardfs.core.sandbox.launcher_client import Sandbox
+from guardfs.core.sandbox.spawn import spawn
+from guardfs.core.sandbox.streams import Inheritance, Stream
 from tests.e2e.harness import is_running, wait_for
 from tests.e2e.terminals import guarded, terminal  # noqa: F401
 

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from guardfs.base import client, presence, settings
-from guardfs.process.procfs import status_of
+from guardfs.core.process.procfs import status_of
 from tests.agents.hooking import AGENTS, heard, shell_call, tool_call, write_call
 from tests.agents.real_agents import save
 from tests.e2e.harness import GUARDFS, PATIENCE, answer, guardfs, pending, wait_for

@@ -13,7 +13,7 @@ import trio
 from mcp import Client, StdioServerParameters
 
 from guardfs.base import places
-from guardfs.policy.trust import current_content, trust
+from guardfs.core.policy.trust import current_content, trust
 from tests.e2e.harness import GUARDFS, PYTHON, answer, guardfs, pending, wait_for
 
 STAND_IN = Path(__file__).parents[1] / "agents/mcp/stand_in_cli.py"

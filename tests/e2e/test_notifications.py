@@ -10,7 +10,7 @@ from jeepney import HeaderFields, message_bus, new_signal
 from jeepney.io.blocking import open_dbus_connection
 
 from guardfs.base.presence import someone_attends
-from guardfs.ui.notifications import MAX_SHOWN
+from guardfs.frontends.desktop.notifications import MAX_SHOWN
 from tests.e2e.harness import PATIENCE, answer, pending, wait_for
 from tests.e2e.service_helpers import EMITTER, Bus, NotificationServer, Service, log_rows
 

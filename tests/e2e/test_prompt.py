@@ -8,7 +8,7 @@ import time
 import pytest
 
 from guardfs.base import presence
-from guardfs.ui.keyboard import HOLD_SECONDS
+from guardfs.frontends.terminal.keyboard import HOLD_SECONDS
 from tests.e2e.harness import GUARDFS, PYTHON, answer, guardfs, pending, wait_for
 from tests.e2e.terminals import KEYS, SHELL, guarded, keys_for, settle, terminal  # noqa: F401
 

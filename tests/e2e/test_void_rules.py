@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from guardfs.policy.loading import load_policy
+from guardfs.core.policy.loading import load_policy
 from tests.e2e.harness import GUARDFS, PATIENCE, guardfs
 from tests.e2e.lived_in import make_repository, write
 

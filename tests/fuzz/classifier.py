@@ -21,7 +21,7 @@ def load_classifier(home):
     import pkgutil
 
     import guardfs.commands
-    from guardfs.policy.loading import load_policy
+    from guardfs.core.policy.loading import load_policy
 
     # Many modules load on first use, which would be too late to instrument them.
     with atheris.instrument_imports(include=["guardfs"]):

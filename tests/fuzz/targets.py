@@ -8,21 +8,21 @@ from types import SimpleNamespace
 
 import trio
 
-from guardfs.approval.broker import Broker
-from guardfs.approval.control import Control
-from guardfs.approval.requests import Kind, Need, Request
 from guardfs.base import places, wire
 from guardfs.base.errors import GuardfsError
 from guardfs.base.terms import Operation, RiskType, Severity
 from guardfs.commands.classifier import Classifier
+from guardfs.core.approval.broker import Broker
+from guardfs.core.approval.control import Control
+from guardfs.core.approval.requests import Kind, Need, Request
+from guardfs.core.policy.anchoring import Anchors, anchored_rules
+from guardfs.core.policy.contents import is_harmless
+from guardfs.core.policy.loading import load_policy
+from guardfs.core.policy.models import validated
+from guardfs.core.policy.rules import Document, Layer
+from guardfs.core.policy.verdicts import Policy
 from guardfs.hooks import dialects
 from guardfs.hooks.judge import CallJudge
-from guardfs.policy.anchoring import Anchors, anchored_rules
-from guardfs.policy.contents import is_harmless
-from guardfs.policy.loading import load_policy
-from guardfs.policy.models import validated
-from guardfs.policy.rules import Document, Layer
-from guardfs.policy.verdicts import Policy
 
 PATCH = "*** Begin Patch\n*** Update File: a\n*** Move to: ../b\n*** Delete File: c\n*** End Patch"
 TOOLS = [

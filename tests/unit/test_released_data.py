@@ -13,9 +13,9 @@ import pytest
 from guardfs.base import places, settings
 from guardfs.base.language import language
 from guardfs.cli.main import main
+from guardfs.core.policy.loading import load_policy
 from guardfs.log.limits import undo_limits
 from guardfs.log.store import Log
-from guardfs.policy.loading import load_policy
 from guardfs.undo.pruning import prune
 from tests.fixtures.release.record import tree
 

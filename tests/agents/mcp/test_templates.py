@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from guardfs.base.errors import PolicyError, UsageError
-from guardfs.mcp.arguments import checked_arguments, input_schema
-from guardfs.policy.models import validated
-from guardfs.policy.rules import Document, Layer
-from guardfs.policy.tools import command_for, declared_tools, fixed_words
+from guardfs.core.policy.models import validated
+from guardfs.core.policy.rules import Document, Layer
+from guardfs.core.policy.tools import command_for, declared_tools, fixed_words
+from guardfs.frontends.mcp.arguments import checked_arguments, input_schema
 
 
 def tool_from(argv, parameters="", name="t"):

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from guardfs.mcp.results import MAX_CHARACTERS, Capture
-from guardfs.mcp.tool_runner import run_command
+from guardfs.frontends.mcp.results import MAX_CHARACTERS, Capture
+from guardfs.frontends.mcp.tool_runner import run_command
 
 
 def captured(content, chunk=1000):

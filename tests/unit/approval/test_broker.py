@@ -9,14 +9,14 @@ import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
-from guardfs.approval.authorize import authorize, decide
-from guardfs.approval.broker import Broker
-from guardfs.approval.requests import Kind, Need, Request
-from guardfs.approval.saved_grants import SavedGrants
 from guardfs.base import places
 from guardfs.base.errors import ProtocolError, StorageError
 from guardfs.base.terms import Operation, Outcome, RiskType, Scope, Severity
-from guardfs.process.tree import ProcessTree
+from guardfs.core.approval.authorize import authorize, decide
+from guardfs.core.approval.broker import Broker
+from guardfs.core.approval.requests import Kind, Need, Request
+from guardfs.core.approval.saved_grants import SavedGrants
+from guardfs.core.process.tree import ProcessTree
 
 
 def write(path, **need):

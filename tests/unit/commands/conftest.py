@@ -1,7 +1,7 @@
 import pytest
 
 from guardfs.commands.classifier import Classifier
-from guardfs.policy.loading import load_policy
+from guardfs.core.policy.loading import load_policy
 
 
 @pytest.fixture(scope="module")

@@ -13,13 +13,13 @@ import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
-from guardfs.approval.authorize import decide
-from guardfs.approval.broker import Broker
-from guardfs.approval.requests import Kind, Need, Request
 from guardfs.base import places
 from guardfs.base.errors import StorageError
 from guardfs.base.terms import Operation, RiskType, Scope, Severity
 from guardfs.cli.main import main
+from guardfs.core.approval.authorize import decide
+from guardfs.core.approval.broker import Broker
+from guardfs.core.approval.requests import Kind, Need, Request
 from guardfs.log import search
 from guardfs.log import store as log_module
 from guardfs.log.limits import Limits

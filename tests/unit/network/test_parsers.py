@@ -7,9 +7,9 @@ import ssl
 import pytest
 
 from guardfs.base.hosts import Destination, normal_host, parse_pattern
-from guardfs.network.inspector import Inspector, MalformedError
-from guardfs.network.names import Names
-from guardfs.network.switchboard import parse_address
+from guardfs.core.network.inspector import Inspector, MalformedError
+from guardfs.core.network.names import Names
+from guardfs.core.network.switchboard import parse_address
 
 QUERY = b"ab\1\0\0\1\0\0\0\0\0\0\5files\7example\3org\0\0\1\0\1"
 REQUESTS = b"POST / HTTP/1.1\r\nHost: a.example\r\nContent-Length: 9\r\n\r\nHost: c\r\n\r\n"

@@ -20,27 +20,27 @@ import pytest
 import trio
 import trio.testing
 
-from guardfs.approval import grants
-from guardfs.approval.authorize import decide
-from guardfs.approval.broker import Broker
-from guardfs.approval.file_states import FileStates
-from guardfs.approval.grants import LIVES, Grants, GrantType
-from guardfs.approval.requests import Kind, Need, Request
-from guardfs.approval.tasks import Extent, Reach
 from guardfs.base.terms import Operation, RiskType, Scope, Severity
-from guardfs.heuristics.hints import KnownHabits
+from guardfs.core.approval import grants
+from guardfs.core.approval.authorize import decide
+from guardfs.core.approval.broker import Broker
+from guardfs.core.approval.file_states import FileStates
+from guardfs.core.approval.grants import LIVES, Grants, GrantType
+from guardfs.core.approval.requests import Kind, Need, Request
+from guardfs.core.approval.tasks import Extent, Reach
+from guardfs.core.overlay.authorizer import Authorizer
+from guardfs.core.overlay.dentry_cache import DentryCache
+from guardfs.core.overlay.dir_ops import Overlay
+from guardfs.core.overlay.estale_retry import Pauses
+from guardfs.core.overlay.inodes import ROOT_ID, STAGED, NodeTable
+from guardfs.core.overlay.staging import Staging
+from guardfs.core.policy.loading import load_policy
+from guardfs.core.process.tree import ProcessTree
+from guardfs.hints.hints import KnownHabits
 from guardfs.log.limits import Limits
 from guardfs.log.run_log import RunLog
 from guardfs.log.search import Filter
 from guardfs.log.store import Log
-from guardfs.overlay.authorizer import Authorizer
-from guardfs.overlay.dentry_cache import DentryCache
-from guardfs.overlay.dir_ops import Overlay
-from guardfs.overlay.estale_retry import Pauses
-from guardfs.overlay.inodes import ROOT_ID, STAGED, NodeTable
-from guardfs.overlay.staging import Staging
-from guardfs.policy.loading import load_policy
-from guardfs.process.tree import ProcessTree
 from guardfs.undo.copies import Copies
 from guardfs.undo.file_recorder import FileRecorder
 from guardfs.undo.store import UndoStore

@@ -3,8 +3,8 @@
 import pytest
 
 from guardfs.base.terms import Verdict
-from guardfs.policy.loading import load_policy
-from guardfs.policy.moves import beneath_a_move
+from guardfs.core.policy.loading import load_policy
+from guardfs.core.policy.moves import beneath_a_move
 from tests.e2e.lived_in import write
 
 

@@ -3,7 +3,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from guardfs.policy.globs import GlobTree, parse_glob
+from guardfs.core.policy.globs import GlobTree, parse_glob
 
 
 def matches(text, path, base="/w"):

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from guardfs.policy.loading import load_policy, user_policy_file
-from guardfs.policy.moves import at_both_ends, beneath_a_move
+from guardfs.core.policy.loading import load_policy, user_policy_file
+from guardfs.core.policy.moves import at_both_ends, beneath_a_move
 from tests.e2e.lived_in import write
 
 RANKS = ["allow", "ask", "deny"]

@@ -1,8 +1,8 @@
 import pytest
 
 from guardfs.base.errors import PolicyError
-from guardfs.policy import trust
-from guardfs.policy.loading import load_policy
+from guardfs.core.policy import trust
+from guardfs.core.policy.loading import load_policy
 
 DENY_A = '[[path]]\nglob = "a"\nwrite = "deny"\n'
 DENY_B = DENY_A.replace('"a"', '"b"')

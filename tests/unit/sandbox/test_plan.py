@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from guardfs.policy.loading import load_policy
-from guardfs.policy.rules import Layer
-from guardfs.sandbox.bubblewrap import Sources, mount_arguments, prepare_sources
-from guardfs.sandbox.host import links_on_the_way, plan_for
-from guardfs.sandbox.plan import Host, Kind, Mount, PlanOptions, plan_mounts
+from guardfs.core.policy.loading import load_policy
+from guardfs.core.policy.rules import Layer
+from guardfs.core.sandbox.bubblewrap import Sources, mount_arguments, prepare_sources
+from guardfs.core.sandbox.host import links_on_the_way, plan_for
+from guardfs.core.sandbox.plan import Host, Kind, Mount, PlanOptions, plan_mounts
 from tests.e2e.lived_in import write
 
 

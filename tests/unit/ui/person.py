@@ -1,7 +1,7 @@
 """A person at a keyboard, with a clock of the test's own."""
 
-from guardfs.ui.dialog import Dialog
-from guardfs.ui.keyboard import Keyboard, SharedKeyboard
+from guardfs.frontends.terminal.dialog import Dialog
+from guardfs.frontends.terminal.keyboard import Keyboard, SharedKeyboard
 from tests.unit.ui.asked import question
 
 REPLIES = [

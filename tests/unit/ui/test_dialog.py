@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from guardfs.base.terms import Scope
-from guardfs.ui.dialog import Choice
-from guardfs.ui.keys import Keys, Source
+from guardfs.frontends.terminal.dialog import Choice
+from guardfs.frontends.terminal.keys import Keys, Source
 from tests.unit.ui.person import REPLIES, Person, bytewise
 
 NOT_KEYS = [*REPLIES, b"\x1b[200~y\x1b[201~", b"\x1b[200~\x03\x1b[201~", b"\x1b[M yy", b"\x1b[<0;9;9M"]

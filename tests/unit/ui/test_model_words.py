@@ -1,6 +1,6 @@
 import pytest
 
-from guardfs.ui.model_words import MAX_EXPLANATION, described, read_reply
+from guardfs.hints.model_words import MAX_EXPLANATION, described, read_reply
 from tests.unit.ui.asked import question
 
 

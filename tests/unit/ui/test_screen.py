@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guardfs.ui.screen import MAX_HELD, MAX_REPLAY, Screen
+from guardfs.frontends.terminal.screen import MAX_HELD, MAX_REPLAY, Screen
 
 ALTERNATE = b"\x1b[?1049h\x1b[H\x1b[2J"
 PIECES = [

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from guardfs.base.terms import Scope
-from guardfs.ui.dialog import Choice
-from guardfs.ui.keyboard import ASIDE_SECONDS, HOLD_SECONDS
+from guardfs.frontends.terminal.dialog import Choice
+from guardfs.frontends.terminal.keyboard import ASIDE_SECONDS, HOLD_SECONDS
 from tests.unit.ui.person import REPLIES, Person, bytewise
 
 ALLOW = Choice(Scope.ONCE)

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from guardfs.base.language import language
-from guardfs.ui.alert import alert
-from guardfs.ui.dialog import Dialog
-from guardfs.ui.keys import Keys
+from guardfs.frontends.terminal.alert import alert
+from guardfs.frontends.terminal.dialog import Dialog
+from guardfs.frontends.terminal.keys import Keys
 from tests.unit.commands.test_agent_line import claude
 from tests.unit.ui.asked import question
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from guardfs.approval.changes import Change
 from guardfs.base.kernel import renameat2
 from guardfs.base.terms import Operation
+from guardfs.core.approval.changes import Change
 from guardfs.log.limits import MEGABYTE, Limits
 from guardfs.undo.copies import Copies
 from guardfs.undo.file_recorder import FileRecorder

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from guardfs.approval.requests import Request
 from guardfs.base.terms import Operation, RiskType, Severity
-from guardfs.policy.loading import load_policy
+from guardfs.core.approval.requests import Request
+from guardfs.core.policy.loading import load_policy
 from guardfs.undo.command_recorder import CommandRecorder
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from guardfs.approval.changes import Change
 from guardfs.base.errors import StorageError
 from guardfs.base.terms import Operation
+from guardfs.core.approval.changes import Change
 from guardfs.log.limits import Limits
 from guardfs.undo import restorer
 from guardfs.undo.diffs import differences, unified

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from guardfs.base import kernel, notifier
-from guardfs.policy.loading import load_policy
+from guardfs.core.policy.loading import load_policy
 from guardfs.watch import watcher as watcher_module
 from guardfs.watch.watcher import Watcher
 

@@ -1,1 +1,0 @@
-"""Wires the other packages into the running programs."""

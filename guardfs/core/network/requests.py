@@ -1,0 +1,53 @@
+"""Turns a connection that the policy does not allow into a request to the broker."""
+
+import os
+from functools import cache
+from typing import Any
+
+from guardfs.base.hosts import LOCALHOST, Destination, as_address
+from guardfs.base.language import tr
+from guardfs.base.terms import Operation, RiskType, Severity, Verdict
+from guardfs.base.text import printable
+from guardfs.core.approval.requests import Kind, Need, Request
+from guardfs.core.policy.hosts import HostDecision
+from guardfs.core.process.tree import Actor
+
+
+def connect_request(destination: Destination, decision: HostDecision, actor: Actor, notes: tuple[str, ...]) -> Request:
+    address = as_address(destination.host)
+    is_near = destination.host == LOCALHOST or (address is not None and address.is_link_local)
+    explanation = (
+        tr("A service there runs outside the sandbox, and may trust whoever reaches it.")
+        if is_near
+        else tr("It can send there whatever it can read.")
+    )
+    program = os.path.basename(actor.process.argv[0]) if actor.process else tr("A process")
+    return Request(
+        Operation.CONNECT,
+        RiskType.NETWORK_ACCESS,
+        Severity.HIGH if is_near else Severity.MEDIUM,
+        tr("{program} wants to connect to {host}.", program=printable(program), host=str(destination)),
+        (Need(Kind.NETWORK, str(destination), wider=() if address else domains_above(destination.host)),),
+        explanation=decision.reason or explanation,
+        actor=actor if actor.process else None,
+        rule=decision.rule,
+        denial=(decision.reason or tr("the policy forbids it")) if decision.verdict is Verdict.DENY else None,
+        quiet=decision.quiet,
+        notes=notes,
+        extra={"host": destination.host, "port": destination.port},
+    )
+
+
+def domains_above(name: str) -> tuple[str, ...]:
+    """Each `*.domain` that holds the name and has one owner. A public suffix, such as github.io, has many."""
+    owned = _suffixes().privatesuffix(name)
+    labels = name.split(".")
+    count = len(labels) - owned.count(".") if owned else 0
+    return tuple("*." + ".".join(labels[start:]) for start in range(min(1, count - 1), count)) if count else ()
+
+
+@cache
+def _suffixes() -> Any:
+    from publicsuffixlist import PublicSuffixList
+
+    return PublicSuffixList()

@@ -1,0 +1,168 @@
+"""Takes each change, and each open, through the policy and `authorize`."""
+
+import errno
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from guardfs.base.terms import Operation
+from guardfs.core.approval.authorize import Permit, RefusedError, authorize
+from guardfs.core.approval.broker import Broker
+from guardfs.core.approval.changes import ChangeObserver
+from guardfs.core.approval.grants import Grants
+from guardfs.core.approval.interruptions import ask_unless_interrupted
+from guardfs.core.approval.requests import Answer, Request
+from guardfs.core.overlay.estale_retry import Pauses
+from guardfs.core.overlay.hints import Hints
+from guardfs.core.overlay.intents import Intent, Judge
+from guardfs.core.overlay.requests import request_for
+from guardfs.core.policy.verdicts import Policy
+from guardfs.core.process.tree import Actor, ProcessTree
+
+Plan = Callable[[Judge], Intent]
+
+
+class DiscardError(PermissionError):
+    """The write is refused. An operation that can should pretend that it worked."""
+
+
+class Authorization:
+    """An operation that may go ahead. It lasts from `begin` to `end`, and makes each system call in `applying`.
+
+    As a context manager it does all three, for a change that takes one call.
+    """
+
+    def __init__(self, intent: Intent, permit: Permit | None, grants: Grants, observer: ChangeObserver) -> None:
+        self.intent = intent
+        self.permit = permit  # None where the policy allows it
+        self._grants = grants
+        self._observer = observer
+
+    @property
+    def approved_for(self) -> Actor | None:
+        return self.permit.request.actor if self.permit else None
+
+    @property
+    def moves_to_side_file(self) -> bool:
+        """Whether it renames a file to its backup's name, which the same save then removes."""
+        move = self.intent.change.paths
+        return self.permit is not None and any((each.owner, each.name) == move for each in self.permit.request.needs)
+
+    def begin(self) -> Self:
+        self._grants.hold(self.permit.grants if self.permit else ())
+        if self.intent.change.operation is not Operation.READ:
+            self._observer.begin(self.intent.change)
+        return self
+
+    def end(self, inode: int = 0) -> None:
+        self._grants.release(self.permit.grants if self.permit else ())
+        if self.intent.change.operation is not Operation.READ:
+            self._observer.end(self.intent.change, inode)
+
+    @contextmanager
+    def applying(self, fd: int | None = None) -> Iterator[None]:
+        """Surrounds one system call. `fd` is the open file that it writes."""
+        with self._grants.states.changing(self.intent.change.paths):
+            if fd is not None:
+                self._observer.before_write(fd)
+            try:
+                yield
+            finally:
+                if fd is not None:
+                    self._observer.after_write(fd)
+                elif self.permit is not None:
+                    self._grants.note_made(self.permit.grants, self.intent.change.paths[-1])
+
+    def note_new_name(self) -> None:
+        """The change has made its last path, which its program may now remove again."""
+        if self.permit is not None and not any(grant.folder for grant in self.permit.grants):
+            self._grants.add_own_file(self.permit.request, self.intent.change.paths[-1])
+
+    def __enter__(self) -> Self:
+        self._applying = self.applying()
+        self._applying.__enter__()
+        return self.begin()
+
+    def __exit__(self, *_: object) -> None:
+        self._applying.__exit__(None, None, None)
+        self.end()
+
+
+class Authorizer:
+    def __init__(
+        self,
+        policy: Policy,
+        broker: Broker,
+        processes: ProcessTree,
+        pauses: Pauses,
+        observer: ChangeObserver,
+        hints: Hints,
+    ) -> None:
+        self.processes = processes
+        self.pauses = pauses
+        self.hints = hints
+        self._policy = policy
+        self._broker = broker
+        self._observer = observer
+
+    async def admit(
+        self, tid: int, plan: Plan, bounce_at: tuple[int, ...] = (), command: str | None = None
+    ) -> Authorization:
+        """Returns when the operation may go ahead, which it must do before its next `await`.
+
+        `bounce_at` names the folders that the kernel has locked, if it will retry the call.
+        `command` stands in for a process that has ended.
+        """
+        if await self.pauses.is_retry(tid):
+            bounce_at = ()
+        judge = self._judge(tid)
+        intent: Intent
+
+        def request() -> Request | None:
+            nonlocal intent
+            intent = plan(judge)
+            return request_for(intent, judge, command)
+
+        async def wait(request: Request) -> Answer:
+            if bounce_at and tid:
+                raise self.pauses.bounce(tid, request, bounce_at)
+            with self.pauses.in_place():
+                return await ask_unless_interrupted(self._broker, request)
+
+        async def keep(request: Request) -> None:
+            if request.discards:
+                await self._observer.keep_discards(request)
+            if intent.change.operation is not Operation.READ:
+                await self._observer.keep(intent.change)
+
+        try:
+            permit = await authorize(self._broker, request, wait=wait, keep=keep)
+        except RefusedError as refusal:
+            if refusal.answer.approver == "policy" and intent.is_discarded:
+                raise DiscardError(errno.EACCES, refusal.answer.reason) from None
+            raise OSError(refusal.errno, refusal.answer.reason) from None
+        return Authorization(intent, permit, self._broker.grants, self._observer)
+
+    def reads_freely(self, path: str) -> bool:
+        """A short cut for the commonest request."""
+        return not self._policy.has_read_rule(path)
+
+    def would_ask(self, tid: int, plan: Plan) -> bool:
+        request = self._request(tid, plan)
+        return request is not None and request.may_be_asked and self._broker.covering(request) is None
+
+    def is_granted(self, tid: int, plan: Plan) -> bool:
+        request = self._request(tid, plan)
+        return request is not None and request.may_be_asked and self._broker.covering(request) is not None
+
+    async def refuse_if_denied(self, tid: int, plan: Plan) -> None:
+        request = self._request(tid, plan)
+        if request is not None and request.denial is not None and (self._broker.enabled or request.denied_while_off):
+            await self.admit(tid, plan)
+
+    def _judge(self, tid: int) -> Judge:
+        return Judge(self._policy, self.processes.actor(tid), self.hints)
+
+    def _request(self, tid: int, plan: Plan) -> Request | None:
+        judge = self._judge(tid)
+        return request_for(plan(judge), judge)

@@ -1,0 +1,63 @@
+"""Open files and folders."""
+
+import mmap
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from guardfs.base import kernel
+from guardfs.core.approval.requests import Effect
+from guardfs.core.overlay.authorizer import Authorization
+from guardfs.core.overlay.inodes import Node
+
+
+@dataclass(eq=False, slots=True)
+class Handle:
+    """Something that the sandbox has open. The descriptor is also the handle's number."""
+
+    fd: int
+    node: Node
+    opener: int  # a thread
+
+
+@dataclass(eq=False, slots=True)
+class OpenFile(Handle):
+    flags: int
+    authorizations: list[Authorization] = field(default_factory=list)  # they end when the file is closed
+    judged_whole: bool = False  # a write passes only if it is the whole file, with harmless content
+    owes_truncation: bool = False  # it is judged whole, and its program believes that it has been emptied
+    has_written: bool = False
+    command: str = ""  # of the program that opened it, if it is judged whole
+    moved: bool = False  # another process gave the file a name that asks, so each write is judged
+    remove_if_empty: bool = False
+
+    @property
+    def writable(self) -> bool:
+        return self.flags & os.O_ACCMODE != os.O_RDONLY
+
+    @property
+    def writes_freely(self) -> bool:
+        return self.writable and not self.judged_whole and not self.moved
+
+    @property
+    def resizes_freely(self) -> bool:
+        """An approval to append is none to truncate."""
+        appends = (each.permit is not None and each.intent.effect is Effect.APPEND for each in self.authorizations)
+        return self.writes_freely and not any(appends)
+
+    def write(self, offset: int, data: bytes) -> int:
+        # The kernel's idea of the end is stale if the host has appended since.
+        written = kernel.append(self.fd, data) if self._appends(offset) else os.pwrite(self.fd, data, offset)
+        self.node.size = max(self.node.size, offset + written)
+        return written
+
+    def _appends(self, offset: int) -> bool:
+        if not self.flags & os.O_APPEND:
+            return False
+        could_be_mapped_page = offset % mmap.PAGESIZE == 0 and offset < self.node.size
+        return self.flags & os.O_ACCMODE == os.O_WRONLY or not could_be_mapped_page
+
+
+@dataclass(eq=False, slots=True)
+class OpenFolder(Handle):
+    names: list[Any] = field(default_factory=list)  # fixed at the start of a listing, so that offsets stay valid

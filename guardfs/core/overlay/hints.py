@@ -1,0 +1,70 @@
+"""What the overlay may be told about programs' habits.
+
+A hint picks the question, or makes it wider. The overlay still judges each path that a hint names, and shows it.
+"""
+
+from typing import NamedTuple
+
+from guardfs.core.approval.changes import Change
+from guardfs.core.approval.tasks import Task
+from guardfs.core.policy.rules import Decision
+from guardfs.core.policy.verdicts import Policy
+from guardfs.core.process.tree import Actor
+
+
+class SideFile(NamedTuple):
+    """A lock, backup or journal that belongs to a save of `owner`, a name in the same folder."""
+
+    owner: str
+    journal: bool = False  # it belongs to the owner even if it was there before
+
+
+class Hints:
+    """Knows no habit, so that each operation is asked about as it is. The guard passes in a subclass."""
+
+    def is_temp_file(self, actor: Actor, path: str, flags: int, mode: int) -> bool:
+        """Whether a new file is a draft, to be asked about when it is renamed."""
+        return False
+
+    def saved_by(self, actor: Actor, path: str, exclusive: bool) -> str | None:
+        """The file whose save begins with creating `path`."""
+        return None
+
+    def linked_over(self, actor: Actor, path: str) -> str | None:
+        """The name that a new link at `path` is about to replace."""
+        return None
+
+    def side_file(self, name: str) -> SideFile | None:
+        return None
+
+    def replacement_for(self, actor: Actor, path: str) -> str | None:
+        """The file that will be copied to `path`, once that is deleted."""
+        return None
+
+    def moved_away(self, actor: Actor) -> tuple[str, ...]:
+        """What the program will remove out of the overlay's sight, once it has made its copy."""
+        return ()
+
+    def only_removes(self, actor: Actor) -> bool:
+        """Whether a delete by this program is never the start of a save."""
+        return False
+
+    def is_optional(self, actor: Actor, path: str) -> bool:
+        """Whether the program does as well without creating `path`, so that nobody need be asked."""
+        return False
+
+    def is_exempt(self, actor: Actor, policy: Policy, decision: Decision) -> bool:
+        """Whether the program is one of the readers or generators that a rule names."""
+        return False
+
+    def task_of(self, actor: Actor, policy: Policy, change: Change, decision: Decision) -> Task | None:
+        """The whole task that a change begins. `decision` is the strictest that stands in its way."""
+        return None
+
+    def comes_back(self, actor: Actor, path: str) -> bool:
+        """Whether the program deletes `path` only to write it again, so that it can stay."""
+        return False
+
+    def needs_no_socket(self, actor: Actor) -> bool:
+        """Whether the program goes on if a socket's name is taken, and would remove the host's socket as stale."""
+        return False

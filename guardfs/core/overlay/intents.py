@@ -1,0 +1,214 @@
+"""What each file operation would do, in the policy's terms."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from guardfs.base.long_paths import lstat, status
+from guardfs.base.paths import is_within_any
+from guardfs.base.terms import Operation, Verdict
+from guardfs.core.approval.changes import Change
+from guardfs.core.approval.file_states import stamp_of
+from guardfs.core.approval.requests import Effect
+from guardfs.core.overlay.descriptions import diff_between
+from guardfs.core.overlay.hints import Hints
+from guardfs.core.policy.contents import MAX_JUDGED_BYTES, WRITTEN_IN_PLACE, is_harmless
+from guardfs.core.policy.documents import read_regular_file
+from guardfs.core.policy.moves import Finding, at_both_ends, beneath_a_move
+from guardfs.core.policy.rules import Decision
+from guardfs.core.policy.verdicts import Policy
+from guardfs.core.process.tree import Actor
+
+
+@dataclass(slots=True)
+class Intent:
+    """One file operation, with the policy's decision on each path that it touches."""
+
+    change: Change  # with the operation `read`, nothing changes
+    findings: list[Finding]
+    effect: Effect = Effect.SAVE
+    about: str | None = None  # the path to ask about, where that is not the change's own
+    link_text: str | None = None  # what a new symlink would point to
+    diff: Callable[[], str] | None = None
+    shown: object = None  # stands for the new content that the person sees, and differs once that does
+    judged: bytes | None = None  # content that passed: this lands, and not the file that held it
+    judges_writes: bool = False
+    vacates: tuple[str, ...] = ()
+
+    @property
+    def obstacles(self) -> list[Finding]:
+        """The findings that stand in the way, the strictest first."""
+        findings = [each for each in self.findings if each[2].verdict is not Verdict.ALLOW]
+        return sorted(findings, key=lambda finding: finding[2].strictness, reverse=True)
+
+    @property
+    def is_discarded(self) -> bool:
+        return any(decision.verdict is Verdict.DENY and decision.discard for _, _, decision in self.obstacles[:1])
+
+
+class Judge:
+    """Makes the intents of one actor. Paths are real, and their last name is never followed."""
+
+    def __init__(self, policy: Policy, actor: Actor, hints: Hints) -> None:
+        self.actor = actor
+        self.hints = hints
+        self.policy = policy
+        self._exempt = partial(hints.is_exempt, actor, policy)
+
+    def read(self, paths: list[str]) -> Intent:
+        return Intent(Change(Operation.READ, paths[0]), self._reads(paths))
+
+    def resize(self, paths: list[str]) -> Intent:
+        return Intent(Change(Operation.WRITE, paths[0]), [self._write(path) for path in paths])
+
+    def write(self, paths: list[str], flags: int, granted: bool = True) -> Intent:
+        """Unless `granted`, a rewritable file is opened unasked, and its writes are judged."""
+        intent = Intent(Change(Operation.WRITE, paths[0]), [self._write(path) for path in paths], _effect(flags))
+        if flags & os.O_ACCMODE == os.O_WRONLY and intent.effect is Effect.SAVE and len(paths) == 1:
+            self._judge_writes_instead(intent)
+            if intent.findings[0][2].rewritable and lstat(paths[0]).st_size and not granted:
+                intent.findings[0], intent.judges_writes = ("write", paths[0], Decision(Verdict.ALLOW)), True
+        if flags & os.O_ACCMODE != os.O_WRONLY:
+            intent.findings += self._reads(paths)
+        return intent
+
+    def fill(self, path: str, content: bytes | None) -> Intent:
+        """A write to a file that is judged by its content. None is a write that is not the whole file."""
+        intent = Intent(Change(Operation.WRITE, path), [self._write(path)])
+        if content is not None and intent.findings[0][2].rewritable:
+            intent.findings = [] if read_regular_file(path, len(content)) == content else intent.findings
+        elif content is not None:
+            self._pass_by_content(intent, 0, content)
+        return intent
+
+    def metadata(self, paths: list[str], folder: bool) -> Intent:
+        findings = [self._write(path, folder, skip_content=True) for path in paths]
+        return Intent(Change(Operation.METADATA, paths[0], folder=folder), findings, Effect.METADATA)
+
+    def create(self, path: str, kind: int, flags: int = os.O_EXCL, link_text: str | None = None) -> Intent:
+        folder = kind == stat.S_IFDIR
+        decision = self.policy.judge_write(path, kind == stat.S_IFLNK, folder=folder, exempt=self._exempt)
+        if decision.verdict is Verdict.ASK and self.hints.is_optional(self.actor, path):
+            decision = decision._replace(quiet=True)
+        if decision.verdict is Verdict.ASK and kind == stat.S_IFSOCK and self.hints.needs_no_socket(self.actor):
+            raise OSError(errno.EEXIST, "no socket there could reach the host's programs")
+        change = Change(Operation.CREATE, path, folder=folder)
+        intent = Intent(change, [("write", path, decision)], _effect(flags), link_text=link_text, shown=link_text)
+        if kind == stat.S_IFREG and flags & os.O_ACCMODE == os.O_WRONLY:
+            self._judge_writes_instead(intent)
+        if decision.verdict is Verdict.ASK and not decision.quiet:
+            self._ask_about(intent, self.hints.saved_by(self.actor, path, bool(flags & os.O_EXCL)))
+        return intent
+
+    def delete(self, path: str, folder: bool) -> Intent:
+        finding: Finding = (
+            "write",
+            path,
+            self.policy.judge_write(path, folder=folder, exempt=self._exempt, removed=True),
+        )
+        intent = Intent(Change(Operation.DELETE, path, folder=folder), [finding], Effect.REMOVE)
+        intent.vacates = (path,)
+        is_socket = stat.S_ISSOCK(lstat(path).st_mode)  # if it has gone, there is nothing to ask
+        stays = self.hints.needs_no_socket(self.actor) if is_socket else self.hints.comes_back(self.actor, path)
+        if stays and finding[2].verdict is Verdict.ASK:
+            intent.findings = [("write", path, finding[2]._replace(verdict=Verdict.DENY, quiet=True, discard=True))]
+            return intent
+        self._pass_by_content(intent, 0, None)
+        if intent.findings[0][2].verdict is Verdict.ASK and (source := self.hints.replacement_for(self.actor, path)):
+            intent.about = path
+            # Elsewhere the sandbox may see another file than the host has there.
+            if is_within_any(source, self.policy.writable) and self._reads([source])[0][2].verdict is Verdict.ALLOW:
+                intent.diff = partial(diff_between, path, source)
+                intent.shown = stamp_of(path), stamp_of(source)
+        return intent
+
+    def rename(self, source: str, target: str, exchange: bool = False) -> Intent:
+        found = lstat(source)
+        change = Change(Operation.RENAME, source, target, stat.S_ISDIR(found.st_mode), exchange)
+        intent = Intent(change, self._moving(source, target, found))
+        if exchange or change.folder:
+            intent.effect = Effect.MOVE_FOLDER
+        if exchange:
+            intent.findings += self._moving(target, source, lstat(target))
+        else:
+            intent.vacates = (source,)
+            self._pass_by_content(intent, 0, None)
+            self._bring_content(intent, 1, source, found)
+            before, after = (decision.strictness for _, _, decision in intent.findings[:2])
+            if stat.S_ISREG(found.st_mode) and found.st_nlink > 1 and before < after:
+                # Its other names would write it unasked in later runs. `mv` copies instead.
+                raise OSError(errno.EXDEV, "it has other names")
+        return intent
+
+    def link(self, sources: list[str], target: str, holder: str) -> Intent:
+        """A file gets the further name `target`. `holder` reaches its content."""
+        found = lstat(sources[0])
+        findings = [each for source in sources for each in self._moving(source, target, found)]
+        intent = Intent(Change(Operation.LINK, sources[0], target), findings)
+        self._bring_content(intent, 1, holder, found)
+        self._ask_about(intent, self.hints.linked_over(self.actor, target))
+        return intent
+
+    def land(self, holder: str, target: str) -> Intent:
+        """A staged file takes the name `target`."""
+        operation = Operation.WRITE if status(target) else Operation.CREATE
+        intent = Intent(Change(operation, target), [self._write(target)])
+        self._bring_content(intent, 0, holder, os.stat(holder))
+        return intent
+
+    def _ask_about(self, intent: Intent, saved: str | None) -> None:
+        """Add the file that is being saved to the question, which spares a second one in the middle of the save."""
+        if saved is not None:
+            intent.findings.append(finding := self._write(saved, skip_content=True))
+            if finding[2].verdict is not Verdict.ALLOW and (finding[2].protected or status(saved)):
+                intent.about = saved
+
+    def _reads(self, paths: list[str]) -> list[Finding]:
+        return [("read", path, self.policy.judge_read(path, self._exempt)) for path in paths]
+
+    def _write(self, path: str, folder: bool = False, skip_content: bool = False) -> Finding:
+        def exempt(decision: Decision) -> bool:
+            return (skip_content and decision.content is not None) or self._exempt(decision)
+
+        return "write", path, self.policy.judge_write(path, folder=folder, exempt=exempt)
+
+    def _moving(self, source: str, target: str, found: os.stat_result) -> list[Finding]:
+        folder = stat.S_ISDIR(found.st_mode)
+        findings = list(at_both_ends(self.policy, source, target, folder, stat.S_ISLNK(found.st_mode), self._exempt))
+        if folder:
+            findings += beneath_a_move(self.policy, source, target, self._exempt)
+        return findings
+
+    def _bring_content(self, intent: Intent, position: int, holder: str, found: os.stat_result) -> None:
+        _, target, decision = intent.findings[position]
+        if not stat.S_ISREG(found.st_mode) or decision.verdict is Verdict.ALLOW:
+            return
+        intent.diff = partial(diff_between, target, holder)
+        intent.shown = (found.st_ino, found.st_size, found.st_ctime_ns, stamp_of(target))
+        if decision.content is not None:
+            content = read_regular_file(holder, MAX_JUDGED_BYTES)
+            intent.judged = content if self._pass_by_content(intent, position, content) else None
+
+    def _judge_writes_instead(self, intent: Intent) -> None:
+        _, path, decision = intent.findings[0]
+        if decision.content in WRITTEN_IN_PLACE and not os.path.islink(path):
+            intent.findings[0], intent.judges_writes = self._write(path, skip_content=True), True
+
+    def _pass_by_content(self, intent: Intent, position: int, new: bytes | None) -> bool:
+        _, path, decision = intent.findings[position]
+        if decision.content is None or os.path.islink(path):
+            return False
+        old = read_regular_file(path, MAX_JUDGED_BYTES) if os.path.isfile(path) else b""
+        if not is_harmless(decision.content, self.policy, path, old, new):
+            return False
+        intent.findings[position] = self._write(path, skip_content=True)
+        return True
+
+
+def _effect(flags: int) -> Effect:
+    # A handle that can also read can be mapped, and so overwrite.
+    only_appends = flags & (os.O_ACCMODE | os.O_APPEND | os.O_TRUNC) == os.O_WRONLY | os.O_APPEND
+    return Effect.APPEND if only_appends else Effect.SAVE

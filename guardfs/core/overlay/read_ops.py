@@ -1,0 +1,255 @@
+"""The overlay's operations that change nothing."""
+
+import errno
+import functools
+import os
+import stat
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import pyfuse3
+from pyfuse3 import EntryAttributes, FUSEError, RequestContext
+
+from guardfs.core.overlay.authorizer import Authorizer
+from guardfs.core.overlay.dentry_cache import REMEMBERED_SECONDS, DentryCache
+from guardfs.core.overlay.handles import OpenFile, OpenFolder
+from guardfs.core.overlay.inodes import ABSENT, PLAIN, STAGED, Node, NodeTable, changed_lately, proc_path
+from guardfs.core.overlay.staging import Staging
+
+_PINNED_ENTRY_SECONDS = 10**8
+_PINNED_ATTRIBUTE_SECONDS = 1
+# A name is looked up anew in every system call. Its attributes need only last for the permission check, the `fstat`
+# and the first `read` that follow, each of which would be another round trip.
+_AFTER_LOOKUP_SECONDS = 0.005
+_FEW_HANDLES = 8
+_STATVFS_FIELDS = ("bsize", "frsize", "blocks", "bfree", "bavail", "files", "ffree", "favail", "namemax")
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Self = TypeVar("Self", bound="ReadOps")
+
+
+def handler(
+    operation: Callable[Concatenate[Self, Arguments], Coroutine[Any, Any, Result]],
+) -> Callable[..., Coroutine[Any, Any, Result]]:
+    """Turns each exception into an errno. Any but FUSEError would end the mount, and ENOSYS the operation."""
+
+    @functools.wraps(operation)
+    async def answering(self: Self, /, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        try:
+            return await operation(self, *arguments, **keywords)
+        except OSError as error:
+            raise FUSEError(errno.EOPNOTSUPP if error.errno == errno.ENOSYS else error.errno or errno.EIO) from None
+        except Exception as error:
+            self.report_fault(f"{operation.__name__} failed: {error!r}")
+            raise FUSEError(errno.EIO) from None
+
+    return answering
+
+
+class ReadOps(pyfuse3.Operations):
+    """Lookups, listings and reads."""
+
+    supports_dot_lookup = False
+
+    def __init__(
+        self,
+        nodes: NodeTable,
+        authorizer: Authorizer,
+        dentries: DentryCache,
+        main_folder: str,
+        hidden: Sequence[str],
+        report_fault: Callable[[str], None],
+    ) -> None:
+        super().__init__()
+        self.nodes = nodes
+        self.authorizer = authorizer
+        self.dentries = dentries
+        self.staging = Staging(nodes)
+        self._uncached = authorizer.pauses.uncached
+        self.files: dict[int, OpenFile] = {}
+        self.folders: dict[int, OpenFolder] = {}
+        self.report_fault = report_fault
+        self._main_folder = main_folder
+        self._hidden = {nodes.id_of(os.stat(path)) for path in hidden if os.path.isdir(path)}
+
+    def attributes(
+        self, node: Node, found: os.stat_result, seconds: float = 0, name_seconds: float = 0
+    ) -> EntryAttributes:
+        entry = EntryAttributes()
+        entry.st_ino = pyfuse3.InodeT(node.id)
+        entry.st_mode = pyfuse3.ModeT(found.st_mode)
+        entry.st_nlink = found.st_nlink
+        entry.st_uid = found.st_uid
+        entry.st_gid = found.st_gid
+        entry.st_rdev = found.st_rdev
+        entry.st_size = node.size = found.st_size
+        entry.st_blksize = found.st_blksize
+        entry.st_blocks = found.st_blocks
+        entry.st_atime_ns = found.st_atime_ns
+        entry.st_mtime_ns = found.st_mtime_ns
+        entry.st_ctime_ns = found.st_ctime_ns
+        node.told = found.st_ctime_ns if max(seconds, name_seconds) == REMEMBERED_SECONDS else 0
+        if node.role == STAGED:
+            seconds = name_seconds = 0
+            entry.st_nlink = 1
+        elif node.role != PLAIN:
+            seconds, name_seconds = _PINNED_ATTRIBUTE_SECONDS, _PINNED_ENTRY_SECONDS
+        entry.entry_timeout = name_seconds
+        entry.attr_timeout = 0 if node.id in self._uncached else seconds
+        return entry
+
+    def entry(self, parent: Node, name: bytes) -> EntryAttributes:
+        """The reply to a request that makes the kernel count one more lookup."""
+        node, found = self.nodes.find(parent, name)
+        node.lookups += 1
+        return self.attributes(node, found, _AFTER_LOOKUP_SECONDS)
+
+    def _remembered(self, parent: Node, name: bytes, locate: bool) -> tuple[Node, EntryAttributes]:
+        node, found = self.nodes.find(parent, name, locate)
+        seconds = REMEMBERED_SECONDS if self.dentries.note(parent, name, node) else 0
+        if node.kind != stat.S_IFDIR and changed_lately(found):  # the host may be saving it over and over
+            self.dentries.forget_reply(node)
+            return node, self.attributes(node, found, _AFTER_LOOKUP_SECONDS if locate else 0)
+        # A write through another hard link raises no event here.
+        is_linked = found.st_nlink > 1 and node.kind != stat.S_IFDIR and not self.dentries.is_toolchain(parent, name)
+        entry = self.attributes(node, found, 0 if is_linked else seconds, seconds)
+        if not is_linked and node.role == PLAIN:
+            self.dentries.keep_reply(parent, name, node, entry)
+        return node, entry
+
+    def check_fresh(self, node: Node, found: os.stat_result) -> None:
+        """Before an open: makes the kernel look again if the file has changed since it was told to remember it."""
+        if node.told not in (0, found.st_ctime_ns):
+            node.told = 0
+            self.dentries.forget_reply(node)
+            pyfuse3.invalidate_inode(pyfuse3.InodeT(node.id), attr_only=True)
+            with suppress(OSError):
+                if os.path.samestat(os.lstat(node.name, dir_fd=self.nodes.fd(node.parent or node)), found):
+                    return
+            raise OSError(errno.ESTALE, "the host has replaced it")
+
+    def check_handle_limit(self, tid: int) -> None:
+        """Refuses an open that would leave the guard short of descriptors. The last eighth is for those with few."""
+        left = self.nodes.max_handles - len(self.files) - len(self.folders) - len(self.staging.files)
+        if left < self.nodes.max_handles // 8:
+            own = sum(each.opener == tid for each in chain(self.files.values(), self.folders.values()))
+            if left <= 0 or own >= _FEW_HANDLES:
+                raise OSError(errno.EMFILE, "the guard has too few descriptors")
+
+    def visible_folder(self, inode: int) -> Node:
+        if inode in self._hidden:
+            raise OSError(errno.EACCES, "guardfs's own folder")
+        return self.nodes.by_id[inode]
+
+    @handler
+    async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
+        parent = self.visible_folder(parent_inode)
+        if not self.dentries.remembers(parent, name):
+            return self.entry(parent, name)
+        try:
+            node, entry = self._remembered(parent, name, locate=True)
+        except FileNotFoundError:
+            if not self.dentries.is_toolchain(parent, name):
+                raise
+            self.dentries.note(parent, name, None)
+            entry = EntryAttributes()  # inode 0: there is no such name
+            entry.entry_timeout = REMEMBERED_SECONDS
+            return entry
+        node.lookups += 1
+        return entry
+
+    async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
+        for inode, lookups in inode_list:
+            if node := self.nodes.by_id.get(inode):
+                self.nodes.forget(node, lookups)
+
+    @handler
+    async def getattr(self, inode: int, ctx: RequestContext) -> EntryAttributes:
+        if ctx.pid in self.authorizer.pauses.bounced:
+            await self.authorizer.pauses.wait_if_bounced(ctx.pid, inode)
+        node = self.nodes.by_id[inode]
+        found = os.fstat(self.nodes.fd(node))
+        is_steady = node.kind == stat.S_IFDIR or (found.st_nlink == 1 and not changed_lately(found))
+        told = node.told  # the kernel may still remember its name
+        entry = self.attributes(node, found, REMEMBERED_SECONDS if is_steady and self.dentries.follows(node) else 0)
+        node.told = told or node.told
+        return entry
+
+    @handler
+    async def readlink(self, inode: int, ctx: RequestContext) -> bytes:
+        return os.readlink(b"", dir_fd=self.nodes.fd(self.nodes.by_id[inode]))
+
+    @handler
+    async def read(self, fh: int, off: int, size: int) -> bytes:
+        return os.pread(fh, size, off)
+
+    @handler
+    async def opendir(self, inode: int, ctx: RequestContext) -> int:
+        self.check_handle_limit(ctx.pid)
+        node = self.visible_folder(inode)
+        fd = os.open(proc_path(self.nodes.fd(node)), os.O_RDONLY | os.O_DIRECTORY)
+        self.nodes.hold(node)
+        self.folders[fd] = OpenFolder(fd, node, ctx.pid)
+        return fd
+
+    @handler
+    async def readdir(self, fh: int, start_id: int, token: pyfuse3.ReaddirToken) -> None:
+        folder = self.folders[fh]
+        parent = folder.node
+        replies, now, nodes = self.dentries.replies_in(parent), time.monotonic(), self.nodes.by_id
+        if start_id == 0 or not folder.names:
+            unseen = [name for name, node in (parent.overrides or {}).items() if node.role != ABSENT]
+            folder.names = [b".", b"..", *dict.fromkeys([*map(os.fsencode, os.listdir(fh)), *unseen])]
+        for position in range(start_id, len(folder.names)):
+            name = folder.names[position]
+            if position < 2:  # the kernel counts no lookup for these
+                node = parent if position == 0 else parent.parent or parent
+                if not pyfuse3.readdir_reply(token, name, self.attributes(node, os.fstat(fh)), position + 1):
+                    return
+                continue
+            try:
+                if (kept := replies.get(name)) and now < kept[2] and nodes.get(kept[0].id) is kept[0]:
+                    node, entry, _ = kept
+                elif self.dentries.remembers(parent, name):
+                    node, entry = self._remembered(parent, name, locate=False)
+                else:
+                    node, found = self.nodes.find(parent, name, locate=False)
+                    entry = self.attributes(node, found)
+            except OSError as error:
+                if error.errno in (errno.ENOENT, errno.ENOTCONN):  # gone since, or somebody's dead mount
+                    continue
+                raise
+            if not pyfuse3.readdir_reply(token, name, entry, position + 1):
+                self.nodes.forget(node, 0)
+                return
+            node.lookups += 1
+
+    @handler
+    async def releasedir(self, fh: int) -> None:
+        self.nodes.let_go(self.folders.pop(fh).node)
+        os.close(fh)
+
+    @handler
+    async def statfs(self, ctx: RequestContext) -> pyfuse3.StatvfsData:
+        found, reply = os.statvfs(self._main_folder), pyfuse3.StatvfsData()
+        for name in _STATVFS_FIELDS:
+            setattr(reply, f"f_{name}", getattr(found, f"f_{name}"))
+        return reply
+
+    @handler
+    async def getxattr(self, inode: int, name: bytes, ctx: RequestContext) -> bytes:
+        node = self.nodes.by_id[inode]
+        # The kernel asks for the capability before each write. The mount is nosuid, so it could mean nothing.
+        if node.kind == stat.S_IFLNK or name == b"security.capability":
+            raise OSError(errno.ENODATA, "no such attribute")
+        return os.getxattr(proc_path(self.nodes.fd(node)), name)
+
+    @handler
+    async def listxattr(self, inode: int, ctx: RequestContext) -> list[Any]:
+        node = self.nodes.by_id[inode]
+        names = [] if node.kind == stat.S_IFLNK else os.listxattr(proc_path(self.nodes.fd(node)))
+        return [os.fsencode(name) for name in names if name != "security.capability"]

@@ -1,0 +1,91 @@
+"""Mounts the overlay, and serves it."""
+
+import errno
+import logging
+import os
+import resource
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+
+import pyfuse3
+import trio
+
+from guardfs.base.language import tr
+from guardfs.core.approval.broker import MAX_WAITING, Broker
+from guardfs.core.approval.changes import ChangeObserver
+from guardfs.core.overlay.authorizer import Authorizer
+from guardfs.core.overlay.dentry_cache import DentryCache
+from guardfs.core.overlay.dir_ops import Overlay
+from guardfs.core.overlay.estale_retry import Pauses
+from guardfs.core.overlay.hints import Hints
+from guardfs.core.overlay.inodes import NodeTable
+from guardfs.core.overlay.unsaved import left_by_ended_guards
+from guardfs.core.policy.own_files import hidden_folders
+from guardfs.core.policy.verdicts import Policy
+from guardfs.core.process.tree import ProcessTree
+
+# Each paused request holds one task, so there must always be more tasks than pauses.
+_MAX_TASKS = 4 * MAX_WAITING
+
+
+@asynccontextmanager
+async def serving_overlay(
+    device: int,
+    root: str,
+    *,
+    policy: Policy,
+    broker: Broker,
+    processes: ProcessTree,
+    observer: ChangeObserver,
+    hints: Hints,
+    empty_folder: str,
+    report_fault: Callable[[str], None],
+    patch_loop: Callable[[int], None] = lambda device: None,
+    pinned: Sequence[str] = (),
+    toolchains: Sequence[str] = (),
+    shared: Sequence[str] | None = None,
+    on_unmount: Callable[[], None] = lambda: None,
+) -> AsyncIterator[Overlay]:
+    """Answer the requests on `device`, a mounted /dev/fuse, with the tree at `root`. It is closed afterwards."""
+    logging.getLogger("pyfuse3").disabled = True  # it reports only replies that came after their caller had gone
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    main_folder = policy.home if root == "/" else root
+    nodes = NodeTable(root, os.stat(main_folder).st_dev, empty_folder)
+    for path in pinned:
+        nodes.pin(path)
+    for path, kept in left_by_ended_guards():
+        report_fault(tr("An earlier guard ended before {path} was saved. It is kept as {kept}.", path=path, kept=kept))
+
+    async def serve() -> None:
+        try:
+            await pyfuse3.main(max_tasks=_MAX_TASKS)
+        except* OSError as errors:
+            if errors.split(_is_unmount)[1]:
+                raise
+        on_unmount()
+
+    async with trio.open_nursery() as nursery:
+        authorizer = Authorizer(policy, broker, processes, Pauses(broker, nursery), observer, hints)
+        overlay = Overlay(
+            nodes,
+            authorizer,
+            DentryCache(nodes, toolchains, nursery, shared),
+            main_folder,
+            hidden_folders(),
+            report_fault,
+        )
+        patch_loop(device)
+        pyfuse3.init(overlay, f"/dev/fd/{device}", set())
+        nursery.start_soon(serve)
+        try:
+            yield overlay
+        finally:
+            overlay.close_all()
+            nursery.cancel_scope.cancel()
+    pyfuse3.close(unmount=False)
+
+
+def _is_unmount(error: BaseException) -> bool:
+    """The kernel fails the read of a request with one of these if the mount goes away meanwhile."""
+    return isinstance(error, OSError) and error.errno in (errno.ECONNABORTED, errno.ENODEV)

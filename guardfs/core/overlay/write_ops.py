@@ -1,0 +1,295 @@
+"""The overlay's operations on a file's content and attributes."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cached_property
+
+import pyfuse3
+import trio
+from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
+
+from guardfs.base.kernel import memfd_create
+from guardfs.base.paths import is_within_any
+from guardfs.core.overlay.authorizer import Authorization, DiscardError
+from guardfs.core.overlay.estale_retry import calls_by_path
+from guardfs.core.overlay.handles import OpenFile
+from guardfs.core.overlay.inodes import ABSENT, STAGED, Node, changed_lately, proc_path
+from guardfs.core.overlay.intents import Intent, Judge
+from guardfs.core.overlay.read_ops import ReadOps, handler
+
+FORWARDED_FLAGS = os.O_ACCMODE | os.O_TRUNC | os.O_SYNC | os.O_DSYNC
+
+
+class WriteOps(ReadOps):
+    @cached_property
+    def late_questions(self) -> set[trio.Event]:
+        """One event for each question that no process waits for."""
+        return set()
+
+    def track(self, fd: int, node: Node, flags: int, tid: int, authorization: Authorization | None = None) -> OpenFile:
+        """Register an open file. `authorization` has begun, and ends when the file is closed."""
+        self.nodes.hold(node)
+        file = self.files[fd] = OpenFile(fd, node, tid, flags, [authorization] if authorization else [])
+        return file
+
+    def follow_move(self, authorization: Authorization) -> None:
+        """Extend an approved move to the files that its program has open to write. Others' writes are judged."""
+        approved, targets = authorization.approved_for, authorization.intent.change.paths
+        if approved is None:
+            return
+        for file in self.files.values():
+            if file.writable and is_within_any(self.nodes.path(file.node), targets):
+                if self.authorizer.processes.actor(file.opener).identity == approved.identity:
+                    file.authorizations.append(authorization.begin())
+                else:
+                    file.moved = True
+
+    def close_all(self) -> None:
+        """Close every file. The kernel sends no `release` once the mount is gone."""
+        for fh in list(self.files):
+            self._close(fh)
+
+    async def open_node(self, node: Node, flags: int, tid: int) -> FileInfo:
+        changing = flags & os.O_ACCMODE != os.O_RDONLY or flags & os.O_TRUNC
+
+        def plan(judge: Judge) -> Intent:
+            paths = self.nodes.paths(node)
+            if not changing:
+                return judge.read(paths)
+            intent = judge.write(paths, flags)
+            may_be_the_same = intent.findings[0][2].rewritable and self.authorizer.would_ask(tid, lambda _: intent)
+            return judge.write(paths, flags, granted=False) if may_be_the_same else intent
+
+        if node.role == STAGED:
+            file = self.track(os.open(proc_path(node.fd), flags & FORWARDED_FLAGS), node, flags, tid)
+            self.staging.mirror(node)
+            return file_info(file)
+        with self._held(node):
+            had_name = changing and os.fstat(node.fd).st_nlink
+            try:
+                authorization = await self.authorizer.admit(tid, plan)
+            except DiscardError:
+                return file_info(self.track(memfd_create("discarded"), node, flags, tid))
+            if had_name and not os.fstat(node.fd).st_nlink:
+                raise OSError(errno.ESTALE, "the host replaced it during the pause")
+            judged = authorization.intent.judges_writes
+            authorization.begin()
+            try:
+                with authorization.applying():
+                    fd = os.open(proc_path(node.fd), flags & FORWARDED_FLAGS & ~(os.O_TRUNC if judged else 0))
+            except OSError:
+                authorization.end()
+                raise
+            file = self.track(fd, node, flags, tid, authorization)
+        file.judged_whole = judged
+        file.owes_truncation = judged and bool(flags & os.O_TRUNC)
+        if judged and (process := self.authorizer.processes.actor(tid).process):
+            file.command = process.command
+        if flags & os.O_TRUNC:
+            node.size = 0
+        return file_info(file)
+
+    @handler
+    async def open(self, inode: int, flags: int, ctx: RequestContext) -> FileInfo:
+        self.check_handle_limit(ctx.pid)
+        node = self.nodes.by_id[inode]
+        self.check_fresh(node, found := os.fstat(self.nodes.fd(node)))
+        only_reads = not flags & (os.O_ACCMODE | os.O_TRUNC) and not node.aliases
+        if not (only_reads and self.authorizer.reads_freely(self.nodes.path(node))):
+            node.pages = 0
+            return await self.open_node(node, flags, ctx.pid)
+        file = self.track(os.open(proc_path(node.fd), os.O_RDONLY), node, flags, ctx.pid)
+        unchanged = found.st_ctime_ns == node.pages
+        node.pages = 0 if changed_lately(found) else found.st_ctime_ns
+        return FileInfo(fh=pyfuse3.FileHandleT(file.fd), keep_cache=unchanged)
+
+    @handler
+    async def write(self, fh: int, off: int, buf: bytes) -> int:
+        file = self.files[fh]
+        if file.writes_freely:
+            with _applying(file):
+                written = file.write(off, buf)
+            if file.node.role == STAGED:
+                self.staging.mirror(file.node, off, buf[:written])
+            return written
+        replaces_all = off == 0 and (file.owes_truncation or len(buf) >= os.fstat(fh).st_size)
+        whole = buf if file.judged_whole and replaces_all and not file.flags & os.O_APPEND else None
+        file.has_written = True
+        with await self.authorizer.admit(file.opener, lambda judge: judge.fill(self.nodes.path(file.node), whole)):
+            written = file.write(off, buf)
+            if whole is not None:
+                os.ftruncate(fh, written)
+        return written
+
+    @handler
+    async def fsync(self, fh: int, datasync: bool) -> None:
+        await trio.to_thread.run_sync(os.fdatasync if datasync else os.fsync, fh)
+
+    fsyncdir = fsync
+
+    @handler
+    async def release(self, fh: int) -> None:
+        file = self.files.get(fh)
+        if file is not None and file.owes_truncation and not file.has_written:
+            await self._truncate_late(file)
+        if fh in self.files:
+            self._close(fh)
+
+    async def _truncate_late(self, file: OpenFile) -> None:
+        """Ask about a file that was opened with its writes to be judged, and then only emptied. Nobody waits."""
+
+        def plan(judge: Judge) -> Intent:
+            return judge.resize(self.nodes.paths(file.node))
+
+        if os.fstat(file.fd).st_size:
+            self.late_questions.add(closed := trio.Event())
+            try:
+                with suppress(OSError), await self.authorizer.admit(0, plan, command=file.command):
+                    os.truncate(proc_path(self.nodes.fd(file.node)), 0)
+            finally:
+                self.late_questions.remove(closed)
+                closed.set()
+
+    def _close(self, fh: int) -> None:
+        file = self.files.pop(fh)
+        with suppress(OSError):
+            if file.remove_if_empty and file.node.parent and not os.fstat(fh).st_size:
+                folder = self.nodes.fd(file.node.parent)
+                if os.path.samestat(os.lstat(file.node.name, dir_fd=folder), os.fstat(fh)):
+                    os.unlink(file.node.name, dir_fd=folder)
+        inode = 0
+        with suppress(OSError):
+            inode = os.fstat(fh).st_ino if file.writable else 0
+        with suppress(OSError):
+            os.close(fh)
+        for authorization in file.authorizations:
+            authorization.end(inode=inode)
+        self.nodes.let_go(file.node)
+
+    @handler
+    async def setattr(
+        self, inode: int, attr: EntryAttributes, fields: SetattrFields, fh: int | None, ctx: RequestContext
+    ) -> EntryAttributes:
+        node = self.nodes.by_id[inode]
+        file = None if fh is None else self.files.get(fh)
+        with self._held(node), suppress(DiscardError):
+            found = os.fstat(self.nodes.fd(node))
+            if file is not None and file.resizes_freely and _only_resizes(attr, fields, found):
+                with _applying(file):
+                    os.ftruncate(file.fd, attr.st_size)
+            elif file is not None and file.judged_whole and _keeps_size(attr, fields, found):
+                pass  # Bun follows its write with this
+            elif file is not None and file.judged_whole and not file.has_written and _empties(attr, fields, found):
+                file.owes_truncation = True
+            elif _only_times(fields) and any(each.node is node and each.judged_whole for each in self.files.values()):
+                pass  # Node's copy sets them before it writes
+            elif fields.update_size or _differs(attr, fields, found):
+                with await self._admit_attributes(node, ctx.pid, resizes=fields.update_size):
+                    _apply(proc_path(self.nodes.fd(node)), attr, fields)
+            self.staging.mirror(node)
+        return self.attributes(node, os.fstat(self.nodes.fd(node)))
+
+    @handler
+    async def setxattr(self, inode: int, name: bytes, value: bytes, ctx: RequestContext) -> None:
+        node = self._attribute_holder(inode)
+        with suppress(OSError):
+            if os.getxattr(proc_path(self.nodes.fd(node)), name) == value:
+                return
+        with self._held(node), await self._admit_attributes(node, ctx.pid):
+            os.setxattr(proc_path(self.nodes.fd(node)), name, value)
+
+    @handler
+    async def removexattr(self, inode: int, name: bytes, ctx: RequestContext) -> None:
+        node = self._attribute_holder(inode)
+        try:
+            os.getxattr(proc_path(self.nodes.fd(node)), name)
+        except OSError as error:
+            if error.errno == errno.ENODATA and name.startswith(b"system.posix_acl"):
+                return
+            raise
+        with self._held(node), await self._admit_attributes(node, ctx.pid):
+            os.removexattr(proc_path(self.nodes.fd(node)), name)
+
+    def _attribute_holder(self, inode: int) -> Node:
+        node = self.nodes.by_id[inode]
+        if node.kind == stat.S_IFLNK:
+            raise OSError(errno.EPERM, "a symlink takes no attributes")
+        return node
+
+    async def _admit_attributes(self, node: Node, tid: int, resizes: bool = False) -> AbstractContextManager[object]:
+        def plan(judge: Judge) -> Intent:
+            paths = self.nodes.paths(node)
+            return judge.resize(paths) if resizes else judge.metadata(paths, folder)
+
+        if node.role == STAGED:
+            return nullcontext()
+        if node.role == ABSENT:
+            raise DiscardError(errno.EACCES, "the host has no such folder")
+        folder = node.kind == stat.S_IFDIR
+        on_the_way = ((node.parent or node).id, node.id) if folder else ((node.parent or node).id,)
+        return await self.authorizer.admit(tid, plan, on_the_way if calls_by_path(tid) else ())
+
+    @contextmanager
+    def _held(self, node: Node) -> Iterator[None]:
+        self.nodes.hold(node)
+        try:
+            yield
+        finally:
+            self.nodes.let_go(node)
+
+
+def file_info(file: OpenFile) -> FileInfo:
+    return FileInfo(fh=pyfuse3.FileHandleT(file.fd), keep_cache=False)
+
+
+def _applying(file: OpenFile) -> AbstractContextManager[None]:
+    latest = file.authorizations[-1] if file.authorizations else None
+    return latest.applying(file.fd) if latest and latest.permit else nullcontext()
+
+
+def _only_resizes(attr: EntryAttributes, fields: SetattrFields, found: os.stat_result) -> bool:
+    """Whether only the size changes. A resize drops the set-id bits by itself."""
+    adds_to_mode = fields.update_mode and attr.st_mode & ~found.st_mode
+    return fields.update_size and not (adds_to_mode or fields.update_uid or fields.update_gid)
+
+
+def _keeps_size(attr: EntryAttributes, fields: SetattrFields, found: os.stat_result) -> bool:
+    return _only_resizes(attr, fields, found) and attr.st_size == found.st_size
+
+
+def _empties(attr: EntryAttributes, fields: SetattrFields, found: os.stat_result) -> bool:
+    return _only_resizes(attr, fields, found) and attr.st_size == 0
+
+
+def _only_times(fields: SetattrFields) -> bool:
+    return not (fields.update_size or fields.update_mode or fields.update_uid or fields.update_gid)
+
+
+def _differs(attr: EntryAttributes, fields: SetattrFields, found: os.stat_result) -> bool:
+    return (
+        (fields.update_mode and stat.S_IMODE(attr.st_mode) != stat.S_IMODE(found.st_mode))
+        or (fields.update_uid and attr.st_uid != found.st_uid)
+        or (fields.update_gid and attr.st_gid != found.st_gid)
+        or (fields.update_atime and attr.st_atime_ns != found.st_atime_ns)
+        or (fields.update_mtime and attr.st_mtime_ns != found.st_mtime_ns)
+    )
+
+
+def _apply(path: str, attr: EntryAttributes, fields: SetattrFields) -> None:
+    if fields.update_uid or fields.update_gid:
+        os.chown(path, attr.st_uid if fields.update_uid else -1, attr.st_gid if fields.update_gid else -1)
+    if fields.update_mode:
+        os.chmod(path, stat.S_IMODE(attr.st_mode))
+    if fields.update_size:
+        os.truncate(path, attr.st_size)
+    elif fields.update_atime or fields.update_mtime:
+        found = os.stat(path)
+        atime = attr.st_atime_ns if fields.update_atime else found.st_atime_ns
+        mtime = attr.st_mtime_ns if fields.update_mtime else found.st_mtime_ns
+        try:
+            os.utime(path, ns=(atime, mtime))
+        except PermissionError:
+            os.utime(path)  # on another user's file, the kernel has let only "now" through

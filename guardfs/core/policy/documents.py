@@ -1,0 +1,60 @@
+"""Reads policy files. A file's validated form is cached, so that a warm start imports neither pydantic nor tomllib."""
+
+import marshal
+import os
+import stat
+import sys
+import zlib
+from contextlib import suppress
+
+from guardfs import __version__
+from guardfs.base import own_mount, places
+from guardfs.base.errors import GuardfsError, PolicyError
+from guardfs.base.language import tr
+from guardfs.base.storage import replace_file
+from guardfs.core.policy.rules import Table
+
+MAX_POLICY_BYTES = 1 << 20
+
+
+def read_regular_file(path: str, limit: int) -> bytes:
+    """Up to `limit` + 1 bytes. The agent may have put a FIFO there, which must not stall the guard."""
+    if own_mount.leads_into_it(path):
+        raise OSError(0, "A link into the guard's own mount")
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOCTTY)) as file:
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise OSError(0, "Not a regular file")
+        return file.read(limit + 1)
+
+
+def read_document(path: str, project: bool = False) -> Table:
+    try:
+        raw = read_regular_file(path, MAX_POLICY_BYTES)
+    except OSError as error:
+        raise PolicyError(
+            tr("Cannot read the policy {path}: {cause}. Check its name and mode.", path=path, cause=error.strerror)
+        ) from error
+    if len(raw) > MAX_POLICY_BYTES:
+        raise PolicyError(
+            tr(
+                "{path} is over {max_policy_bytes} bytes. Shorten it, with wildcards for lists of names.",
+                path=path,
+                max_policy_bytes=MAX_POLICY_BYTES,
+            )
+        )
+    key = (__version__, sys.hexversion, project, raw)
+    cached = os.path.join(places.cache_dir(), "policy", f"{zlib.crc32(os.fsencode(path)):08x}")
+    content: Table
+    with suppress(OSError, ValueError, EOFError, TypeError), open(cached, "rb") as file:
+        cached_key, content = marshal.loads(file.read())
+        if cached_key == key:
+            return dict(content)
+
+    from guardfs.core.policy.models import validated
+
+    content = validated(path, raw, project)
+    with suppress(OSError, GuardfsError):  # without the cache the next start is only slower
+        places.make_private(places.cache_dir())
+        places.make_private(os.path.dirname(cached))
+        replace_file(cached, marshal.dumps((key, content)), durable=False)
+    return content

@@ -1,0 +1,186 @@
+"""The shape of a policy file. Importing this is slow, so only a cold start does."""
+
+import re
+import tomllib
+from typing import Annotated, Any, Literal, Self
+
+import bracex
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+
+from guardfs.base.errors import PolicyError
+from guardfs.base.language import tr
+from guardfs.core.policy.command_models import CommandRule
+from guardfs.core.policy.explanation_models import ModelSettings
+from guardfs.core.policy.mount_models import StandingMount
+from guardfs.core.policy.network_models import HostRule, NetworkSettings
+from guardfs.core.policy.record_models import CheckpointSettings, LogSettings, UndoSettings, WatchSettings
+from guardfs.core.policy.rules import Table
+from guardfs.core.policy.strict import PathText, StrictModel
+from guardfs.core.policy.tool_models import Tool
+
+MAX_EXPANSIONS = 1000
+MAX_GLOB_SEGMENTS = 64
+ContentCheck = Literal[
+    "git-config",
+    "git-worktree-config",
+    "git-commondir",
+    "git-file",
+    "mcp-servers",
+    "pi-login",
+    "pi-settings",
+    "codex-config",
+    "opencode-config",
+]
+VerdictWord = Literal["allow", "ask", "deny"]
+
+
+def _expanded(globs: list[str]) -> list[str]:
+    if any(re.search(r"\\[\w*]", glob) for glob in globs):  # the backslash would vanish, and the rule match nothing
+        raise ValueError("write / between names, since a backslash only escapes a brace or a comma")
+    try:
+        expanded = [each for glob in globs for each in bracex.expand(glob, limit=MAX_EXPANSIONS)]
+    except (bracex.ExpansionLimitException, RecursionError) as error:
+        raise ValueError(f"its braces stand for over {MAX_EXPANSIONS} globs: use wildcards") from error
+    for glob in expanded:
+        if not glob or glob.count("/") > MAX_GLOB_SEGMENTS:
+            raise ValueError(f"a glob needs from 1 to {MAX_GLOB_SEGMENTS} segments")
+        if glob.startswith("!") or re.match(r"~[^/]", glob):
+            raise ValueError(f"{glob} is not supported: write a later rule for an exception, and ~/ for your home")
+    return expanded
+
+
+def _regular_expression(pattern: str) -> str:
+    try:
+        re.compile(pattern.encode())
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from error
+    return pattern
+
+
+Globs = Annotated[
+    list[PathText],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    Field(min_length=1),
+    AfterValidator(_expanded),
+]
+
+
+class PathRule(StrictModel):
+    glob: Globs
+    read: VerdictWord | None = None
+    write: VerdictWord | None = None
+    reason: str = ""
+    severity: Literal["low", "medium", "high"] | None = None
+    override: bool = False
+    readers: list[str] = Field(default_factory=list)
+    generators: list[str] = Field(default_factory=list)
+    contains: Annotated[str, AfterValidator(_regular_expression)] | None = None
+    content: ContentCheck | None = None
+    files_only: bool = False
+    new_only: bool = False
+    removal_only: bool = False
+    outside_only: bool = False
+    rewritable: bool = False
+    watch: bool = True
+    follow_links: bool = False
+    installable: bool = False
+    quiet: bool = False
+    discard: bool = False
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.read is None and self.write is None:
+            raise ValueError("the rule needs `write` or `read`, set to allow, ask or deny")
+        if self.discard and self.write != "deny":
+            raise ValueError('`discard` goes with `write = "deny"`')
+        return self
+
+
+class GeneratorTable(StrictModel):
+    name: str
+    argv: Annotated[list[PathText], Field(min_length=1)]
+
+
+class SandboxSettings(StrictModel):
+    allow: list[PathText] = Field(default_factory=list)
+    guard: list[PathText] = Field(default_factory=list)
+    read_only: list[PathText] = Field(default_factory=list)
+    expose: list[PathText] = Field(default_factory=list)
+    private: list[PathText] = Field(default_factory=list)
+    private_for: dict[str, list[PathText]] = Field(default_factory=dict)
+    layered: list[PathText] = Field(default_factory=list)
+    shared: list[PathText] = Field(default_factory=list)
+    fresh: list[PathText] = Field(default_factory=list)
+    toolchains: list[PathText] = Field(default_factory=list)
+    env: dict[str, str] = Field(default_factory=dict)
+    unset: list[str] = Field(default_factory=list)
+
+
+class AgentSettings(StrictModel):
+    flags: list[PathText] = Field(default_factory=list)
+    optional_flags: list[PathText] = Field(default_factory=list)
+    remote_flags: list[PathText] = Field(default_factory=list)
+
+
+class ProjectFile(StrictModel):
+    """All that a workspace's `.guardfs.toml` may hold."""
+
+    version: Literal[1] = 1
+    path: list[PathRule] = Field(default_factory=list)
+    command: list[CommandRule] = Field(default_factory=list)
+    host: list[HostRule] = Field(default_factory=list)
+    network: NetworkSettings | None = None
+    generator: list[GeneratorTable] = Field(default_factory=list)
+    tool: list[Tool] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _generators_exist(self) -> Self:
+        declared = {generator.name for generator in self.generator} | {tool.name for tool in self.tool}
+        for name in (name for rule in self.path for name in rule.generators if name not in declared):
+            raise ValueError(f"a [[path]] names the generator {name!r}, which no [[generator]] in this file declares")
+        return self
+
+
+class PolicyFile(ProjectFile):
+    sandbox: SandboxSettings | None = None
+    agent: dict[str, AgentSettings] = Field(default_factory=dict)
+    model: ModelSettings | None = None
+    log: LogSettings | None = None
+    undo: UndoSettings | None = None
+    checkpoints: CheckpointSettings | None = None
+    watch: WatchSettings | None = None
+    mount: list[StandingMount] = Field(default_factory=list)
+
+
+def validated(source: str, raw: bytes, project: bool) -> Table:
+    """The file's content as plain data, with only the keys that it sets."""
+    try:
+        parsed = tomllib.loads(raw.decode("utf-8-sig"))
+        model = (ProjectFile if project else PolicyFile).model_validate(parsed)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise PolicyError(
+            tr("{source}: line {line} is not UTF-8. Save the file as UTF-8.", source=source, line=line)
+        ) from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise PolicyError(tr("{source}: not valid TOML: {cause}.", source=source, cause=error)) from error
+    except ValidationError as error:
+        problems = [_problem(details, project) for details in error.errors()[:10]]
+        raise PolicyError("\n".join(f"{source}: {problem}." for problem in problems)) from error
+    return model.model_dump(mode="json", exclude_unset=True, by_alias=True)
+
+
+def _problem(details: Any, project: bool) -> str:
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in details["loc"]).lstrip(".")
+    if details["type"] == "extra_forbidden":
+        if project and key in PolicyFile.model_fields:
+            return f"`{key}` cannot be set by a project. Move it to your own policy file"
+        return f"unknown key `{key}`. Correct its spelling or remove it"
+    if details["type"] == "list_type" and len(details["loc"]) == 1:
+        return f"`{key}` is a list of tables. Start each with [[{key}]], in double brackets"
+    if details["type"] == "model_type" and len(details["loc"]) == 1:
+        return f"`{key}` is one table. Start it with [{key}], in single brackets"
+    cause = details["msg"].removeprefix("Value error, ")
+    if isinstance(details["input"], str | int | float):
+        cause += f", not {details['input']!r:.80}"
+    return f"`{key}`: {cause}" if key else str(cause)

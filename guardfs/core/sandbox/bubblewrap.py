@@ -1,0 +1,105 @@
+"""Turns a mount plan into bubblewrap's arguments."""
+
+import os
+from contextlib import suppress
+from typing import NamedTuple
+
+from guardfs.base import places
+from guardfs.base.paths import is_within, segments
+from guardfs.base.storage import replace_file
+from guardfs.core.policy.documents import read_regular_file
+from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
+
+ISOLATION = (
+    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"),
+    *("--die-with-parent", "--new-session", "--as-pid-1"),
+)
+_MAX_COPIED_BYTES = 1 << 20
+
+
+class Sources(NamedTuple):
+    """The host's folders that the plan's mounts come from."""
+
+    overlay: str  # a mount point that shows the host's root
+    private: str
+    scratch: str
+
+    def backing(self, mount: Mount) -> str:
+        folder = self.private if mount.kind is Kind.PRIVATE else self.scratch
+        return mount.source or os.path.join(folder, flat_name(mount.path))
+
+
+def flat_name(path: str) -> str:
+    """A path as one file name."""
+    return path.strip("/").replace("%", "%25").replace("/", "%2F")
+
+
+def layer_arguments(path: str, upper: str) -> tuple[str, ...]:
+    return "--overlay-src", path, "--overlay", upper, f"{upper}%work", path
+
+
+def mount_arguments(plan: MountPlan, sources: Sources) -> list[str]:
+    return [word for mount in plan.mounts for word in _arguments(mount, sources)]
+
+
+def _arguments(mount: Mount, sources: Sources) -> tuple[str, ...]:
+    path, source = mount.path, mount.source or mount.path
+    match mount.kind:
+        case Kind.READ_ONLY:
+            return "--ro-bind", source, path
+        case Kind.OVERLAY:
+            return "--bind", sources.overlay + path, path
+        case Kind.NATIVE:
+            return "--bind", source, path
+        case Kind.PRIVATE if mount.source:
+            return layer_arguments(path, source)
+        case Kind.COPIED:
+            return "--ro-bind", sources.backing(mount), path
+        case Kind.PRIVATE | Kind.SCRATCH:
+            return "--bind", sources.backing(mount), path
+        case Kind.MEMORY:
+            return "--perms", "0700", "--tmpfs", path
+        case Kind.HIDDEN if is_within(tmp := sources.backing(Mount(Kind.SCRATCH, "/tmp")), path):
+            # The mount table names this as the source of /tmp, and Codex's own sandbox fails unless it finds it.
+            return "--tmpfs", path, "--ro-bind-try", tmp, tmp, "--remount-ro", path
+        case Kind.HIDDEN:
+            return "--tmpfs", path, "--remount-ro", path
+        case Kind.MASKED:
+            return "--ro-bind", "/dev/null", path
+        case Kind.EXPOSED:
+            return "--dev-bind", source, path
+        case Kind.SYMLINK:
+            return "--symlink", source, path
+        case Kind.DEVICES:
+            return "--dev", path
+        case Kind.PROCESSES:
+            return "--proc", path
+
+
+def prepare_sources(plan: MountPlan, sources: Sources) -> None:
+    """Creates the host's folders that the private, scratch and copied mounts come from."""
+    for mount in plan.mounts:
+        if mount.kind is Kind.PRIVATE:
+            places.make_private(sources.backing(mount))
+        elif mount.kind is Kind.SCRATCH:
+            os.makedirs(sources.backing(mount), exist_ok=True)
+            os.chmod(sources.backing(mount), 0o1777)
+        elif mount.kind is Kind.COPIED:
+            _copy_files(mount.path, places.make_private(sources.backing(mount)))
+        if (above := plan.mount_above(mount)).kind is Kind.PRIVATE:
+            _remove_symlinks(sources.backing(above), mount.path.removeprefix(above.path))
+
+
+def _copy_files(source: str, target: str) -> None:
+    for name in os.listdir(source):
+        with suppress(OSError):  # ssh could not read it either
+            content = read_regular_file(os.path.join(source, name), _MAX_COPIED_BYTES)
+            replace_file(os.path.join(target, name), content, durable=False)
+
+
+def _remove_symlinks(folder: str, relative: str) -> None:
+    """Removes each symlink that an earlier sandbox left on the way to a mount point. bubblewrap would follow it."""
+    for name in segments(relative):
+        folder = os.path.join(folder, name)
+        if os.path.islink(folder):
+            os.unlink(folder)

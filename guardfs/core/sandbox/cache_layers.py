@@ -1,0 +1,67 @@
+"""Lays a private cache over the host's with the kernel's overlayfs, so that what the host has fetched shows through."""
+
+import fcntl
+import os
+from collections.abc import Sequence
+from itertools import count
+
+from guardfs.base import places
+from guardfs.base.errors import SetupError
+from guardfs.base.language import tr
+from guardfs.base.programs import complaint_of, run_program
+from guardfs.core.sandbox.bubblewrap import flat_name, layer_arguments
+
+_PROBE_SECONDS = 10
+
+
+class CacheLayers:
+    def __init__(self, bwrap: str) -> None:
+        self.notices: list[str] = []
+        self._bwrap = bwrap
+
+    def claim(self, paths: Sequence[str]) -> dict[str, str]:
+        """The upper folder for each path. Where layers do not work there are none, and a notice says why."""
+        if not paths:
+            return {}
+        slot = _free_slot()
+        uppers = {path: os.path.join(slot, flat_name(path)) for path in paths}
+        if problem := layering_problem(self._bwrap, uppers):
+            text = tr(
+                "The sandbox does not see the packages in {folders}, and fetches its own.", folders=", ".join(paths)
+            )
+            self.notices.append(f"{text} {problem}")
+            return {}
+        return uppers
+
+
+def layering_problem(bwrap: str, uppers: dict[str, str]) -> str:
+    """Tries to lay each upper folder over its path. Returns the cause and remedy of a failure, or nothing."""
+    for upper in uppers.values():
+        places.make_private(upper)
+        places.make_private(f"{upper}%work")
+    arguments = [word for path, upper in uppers.items() for word in layer_arguments(path, upper)]
+    probe = [bwrap, "--unshare-user", "--ro-bind", "/", "/", *arguments, bwrap, "--version"]
+    try:
+        complaint = complaint_of(run_program(probe, seconds=_PROBE_SECONDS))
+    except SetupError as error:
+        return str(error)
+    if "Unknown option" in complaint:
+        return tr("Sharing the host's package caches needs bubblewrap 0.11 or later.")
+    return complaint and tr(
+        "Sharing the host's package caches needs overlayfs to work in {folder}, which XDG_CACHE_HOME moves: {cause}",
+        folder=places.cache_dir(),
+        cause=complaint,
+    )
+
+
+def _free_slot() -> str:
+    """Locks a folder for the upper layers, since two mounts must not share one. The lock ends with this process."""
+    for number in count(1):
+        slot = places.make_private(os.path.join(places.make_private(places.cache_dir()), "layers", str(number)))
+        lock = os.open(slot, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        except BlockingIOError:
+            os.close(lock)
+    return slot

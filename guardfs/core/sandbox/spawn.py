@@ -1,0 +1,48 @@
+"""Starts bubblewrap with the launcher inside. It needs no event loop, so it can go first."""
+
+import os
+import shlex
+import socket
+import subprocess
+import sys
+from typing import NamedTuple
+
+from guardfs.base.kernel import memfd_create
+from guardfs.base.programs import start_program
+from guardfs.core.sandbox.bubblewrap import ISOLATION
+from guardfs.core.sandbox.streams import Inheritance
+
+_LAUNCHER = os.path.join(os.path.dirname(os.path.realpath(__file__)), "launcher.py")
+
+
+class Spawned(NamedTuple):
+    process: "subprocess.Popen[bytes]"  # its stderr is a pipe, and holds only bubblewrap's and the launcher's words
+    channel: socket.socket
+    job_file: int
+    streams: list[tuple[int | None, str | None]]  # as the launcher finds them
+
+
+def spawn(bwrap: str, mount_arguments: list[str], inheritance: Inheritance) -> Spawned:
+    """Starts the sandbox. Call this on the main thread: the sandbox dies with the thread that started it."""
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)  # the kernel then names each sender in our own pids
+    job_file = memfd_create("guardfs-job")
+    copies = [None if stream.is_terminal else os.dup(stream.number) for stream in inheritance.streams]
+    libraries = os.environ.get("LD_LIBRARY_PATH")
+    argv = [bwrap, *ISOLATION, *mount_arguments, "--chdir", "/"]
+    argv += ["--setenv", "LD_LIBRARY_PATH", libraries] if libraries else []
+    argv += ["--", os.path.realpath(sys.executable), "-I", "-S", "-B", _LAUNCHER, str(theirs.fileno()), str(job_file)]
+    if os.environ.get("GUARDFS_DEBUG"):
+        print(shlex.join(argv), file=sys.stderr)
+    given = [copy for copy in copies if copy is not None]
+    with theirs:
+        process = start_program(
+            argv,
+            stderr=subprocess.PIPE,
+            pass_fds=(theirs.fileno(), job_file, *given, *inheritance.pipes),
+            start_new_session=True,
+        )
+    for descriptor in (*given, *inheritance.pipes):
+        os.close(descriptor)
+    streams = [(copy, stream.inside_path) for copy, stream in zip(copies, inheritance.streams, strict=True)]
+    return Spawned(process, ours, job_file, streams)

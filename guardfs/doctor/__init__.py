@@ -1,0 +1,1 @@
+"""Checks whether this machine can run a guard, and says how to mend it."""

@@ -1,0 +1,1 @@
+"""Shows questions and history, and takes answers. No frontend holds a rule."""

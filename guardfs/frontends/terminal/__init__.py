@@ -1,0 +1,1 @@
+"""Questions in a terminal, alone or over a running program."""

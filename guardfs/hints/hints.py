@@ -1,0 +1,35 @@
+"""Gathers the heuristics behind the overlay's one interface for them."""
+
+import os
+
+from guardfs.core.overlay.hints import Hints
+from guardfs.core.process.tree import Actor
+from guardfs.hints import coreutils, temp_names
+from guardfs.hints.exemptions import is_exempt
+from guardfs.hints.side_files import side_file
+from guardfs.hints.tasks import task_of
+
+
+class KnownHabits(Hints):
+    linked_over = staticmethod(coreutils.forced_link)
+    replacement_for = staticmethod(coreutils.replacement_for)
+    moved_away = staticmethod(coreutils.moved_away)
+    only_removes = staticmethod(coreutils.only_removes)
+    is_optional = staticmethod(coreutils.is_optional_lock)
+    side_file = staticmethod(side_file)
+    task_of = staticmethod(task_of)
+    is_exempt = staticmethod(is_exempt)
+
+    def is_temp_file(self, actor: Actor, path: str, flags: int, mode: int) -> bool:
+        private = not mode & 0o077
+        return temp_names.can_be_staged(path, bool(flags & os.O_EXCL), private) and coreutils.makes_temp_files(actor)
+
+    def saved_by(self, actor: Actor, path: str, exclusive: bool) -> str | None:
+        return coreutils.forced_link(actor, path) or temp_names.saved_by(path, exclusive)
+
+    def comes_back(self, actor: Actor, path: str) -> bool:
+        is_huskys = path.endswith("/_/husky.sh") and actor.process is not None
+        return is_huskys and any("husky" in word for word in actor.lineage[0].argv[:2])
+
+    def needs_no_socket(self, actor: Actor) -> bool:
+        return actor.process is not None and os.path.basename(actor.process.executable) == "ssh"

@@ -1,0 +1,1 @@
+"""A guard's life: prepare, start, supervise, end."""

@@ -1,0 +1,173 @@
+"""Wires the log, the watcher and undo into a guard."""
+
+import shlex
+import threading
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
+
+import trio
+
+from guardfs.base.errors import GuardfsError
+from guardfs.base.language import tr
+from guardfs.base.terms import Operation
+from guardfs.base.text import printable
+from guardfs.base.wire import Message
+from guardfs.core.approval.changes import Change, ChangeObserver
+from guardfs.core.approval.questions import Question
+from guardfs.core.approval.requests import Request
+from guardfs.log.run_log import RunLog
+from guardfs.log.store import Log, Row
+from guardfs.runtime.guard import Guard
+from guardfs.undo.pruning import prune
+from guardfs.watch.watcher import Watcher
+
+if TYPE_CHECKING:
+    from guardfs.undo.recorder import UndoRecorder
+
+_PRUNE_EVERY = 20_000  # rows
+_LISTED_ESCAPES = 10
+
+
+@asynccontextmanager
+async def recording(guard: Guard) -> AsyncIterator[ChangeObserver]:
+    """Nothing here waits at the start: the first row, the first survey and pruning all run in threads."""
+    records = _Records(guard)
+    guard.broker.recorders.append(records.run_log.record)
+    guard.broker.annotators.append(records.annotate)
+    guard.summary_parts.append(records.summary)
+    guard.log_traffic = records.run_log.traffic
+    records.start()
+    try:
+        yield records
+    finally:
+        with trio.CancelScope(shield=True):
+            await records.close()
+
+
+class _Records(ChangeObserver):
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._token = trio.lowlevel.current_trio_token()
+        self._log = Log()
+        self.run_log = RunLog(self._log, guard.session, guard.command, guard.policy.workspaces, self._stored)
+        names = guard.plan.watched_only if guard.plan else ()
+        self._watcher = Watcher(guard.policy, self._escaped, self._warn, names, self._content_at_start)
+        self._undo_recorder: UndoRecorder | None = None
+        self._housekeeper = threading.Thread(target=self._keep_house, daemon=True)
+        self._closing = False
+        self._rows = 0
+        self._escapes: dict[str, Operation] = {}
+        self._warnings: dict[str, None] = {}
+
+    def start(self) -> None:
+        self._watcher.start()
+        self._housekeeper.start()
+
+    async def close(self) -> None:
+        self._closing = True
+        if self._undo_recorder is not None:
+            await self._undo_recorder.close()
+        await trio.to_thread.run_sync(self._finish)
+
+    async def keep(self, change: Change) -> None:
+        await self._undo().files.keep(change)
+
+    def begin(self, change: Change) -> None:
+        self._watcher.expected.begin(change)
+        self._undo().files.begin(change)
+
+    def end(self, change: Change, inode: int = 0) -> None:
+        self._undo().files.end(change, inode)
+        self._watcher.expected.end(change)
+
+    def before_write(self, fd: int) -> None:
+        self._undo().files.before_write(fd)
+
+    def after_write(self, fd: int) -> None:
+        self._undo().files.after_write(fd)
+
+    def annotate(self, question: Question) -> None:
+        self._undo().annotate(question)
+
+    async def keep_discards(self, request: Request) -> None:
+        await self._undo().keep_discards(request, self._show_progress)
+
+    def summary(self) -> list[str]:
+        lines = [*map(printable, self._warnings), *(self._undo_recorder.summary() if self._undo_recorder else ())]
+        if self._escapes:
+            lines.append(tr("These watched paths changed with no approval. guardfs cannot tell who changed them:"))
+            listed = list(self._escapes.items())[:_LISTED_ESCAPES]
+            lines += [f"  escape: {operation} {printable(path)}" for path, operation in listed]
+            if more := len(self._escapes) - len(listed):
+                lines.append("  " + tr("and {count} more: see `guardfs log --kind escape`", count=more))
+            lines += self._ways_back([path for path, _ in listed])
+        return lines
+
+    def _ways_back(self, paths: list[str]) -> Iterator[str]:
+        for recorder in self._guard.recorders:
+            if recorder.start and (covered := list(filter(recorder.can_take_back, paths))):
+                words = ["guardfs", "rewind", recorder.start.id, *(f"--path={path}" for path in covered)]
+                yield tr("`{command}` takes that back.", command=printable(shlex.join(words)))
+
+    def _content_at_start(self, path: str) -> bytes | None:
+        contents = (recorder.content_at_start(path) for recorder in self._guard.recorders)
+        return next((content for content in contents if content is not None), None)
+
+    def _undo(self) -> "UndoRecorder":
+        if self._undo_recorder is None:
+            from guardfs.undo.recorder import UndoRecorder
+
+            guard = self._guard
+            self._undo_recorder = UndoRecorder(guard.session, guard.policy, guard.nursery, guard.broker.updated)
+        return self._undo_recorder
+
+    def _keep_house(self) -> None:
+        try:
+            self.run_log.start()
+            prune(self._guard.policy, lambda: not self._closing)
+        except GuardfsError as error:
+            self._tell(str(error))
+
+    def _finish(self) -> None:
+        self._watcher.stop()
+        self._housekeeper.join()
+        try:
+            counts = {"refused": self._guard.broker.refusal_count, "escapes": len(self._escapes)}
+            self.run_log.note("ended", status=self._guard.exit_status, **counts)
+        except GuardfsError as error:
+            self._tell(str(error))
+        self._log.close()
+
+    def _stored(self, row: Row) -> None:
+        self._publish({"event": "record", "record": row.to_json()})
+        self._rows += 1
+        if not self._rows % _PRUNE_EVERY and not self._housekeeper.is_alive():
+            self._housekeeper = threading.Thread(target=self._keep_house, daemon=True)
+            self._housekeeper.start()
+
+    def _escaped(self, path: str, operation: Operation) -> None:
+        self._escapes.setdefault(path, operation)
+        try:
+            self.run_log.escape(path, operation)
+        except GuardfsError as error:
+            self._tell(str(error))
+
+    def _warn(self, text: str) -> None:
+        self._tell(text)
+        with suppress(GuardfsError):
+            self.run_log.note("warning", text=text)
+
+    def _tell(self, text: str) -> None:
+        self._warnings[text] = None
+        self._publish({"event": "warning", "text": text})
+
+    def _show_progress(self, done: int, total: int) -> None:
+        text = tr("keeping copies for undo: {done} of {total}", done=done, total=total)
+        self._publish({"event": "progress", "text": text})
+
+    def _publish(self, event: Message) -> None:
+        """Any thread may call this."""
+        if self._guard.broker.listeners:
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(self._guard.broker.publish, event)

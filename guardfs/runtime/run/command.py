@@ -1,0 +1,126 @@
+"""Starts the command in a sandbox whose overlay is being served, and attends to it until it has ended."""
+
+import os
+import signal
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
+
+import trio
+
+from guardfs.base.errors import SetupError
+from guardfs.base.language import tr
+from guardfs.base.terms import NetworkMode
+from guardfs.core.overlay.device import unmount
+from guardfs.core.overlay.dir_ops import Overlay
+from guardfs.core.policy.verdicts import Policy
+from guardfs.core.process.procfs import identify
+from guardfs.core.sandbox.launcher_client import Event, Sandbox
+from guardfs.core.sandbox.plan import Kind
+from guardfs.execgate.sandbox_view import SandboxView
+from guardfs.runtime.advice import with_advice
+from guardfs.runtime.ask_socket import serve_ask_socket
+from guardfs.runtime.guard import Guard
+from guardfs.runtime.run.checkpointing import checkpointing
+from guardfs.runtime.run.cover_watch import watch_covers
+from guardfs.runtime.run.exec_gate import gate_commands
+from guardfs.runtime.run.options import RunOptions
+from guardfs.runtime.run.prepared import FORWARDED, Prepared
+from guardfs.runtime.run.sharing import Sharing
+from guardfs.runtime.run.system_calls import SocketCall, receive_calls, steer_to_display
+from guardfs.runtime.run.unattended import Unattended
+from guardfs.runtime.summary import Approvals, job_lines, refusal_lines
+from guardfs.runtime.terminal import attached_terminal
+
+
+async def run_command(
+    prepared: Prepared, guard: Guard, overlay: Overlay, signals: AsyncIterator[int]
+) -> Callable[[], list[str]]:
+    """Sets the guard's exit status. The result gives the closing summary, once the guard has ended."""
+    options, plan = prepared.options, prepared.plan
+    sandbox = Sandbox(prepared.spawned, prepared.job)
+    approvals = Approvals()
+    jobs: list[list[bytes]] = []
+    sandbox.on("job", lambda event: jobs.append(event.values[0]))
+    Sharing(guard, plan, prepared.sources)
+    unattended = Unattended(guard) if options.unattended else None
+    serve_ask_socket(guard, prepared.ask_listener)
+    async with (
+        attached_terminal(guard, sandbox, prepared.inheritance),
+        checkpointing(guard) if _takes_checkpoints(options, guard.policy) else nullcontext(),
+        _network(prepared, guard, sandbox) as hear_socket_call,
+    ):
+        guard.broker.recorders.append(approvals.record)
+        sandbox.on("ready", partial(_note_ready, guard))
+        sandbox.on("command", partial(_note_command, guard))
+        view = SandboxView(plan, prepared.sources)
+        gate = gate_commands(guard, sandbox, view, unattended, overlay.dentries.catch_up) if options.exec_gate else None
+        receive_calls(sandbox, gate, hear_socket_call)
+        watch_covers(guard, sandbox, plan.covers)
+        last_questions = trio.CancelScope()
+        guard.nursery.start_soon(_forward_signals, signals, guard, sandbox, last_questions)
+        try:
+            status = guard.exit_status = await sandbox.run()
+        except SetupError as error:
+            raise with_advice(error, guard.policy.writable) from error
+        os.close(prepared.mount_reference)
+        overlay.close_all()
+        if status in (128 + signal.SIGTERM, 128 + signal.SIGHUP):  # whoever sent that does not want to wait
+            last_questions.cancel()
+        with last_questions:
+            await overlay.settle_staged()
+
+    def closing_lines() -> list[str]:
+        digest = unattended.digest() if unattended else []
+        added = [line for part in guard.summary_parts for line in part()]
+        # A script that reads stderr hears only of what went wrong or was lost.
+        if os.isatty(2) or any(recorder.has_lost_something for recorder in guard.recorders):
+            added += approvals.lines()
+        return [*refusal_lines(guard.broker), *job_lines(jobs), *added, *approvals.task_lines(), *digest, *guard.faults]
+
+    return closing_lines
+
+
+def _network(
+    prepared: Prepared, guard: Guard, sandbox: Sandbox
+) -> AbstractAsyncContextManager[Callable[[SocketCall], None] | None]:
+    mode = guard.facts["network"] = prepared.network
+    if mode is NetworkMode.ASK:
+        from guardfs.core.policy.hosts import HostPolicy
+        from guardfs.runtime.run.networking import networking
+
+        return networking(guard, sandbox, HostPolicy(guard.policy, prepared.options.allowed_hosts))
+    if mode is NetworkMode.NONE:
+        notice = tr("The network was off for this run. `--network ask` or `--network open` switches it on.")
+        guard.summary_parts.append(lambda: [notice] if guard.exit_status else [])
+    shows_display = any(each.kind is Kind.EXPOSED and "/.X11-unix" in each.path for each in prepared.plan.mounts)
+    return nullcontext(steer_to_display if shows_display and prepared.options.exec_gate else None)
+
+
+def _takes_checkpoints(options: RunOptions, policy: Policy) -> bool:
+    return options.checkpoints and policy.section("checkpoints").get("enabled") is not False
+
+
+def _note_ready(guard: Guard, event: Event) -> None:
+    async def take_mount_off_the_host() -> None:
+        if complaint := await trio.to_thread.run_sync(unmount, guard.footprint.fusermount, guard.footprint.mountpoint):
+            guard.report_fault(f"{complaint}. Run `guardfs doctor`.")
+        else:
+            guard.footprint.tell_janitor(MOUNTED="")
+
+    guard.processes.init_pid = event.sender
+    guard.nursery.start_soon(take_mount_off_the_host)
+
+
+def _note_command(guard: Guard, event: Event) -> None:
+    found = identify(event.sender)
+    guard.processes.first = found.identity if found else None
+
+
+async def _forward_signals(
+    signals: AsyncIterator[int], guard: Guard, sandbox: Sandbox, last_questions: trio.CancelScope
+) -> None:
+    async for number in signals:
+        sandbox.signal(number, FORWARDED[number])
+        if guard.exit_status is not None:
+            last_questions.cancel()

@@ -1,0 +1,64 @@
+"""Stops the sandbox when the host removes or replaces a covered folder, which takes the cover with it."""
+
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+
+import trio
+
+from guardfs.base.kernel import IN_DELETE, IN_MOVED_FROM, IN_MOVED_TO, inotify_or_timer
+from guardfs.base.language import tr
+from guardfs.base.terms import Operation, RiskType, Severity
+from guardfs.base.text import printable
+from guardfs.core.approval.authorize import decide
+from guardfs.core.approval.requests import Kind, Need, Request
+from guardfs.core.sandbox.launcher_client import Sandbox
+from guardfs.runtime.guard import Guard
+
+_POLL_SECONDS = 0.02  # without inotify: the longest that a replaced folder lies open
+
+
+def watch_covers(guard: Guard, sandbox: Sandbox, covers: Sequence[str]) -> None:
+    if not covers:
+        return
+    parents = {os.path.dirname(each) for each in covers}
+    events = inotify_or_timer(parents, IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE, _POLL_SECONDS)
+    # The overlay holds each of these folders open, so none of their inode numbers can be reused.
+    guard.nursery.start_soon(_watch, guard, sandbox, events, {cover: _identity(cover) for cover in covers})
+
+
+async def _watch(guard: Guard, sandbox: Sandbox, events: int, identities: dict[str, object]) -> None:
+    while identities:
+        await trio.lowlevel.wait_readable(events)
+        with suppress(BlockingIOError):
+            os.read(events, 1 << 16)
+        for cover in [cover for cover, identity in identities.items() if _identity(cover) != identity]:
+            del identities[cover]
+            sandbox.signal(signal.SIGSTOP, "all")
+            if not (await decide(guard.broker, _request(guard, cover))).allowed:
+                guard.report_fault(tr("Ended the command: {path} was no longer protected. Start it again.", path=cover))
+                sandbox.kill()
+                return
+            sandbox.signal(signal.SIGCONT, "all")
+
+
+def _identity(path: str) -> object:
+    try:
+        found = os.lstat(path)
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino
+
+
+def _request(guard: Guard, cover: str) -> Request:
+    return Request(
+        Operation.CONTROL,
+        RiskType.PROTECTED_PATH,
+        Severity.HIGH,
+        tr("{path} was removed or replaced from outside. Go on without protecting it?", path=printable(cover)),
+        (Need(Kind.CONTROL, cover, protected=True),),
+        explanation=tr("The sandbox is stopped. Denying ends it; a new run protects the folder again."),
+        path=cover,
+        command=" ".join(guard.command),
+    )

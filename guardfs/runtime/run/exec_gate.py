@@ -1,0 +1,48 @@
+"""Connects the exec gate to a guard."""
+
+from collections.abc import Callable
+from functools import partial
+
+from guardfs.commands.classifier import Classifier
+from guardfs.core.approval.questions import Question
+from guardfs.core.sandbox.launcher_client import Event, Sandbox
+from guardfs.execgate.gate import ExecGate
+from guardfs.execgate.requests import script_note
+from guardfs.execgate.sandbox_view import SandboxView
+from guardfs.runtime.guard import Guard
+from guardfs.runtime.run.habits import GateHabits
+from guardfs.runtime.run.unattended import Unattended
+
+
+def gate_commands(
+    guard: Guard, sandbox: Sandbox, view: SandboxView, unattended: Unattended | None, catch_up: Callable[[], None]
+) -> ExecGate:
+    classifier = Classifier(guard.policy, view)
+    gate = ExecGate(
+        guard.policy,
+        classifier,
+        view,
+        guard.broker,
+        guard.processes,
+        guard.nursery,
+        guard.observer,
+        guard.report_fault,
+        guard.recorders,
+        GateHabits(guard, view, unattended.widened if unattended else lambda request: request),
+        catch_up,
+    )
+
+    def note_ready(event: Event) -> None:
+        view.init_pid = event.sender
+
+    sandbox.on("ready", note_ready)
+    guard.broker.annotators.append(partial(_show_scripts, classifier))
+    return gate
+
+
+def _show_scripts(classifier: Classifier, question: Question) -> None:
+    """Adds the package.json scripts that the paused process runs under, outermost first."""
+    lineage = question.request.actor.lineage if question.request.actor else []
+    launches = [process.launch for process in reversed(lineage) if process.launch]
+    scripts = [script for launch in launches for script in classifier.scripts_of(launch.argv, launch.cwd)]
+    question.notes += dict.fromkeys(map(script_note, scripts))

@@ -1,0 +1,76 @@
+"""Gathers what is known of programs' habits behind the exec gate's one interface for them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from guardfs.base.language import tr
+from guardfs.base.terms import NetworkMode, RiskType
+from guardfs.commands.report import Finding
+from guardfs.core.approval.requests import Request
+from guardfs.core.process.tree import Actor, Launch
+from guardfs.execgate.sandbox_view import SandboxView
+from guardfs.hints.tasks import repository_top
+from guardfs.runtime.guard import Guard
+from guardfs.runtime.run.causes import Causes
+
+if TYPE_CHECKING:
+    from guardfs.hints.git_tasks import GitTasks
+
+_CHECKING_OUT = frozenset({"switch", "checkout", "reset", "merge", "rebase", "cherry-pick", "worktree"})
+
+
+class GateHabits:
+    def __init__(self, guard: Guard, view: SandboxView, widened: Callable[[Request], Request]) -> None:
+        self._widened = widened
+        self._guard, self._view = guard, view
+        self._registries: dict[str, tuple[str, ...]] = {}
+        self.note_start = Causes(guard, view.plan).note_start
+
+    def may_foresee(self, launch: Launch) -> bool:
+        is_git = launch.program.endswith("/git") and not launch.variables
+        return is_git and not _CHECKING_OUT.isdisjoint(launch.argv)
+
+    def foresee(self, launch: Launch, actor: Actor, request: Request | None) -> Request | None:
+        foreseen = self._with_task(launch, actor, request)
+        return foreseen and self._widened(foreseen)
+
+    def _with_task(self, launch: Launch, actor: Actor, request: Request | None) -> Request | None:
+        """Adds the files that a command will write to its question, or makes a question of them."""
+        if self.may_foresee(launch) and (files := self._git.foresee(launch, actor)):
+            return replace(request, task=files.task, diff=files.diff) if request else files
+        if request and actor.process and request.risk_type is RiskType.DEPENDENCY_OR_ENVIRONMENT_CHANGE:
+            task = repository_top(actor.process, self._guard.policy, launch.cwd)
+            request = self._with_registries(request)
+            command = request.raw_command
+            return replace(request, task=lambda: task and task._replace(command=command))
+        return request
+
+    def is_routine(self, finding: Finding, launch: Launch, actor: Actor) -> bool:
+        from guardfs.hints.routine import Routine
+
+        recorders = self._guard.recorders
+        routine = Routine(self._guard.policy, lambda path: any(recorder.holds(path) for recorder in recorders))
+        return routine.passes(finding, launch, actor)
+
+    def _with_registries(self, request: Request) -> Request:
+        if self._guard.facts["network"] is not NetworkMode.ASK:
+            return request
+        from guardfs.hints.registries import registries_of
+
+        policy, tool = self._guard.policy, request.extra["tool"]
+        if tool not in self._registries:
+            self._registries[tool] = tuple(
+                map(str, registries_of(tool, policy.home, (*policy.writable, *policy.private)))
+            )
+        if not (hosts := self._registries[tool]):
+            return request
+        note = tr("Approving also lets it connect to {hosts}.", hosts=", ".join(hosts))
+        return replace(request, registries=hosts, notes=(*request.notes, note))
+
+    @cached_property
+    def _git(self) -> "GitTasks":
+        from guardfs.hints.git_tasks import GitTasks
+
+        return GitTasks(self._guard.policy, self._view.plan, self._view.real_path)

@@ -1,0 +1,191 @@
+"""Wires `--network ask` into a run. The network has a thread and a loop of its own, so that files never wait for it."""
+
+import os
+import socket
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+import trio
+
+from guardfs.base.errors import GuardfsError, SetupError
+from guardfs.base.hosts import LOCALHOST, Destination
+from guardfs.base.language import tr
+from guardfs.base.terms import Verdict
+from guardfs.base.text import printable
+from guardfs.core.approval.authorize import RefusedError, authorize, decide
+from guardfs.core.approval.requests import Request
+from guardfs.core.network.inbound import Inbound
+from guardfs.core.network.names import Names
+from guardfs.core.network.namespace import DNS_ADDRESS, Namespace
+from guardfs.core.network.outbound import Outbound, Release, company_proxies
+from guardfs.core.network.ports import service_on
+from guardfs.core.network.requests import connect_request
+from guardfs.core.network.switchboard import Switchboard, parse_address
+from guardfs.core.network.traffic import Traffic
+from guardfs.core.policy.hosts import HostDecision, HostPolicy
+from guardfs.core.process.tree import Actor
+from guardfs.core.sandbox.launcher_client import Event, Sandbox
+from guardfs.hints.tasks import below_the_agent
+from guardfs.runtime.guard import Guard
+from guardfs.runtime.run.system_calls import SocketCall
+
+_FLUSH_SECONDS = 1
+Result = TypeVar("Result")
+
+
+@asynccontextmanager
+async def networking(guard: Guard, sandbox: Sandbox, policy: HostPolicy) -> AsyncIterator[Callable[[SocketCall], None]]:
+    """Yields what the gate's thread calls for each `connect` and `listen`."""
+    network = _Network(guard, policy)
+    sandbox.job["network"] = True
+    sandbox.on("sockets", network.start)
+    try:
+        yield network.hear
+    finally:
+        with trio.CancelScope(shield=True):
+            await network.stop()
+
+
+class _Network:
+    def __init__(self, guard: Guard, policy: HostPolicy) -> None:
+        self._guard, self._policy = guard, policy
+        self._main_loop = trio.lowlevel.current_trio_token()
+        self._traffic = Traffic(guard.log_traffic)
+        self._thread: threading.Thread | None = None
+        self._is_ready = threading.Event()
+
+    def start(self, event: Event) -> None:
+        assert event.descriptor is not None
+        namespace = Namespace(socket.socket(fileno=event.descriptor))
+        try:
+            namespace.route_everything_here()
+            dns = namespace.socket(socket.AF_INET, socket.SOCK_DGRAM)
+            dns.bind((DNS_ADDRESS, 53))
+        except OSError as error:
+            raise SetupError(
+                tr(
+                    "Cannot set up the sandbox's network: {cause}. An AppArmor profile may forbid it. "
+                    "`--network none` and `--network open` do not need that.",
+                    cause=error.strerror,
+                )
+            ) from error
+        self._thread = threading.Thread(
+            target=trio.run, args=(self._serve, namespace, dns), name="network", daemon=True
+        )
+        self._thread.start()
+        self._is_ready.wait()
+
+    async def stop(self) -> None:
+        if self._thread is not None:
+            with suppress(trio.RunFinishedError):
+                self._loop.run_sync_soon(self._nursery.cancel_scope.cancel)
+            await trio.to_thread.run_sync(self._thread.join)
+            self._flush()
+
+    def hear(self, call: SocketCall) -> None:
+        """Once the network's loop has ended, each call goes on and finds nobody."""
+        try:
+            if call.address is None:
+                self._loop.run_sync_soon(self._switchboard.listen, call.pid, call.descriptor, call.respond)
+            elif found := parse_address(call.address):
+                self._loop.run_sync_soon(self._switchboard.connect, call.pid, call.descriptor, *found, call.respond)
+            else:
+                call.respond(0)
+        except trio.RunFinishedError:
+            call.respond(0)
+
+    async def _serve(self, namespace: Namespace, dns: socket.socket) -> None:
+        self._loop = trio.lowlevel.current_trio_token()
+        names = Names(self._policy.allows_some_port)
+        outbound = Outbound(self._policy, names, self, self._traffic, company_proxies())
+        processes = self._guard.processes
+        try:
+            async with trio.open_nursery() as self._nursery:
+                inbound = Inbound(namespace, self._nursery, processes.init_pid or os.getpid(), self._warn)
+                self._switchboard = Switchboard(namespace, self._nursery, processes, outbound, inbound, self._warn)
+                self._nursery.start_soon(names.serve, trio.socket.from_stdlib_socket(dns))
+                self._is_ready.set()
+                while True:
+                    await trio.sleep(_FLUSH_SECONDS)
+                    if self._traffic.has_news():
+                        self._on_main_loop(self._flush)
+        except Exception as error:
+            self._warn(tr("The network's relay failed, so nothing connects: {cause}", cause=repr(error)))
+        finally:
+            self._is_ready.set()
+
+    def _flush(self) -> None:
+        try:
+            self._traffic.flush()
+        except GuardfsError as error:
+            self._guard.report_fault(str(error))
+
+    async def permit(
+        self, destination: Destination, actor: Actor, notes: tuple[str, ...], is_wanted: Callable[[], bool]
+    ) -> Release | None:
+        steps = below_the_agent(actor)  # an agent gives the model's commands to a shell, and starts its own directly
+        by_agent = len(steps) < len(actor.lineage) and not any(map(self._guard.processes.began_as_shell, steps))
+        decision = self._policy.judge(destination, by_agent)
+        if decision.verdict is Verdict.ALLOW:
+            return lambda: None
+        request = connect_request(destination, decision, actor, notes)
+        return await self._await_on_main_loop(self._authorize, request, destination, is_wanted)
+
+    async def refuse(self, destination: Destination, actor: Actor, reason: str) -> None:
+        request = connect_request(destination, HostDecision(Verdict.DENY, reason=reason), actor, ())
+        await self._await_on_main_loop(decide, self._guard.broker, replace(request, denied_while_off=True))
+
+    async def _authorize(self, request: Request, site: Destination, is_wanted: Callable[[], bool]) -> Release | None:
+        """The question outlasts a client that gives up, and a late yes is then left unused for its retry."""
+        broker, is_first = self._guard.broker, True
+        if site.host == LOCALHOST and request.may_be_asked and broker.covering(request) is None:
+            service = await trio.to_thread.run_sync(service_on, site.port)
+            note = tr("On this machine, {service} listens on that port.", service=printable(service or ""))
+            request = replace(request, notes=(*request.notes, note) if service else request.notes)
+
+        def plan() -> Request | None:
+            nonlocal is_first
+            is_due, is_first = is_first or is_wanted(), False
+            return request if is_due else None
+
+        try:
+            permit = await authorize(broker, plan, wait=broker.ask)
+        except RefusedError:
+            return None
+        if permit is None:
+            return None
+        broker.grants.hold(permit.grants)
+        return partial(self._on_main_loop, broker.grants.release, permit.grants)
+
+    async def _await_on_main_loop(
+        self, function: Callable[..., Awaitable[Result]], *arguments: object
+    ) -> Result | None:
+        """Cancelling this cancels the call there."""
+        done, scope, results = trio.Event(), trio.CancelScope(), list[Result]()
+
+        async def call() -> None:
+            try:
+                with scope:
+                    results.append(await function(*arguments))
+            finally:
+                with suppress(trio.RunFinishedError):
+                    self._loop.run_sync_soon(done.set)
+
+        self._on_main_loop(self._guard.nursery.start_soon, call)
+        try:
+            await done.wait()
+        except trio.Cancelled:
+            self._on_main_loop(scope.cancel)
+            raise
+        return results[0] if results else None
+
+    def _warn(self, text: str) -> None:
+        self._on_main_loop(self._guard.report_fault, text)
+
+    def _on_main_loop(self, function: Callable[..., object], *arguments: object) -> None:
+        with suppress(trio.RunFinishedError):
+            self._main_loop.run_sync_soon(function, *arguments)

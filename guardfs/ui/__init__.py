@@ -1,1 +1,0 @@
-"""What a person sees: the prompt, notifications, explanations and translations."""
