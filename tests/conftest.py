@@ -10,6 +10,8 @@ import pytest
 
 from guardfs.base.language import language
 
+# Under /home, as a user's is: the sandbox treats /tmp specially. tests/setup makes it.
+HOMES = "/home/guardfs-tests"
 INHERITED_PREFIXES = ("GUARDFS", "PI_", "XDG_", "LC_", "GIT_", "DBUS_", "SSH_")
 # Such as GOPATH and CODEX_HOME, which would point the rules at the machine's own folders.
 POLICY_FOLDER = Path(__file__).parents[1] / "policy"
@@ -24,7 +26,7 @@ POLICY_VARIABLES = {
 @pytest.fixture
 def scratch():
     # Short, because a socket's path holds 107 bytes.
-    folder = Path(tempfile.mkdtemp(prefix="gfs-")).resolve()
+    folder = Path(tempfile.mkdtemp(prefix="", dir=HOMES)).resolve()
     yield folder
     subprocess.run(["chmod", "-R", "u+rwX", folder], check=False, capture_output=True)
     subprocess.run(["rm", "-rf", "--one-file-system", folder], check=True)
