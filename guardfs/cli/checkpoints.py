@@ -16,8 +16,8 @@ from guardfs.base.text import printable, shortened
 from guardfs.cli.parsing import Subcommands, confirmed, real_name
 
 if TYPE_CHECKING:
-    from guardfs.checkpoints.history import History
     from guardfs.core.policy.verdicts import Policy
+    from guardfs.history.checkpoints.history import History
 
 _LISTED_STEPS = 40
 
@@ -41,7 +41,7 @@ def register(commands: Subcommands) -> None:
 
 
 def history_here(folder: str = ".") -> "History":
-    from guardfs.checkpoints.history import History, no_checkpoints
+    from guardfs.history.checkpoints.history import History, no_checkpoints
 
     folder = os.path.realpath(os.path.expanduser(folder))
     if (history := History.holding(folder)) is None:
@@ -50,9 +50,9 @@ def history_here(folder: str = ".") -> "History":
 
 
 def list_checkpoints(options: argparse.Namespace) -> int:
-    from guardfs.checkpoints import reports
-    from guardfs.checkpoints.history import History, no_checkpoints
-    from guardfs.checkpoints.model import Gap
+    from guardfs.history.checkpoints import reports
+    from guardfs.history.checkpoints.history import History, no_checkpoints
+    from guardfs.history.checkpoints.model import Gap
 
     folder = os.path.realpath(os.path.expanduser(options.workspace))
     if inside := client.ask_socket():
@@ -85,10 +85,10 @@ def rewind_workspace(options: argparse.Namespace) -> int:
     if inside := client.ask_socket():
         return _ask_for_rewind(inside, options, paths)
 
-    from guardfs.checkpoints import reports
-    from guardfs.checkpoints.requests import protected_in
-    from guardfs.checkpoints.rewind import plan_rewind, rewind
-    from guardfs.undo.progress import now_and_then
+    from guardfs.history.checkpoints import reports
+    from guardfs.history.checkpoints.requests import protected_in
+    from guardfs.history.checkpoints.rewind import plan_rewind, rewind
+    from guardfs.history.progress import now_and_then
 
     with closing(history_here()) as history:
         workspace, target = history.workspace, history.find(options.checkpoint)

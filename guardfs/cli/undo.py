@@ -13,14 +13,14 @@ from guardfs.base.errors import StorageError, UsageError
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within_any, lineage
 from guardfs.base.text import printable, shortened
-from guardfs.checkpoints.location import has_store
 from guardfs.cli.parsing import Subcommands, confirmed, real_name, require_outside_sandbox
+from guardfs.history.location import has_store
 
 if TYPE_CHECKING:
+    from guardfs.history.changes.diffs import Difference
+    from guardfs.history.changes.steps import Step, UndoStore
+    from guardfs.history.changes.undo import Result
     from guardfs.log.store import Log, Row
-    from guardfs.undo.diffs import Difference
-    from guardfs.undo.revert import Result
-    from guardfs.undo.store import Step, UndoStore
 
 _LISTED_CHANGES = 40
 
@@ -40,7 +40,7 @@ def register(commands: Subcommands) -> None:
 
 def show_diff(options: argparse.Namespace) -> int:
     from guardfs.cli.paging import page_diff
-    from guardfs.undo.store import UndoStore
+    from guardfs.history.changes.steps import UndoStore
 
     if options.old is not None:
         return _compare_checkpoints(options)
@@ -57,7 +57,7 @@ def show_diff(options: argparse.Namespace) -> int:
 
 
 def _diff_lines(store: "UndoStore", session: str, steps: list["Step"], options: argparse.Namespace) -> Iterator[str]:
-    from guardfs.undo.diffs import differences, folded, unified
+    from guardfs.history.changes.diffs import differences, folded, unified
 
     found = differences(steps)
     for difference, count in [(each, 0) for each in found] if options.paths else folded(found):
@@ -72,9 +72,9 @@ def _folded_summary(difference: "Difference", count: int) -> str:
 
 
 def _compare_checkpoints(options: argparse.Namespace) -> int:
-    from guardfs.checkpoints.diffs import stat_lines, unified
     from guardfs.cli.checkpoints import history_here
     from guardfs.cli.paging import page_diff
+    from guardfs.history.diffs import stat_lines, unified
 
     require_outside_sandbox()
     with closing(history_here()) as history:
@@ -89,11 +89,11 @@ def _compare_checkpoints(options: argparse.Namespace) -> int:
 
 
 def undo_changes(options: argparse.Namespace) -> int:
+    from guardfs.history.changes.diffs import differences, folded
+    from guardfs.history.changes.steps import UndoStore
+    from guardfs.history.changes.undo import undo
+    from guardfs.history.progress import now_and_then
     from guardfs.log.store import Log
-    from guardfs.undo.diffs import differences, folded
-    from guardfs.undo.progress import now_and_then
-    from guardfs.undo.revert import undo
-    from guardfs.undo.store import UndoStore
 
     with closing(UndoStore()) as store:
         session, steps = _chosen(store, options)
@@ -141,8 +141,8 @@ def _print_result(result: "Result", had_new_files: bool) -> None:
 
 
 def _chosen(store: "UndoStore", options: argparse.Namespace) -> tuple[str, list["Step"]]:
+    from guardfs.history.changes.undo import pending_steps
     from guardfs.log.store import Log
-    from guardfs.undo.revert import pending_steps
 
     require_outside_sandbox()
     paths = _spellings(options.paths)
@@ -158,8 +158,8 @@ def _chosen(store: "UndoStore", options: argparse.Namespace) -> tuple[str, list[
 
 def _latest_run(store: "UndoStore", paths: list[str]) -> str | None:
     """Never an older one in its place: `undo --yes` would take back what the person did not have in mind."""
+    from guardfs.history.changes.undo import last_to_change
     from guardfs.log.store import Log
-    from guardfs.undo.revert import last_to_change
 
     with suppress(StorageError), closing(Log()) as log:
         if not paths and log.exists() and (session := log.latest_run(store.sessions())):
@@ -168,7 +168,7 @@ def _latest_run(store: "UndoStore", paths: list[str]) -> str | None:
 
 
 def _point_to_another_run(store: "UndoStore", options: argparse.Namespace) -> None:
-    from guardfs.undo.revert import last_to_undo
+    from guardfs.history.changes.undo import last_to_undo
 
     if options.session is None and (other := last_to_undo(store, _spellings(options.paths))):
         print(tr("Another run has changes. Choose it with `--session {session}`.", session=other), file=sys.stderr)

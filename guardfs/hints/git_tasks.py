@@ -24,7 +24,7 @@ from guardfs.core.process.tree import Actor, Launch
 from guardfs.core.sandbox.plan import Kind as MountKind
 from guardfs.core.sandbox.plan import MountPlan
 from guardfs.hints.tasks import repository_top
-from guardfs.undo.git_queries import Ask, ask_git
+from guardfs.history.git_queries import Ask, ask_git
 
 _MAX_NEEDS = 200
 _PLAIN_DIFF = ("diff", "--no-renames", "--no-ext-diff", "--no-textconv", "--no-color", "--no-relative")

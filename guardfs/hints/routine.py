@@ -13,7 +13,7 @@ from guardfs.core.policy.git_layout import find_repository
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import SHELLS, Actor, Launch, Process
 from guardfs.hints.tasks import below_the_agent
-from guardfs.undo.git_queries import ask_git
+from guardfs.history.git_queries import ask_git
 
 _BUILD_TOOLS = frozenset({"make", "gmake", "just", "task", "ninja", "cmake", "rake", "tox", "nox", "turbo", "nx"})
 _SCRIPT_RUNNERS = frozenset({"npm", "pnpm", "yarn", "bun", "deno", "composer", "poe", "pdm", "hatch"})

@@ -95,13 +95,13 @@ class StandaloneBroker:
 
     async def _keep(self, request: Request) -> None:
         if request.parts:
-            from guardfs.undo.recorder import keep_with_no_guard
+            from guardfs.history.changes.recorder import keep_with_no_guard
 
             await trio.to_thread.run_sync(keep_with_no_guard, request, self._broker.session, self._policy)
 
     async def _serve(self, request: Request) -> Answer:
         from guardfs.hints.model_explanations import explain_with_model
-        from guardfs.undo.recorder import notes_with_no_guard
+        from guardfs.history.changes.recorder import notes_with_no_guard
 
         broker, policy = self._broker, self._policy
         broker.annotators[:] = [

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from guardfs.base import settings
 from guardfs.base.terms import Scope
-from guardfs.checkpoints.hook_runs import take_for_hook
 from guardfs.core.policy.loading import load_policy
 from guardfs.core.policy.profiles import profile_for
+from guardfs.history.checkpoints.hook_runs import take_for_hook
 from guardfs.hooks.calls import Ruling, Stance, ToolCall
 from guardfs.hooks.dialects import Event
 from guardfs.hooks.judge import CallJudge, reason, ruling_on

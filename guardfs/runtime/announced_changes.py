@@ -6,8 +6,8 @@ from guardfs.base.terms import Operation
 from guardfs.core.approval.changes import Change
 from guardfs.core.approval.requests import Kind, Request
 from guardfs.core.sandbox.plan import Kind as MountKind
+from guardfs.history.changes.polling import changed_and_still
 from guardfs.runtime.guard import Guard
-from guardfs.undo.polling import changed_and_still
 
 
 async def expect(guard: Guard, request: Request) -> None:

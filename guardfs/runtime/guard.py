@@ -16,7 +16,7 @@ from guardfs.core.sandbox.plan import MountPlan
 from guardfs.runtime.footprint import Footprint
 
 if TYPE_CHECKING:
-    from guardfs.checkpoints.recorder import Recorder
+    from guardfs.history.checkpoints.recorder import Recorder
 
 _MAX_FAULTS = 20
 

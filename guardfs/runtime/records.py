@@ -16,14 +16,14 @@ from guardfs.base.wire import Message
 from guardfs.core.approval.changes import Change, ChangeObserver
 from guardfs.core.approval.questions import Question
 from guardfs.core.approval.requests import Request
+from guardfs.history.pruning import prune
 from guardfs.log.run_log import RunLog
 from guardfs.log.store import Log, Row
 from guardfs.runtime.guard import Guard
-from guardfs.undo.pruning import prune
 from guardfs.watch.watcher import Watcher
 
 if TYPE_CHECKING:
-    from guardfs.undo.recorder import UndoRecorder
+    from guardfs.history.changes.recorder import UndoRecorder
 
 _PRUNE_EVERY = 20_000  # rows
 _LISTED_ESCAPES = 10
@@ -116,7 +116,7 @@ class _Records(ChangeObserver):
 
     def _undo(self) -> "UndoRecorder":
         if self._undo_recorder is None:
-            from guardfs.undo.recorder import UndoRecorder
+            from guardfs.history.changes.recorder import UndoRecorder
 
             guard = self._guard
             self._undo_recorder = UndoRecorder(guard.session, guard.policy, guard.nursery, guard.broker.updated)

@@ -63,5 +63,5 @@ async def open_guard(
 async def _preload() -> None:
     """A short run never pays for these, and in a longer one the first question does not wait for them."""
     await trio.sleep(_PRELOAD_SECONDS)
-    for module in ("psutil", "difflib", "guardfs.undo.recorder"):
+    for module in ("psutil", "difflib", "guardfs.history.changes.recorder"):
         await trio.to_thread.run_sync(import_module, module, abandon_on_cancel=True)

@@ -24,10 +24,10 @@ from guardfs.frontends import attaching
 from guardfs.frontends.desktop.notifications import Desktop
 from guardfs.frontends.notifications_text import DENY
 from guardfs.frontends.phone.pusher import Pusher
+from guardfs.history.pruning import prune
 from guardfs.log.journald import Forwarder, journal_socket
 from guardfs.runtime.readiness import announce_ready
 from guardfs.service.idle_watcher import IdleWatcher
-from guardfs.undo.pruning import prune
 
 APPROVER = "notification"
 _POLL_SECONDS = 2.0

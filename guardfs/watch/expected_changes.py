@@ -7,7 +7,7 @@ import time
 from guardfs.base.paths import lineage
 from guardfs.base.terms import Operation
 from guardfs.core.approval.changes import Change, ChangeObserver
-from guardfs.undo.open_changes import OpenChanges
+from guardfs.history.changes.open_changes import OpenChanges
 from guardfs.watch.snapshot import Stamp, came_with, stamp_of
 
 _REMEMBERED_SECONDS = 120

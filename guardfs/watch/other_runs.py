@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from guardfs.base import own_changes
 from guardfs.base.errors import GuardfsError
 from guardfs.base.paths import lineage
-from guardfs.undo.store import Action, Stage, Step, UndoStore
+from guardfs.history.changes.steps import Action, Stage, Step, UndoStore
 from guardfs.watch.snapshot import Stamp, came_with
 
 

@@ -9,7 +9,7 @@ import time
 
 import psutil
 
-from guardfs.checkpoints.location import store_folder
+from guardfs.history.location import store_folder
 from tests.bench.stage import GUARDFS, PYTHON, make_tree, scratch_home
 
 # Runs in the sandbox, and prints the median time that a command takes after so many edits.

@@ -143,7 +143,7 @@ def test_a_slow_snapshot_shows_its_progress(terminal, workspace, on_terminal):  
     (workspace / "src").mkdir()
     (workspace / "src/file").touch()
     hurried = (
-        "import runpy, guardfs.undo.progress as progress; progress.INTERVAL_SECONDS = 0; runpy.run_module('guardfs',"
+        "import runpy, guardfs.history.progress as progress; progress.INTERVAL_SECONDS = 0; runpy.run_module('guardfs',"
         " run_name='__main__')"
     )
     argv = [

@@ -10,11 +10,11 @@ from guardfs.base.diffs import MAX_UNFOLDED
 from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
 from guardfs.base.wire import Message
-from guardfs.checkpoints import diffs
-from guardfs.checkpoints.history import History, covered, no_checkpoints
-from guardfs.checkpoints.location import has_store
-from guardfs.checkpoints.model import Change, Checkpoint, Counts, leaves
 from guardfs.core.approval.saved_grants import all_saved
+from guardfs.history import diffs
+from guardfs.history.checkpoints.history import History, covered, no_checkpoints
+from guardfs.history.checkpoints.model import Change, Checkpoint, Counts, leaves
+from guardfs.history.location import has_store
 from guardfs.log.search import Filter
 from guardfs.log.store import Log, Row
 

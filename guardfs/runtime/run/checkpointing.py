@@ -14,16 +14,16 @@ from guardfs.base.paths import is_within
 from guardfs.base.terms import Severity
 from guardfs.base.text import printable, say
 from guardfs.base.wire import Message
-from guardfs.checkpoints import reports
-from guardfs.checkpoints.model import Counts, Limits
-from guardfs.checkpoints.recorder import Recorder
-from guardfs.checkpoints.requests import RewindRequest, listed
 from guardfs.core.approval.authorize import decide
 from guardfs.core.approval.questions import Question
 from guardfs.core.approval.server import Connection
 from guardfs.core.policy.git_layout import find_repository
+from guardfs.history.checkpoints import reports
+from guardfs.history.checkpoints.model import Counts, Limits
+from guardfs.history.checkpoints.recorder import Recorder
+from guardfs.history.checkpoints.requests import RewindRequest, listed
+from guardfs.history.progress import now_and_then
 from guardfs.runtime.guard import Guard
-from guardfs.undo.progress import now_and_then
 
 _LISTED_CHANGES = 8
 

@@ -13,11 +13,11 @@ from guardfs.base.language import tr
 from guardfs.base.paths import segments
 from guardfs.base.text import printable
 from guardfs.base.wire import Message, text_field
-from guardfs.checkpoints.folders import LISTING, READING, closing_descriptor
 from guardfs.core.approval.server import Connection
 from guardfs.core.sandbox.bubblewrap import Sources
 from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
 from guardfs.core.sandbox.streams import SHARED_INSIDE
+from guardfs.history.checkpoints.folders import LISTING, READING, closing_descriptor
 from guardfs.runtime.guard import Guard
 
 MAX_SHARED_BYTES = 1 << 30

@@ -37,13 +37,13 @@ from guardfs.core.overlay.staging import Staging
 from guardfs.core.policy.loading import load_policy
 from guardfs.core.process.tree import ProcessTree
 from guardfs.hints.hints import KnownHabits
+from guardfs.history.changes.copies import Copies
+from guardfs.history.changes.file_recorder import FileRecorder
+from guardfs.history.changes.steps import UndoStore
 from guardfs.log.limits import Limits
 from guardfs.log.run_log import RunLog
 from guardfs.log.search import Filter
 from guardfs.log.store import Log
-from guardfs.undo.copies import Copies
-from guardfs.undo.file_recorder import FileRecorder
-from guardfs.undo.store import UndoStore
 
 NAMES = ("a", "b", "a.new")  # writing the last is a task, which names the first too
 SEEDS, STEPS = 40, 150

@@ -1,0 +1,64 @@
+"""Checkpoints where no guard runs. An agent's session is the run, and each hook's call takes one."""
+
+import os
+import select
+import sys
+from contextlib import closing, suppress
+
+from guardfs.base.errors import GuardfsError
+from guardfs.base.language import tr
+from guardfs.base.text import say
+from guardfs.core.policy.git_layout import find_repository
+from guardfs.core.policy.verdicts import Policy
+
+_PATIENCE_SECONDS = 10
+
+
+def take_for_hook(policy: Policy, agent: str, session: str, command: str) -> None:
+    """A child takes it, because a large workspace's first checkpoint can outlast what an agent gives a hook."""
+    if not policy.workspaces or policy.section("checkpoints").get("enabled") is False:
+        return
+    reading, writing = os.pipe()
+    sys.stdout.flush()
+    if os.fork() == 0:
+        try:
+            os.setsid()
+            for stream in (0, 1, 2):
+                os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+            for workspace in policy.workspaces:
+                _take(policy, workspace, agent, session, command)
+        except GuardfsError as error:
+            os.write(writing, os.fsencode(tr("A checkpoint is missing: {cause}", cause=error)))
+        finally:
+            os.close(writing)
+            os._exit(0)
+    os.close(writing)
+    if select.select([reading], [], [], _PATIENCE_SECONDS)[0] and (notice := os.read(reading, 4096)):
+        with suppress(OSError):
+            say(os.fsdecode(notice))
+    os.close(reading)
+
+
+def _take(policy: Policy, workspace: str, agent: str, session: str, command: str) -> None:
+    from guardfs.history.checkpoints.history import History
+    from guardfs.history.checkpoints.model import Limits
+    from guardfs.history.checkpoints.scanner import TooManyFilesError
+    from guardfs.history.checkpoints.thinning import thin
+
+    with closing(History(workspace)) as history:
+        with history.database.reading():
+            has_begun, is_too_big = history.timeline.start_of(session), history.database.fact("too_big") == session
+        if is_too_big:
+            return
+        try:
+            if has_begun:
+                history.take(session, command)
+            else:
+                limits = Limits.from_table(policy.section("checkpoints"))
+                history.begin_run(session, agent, find_repository(workspace, policy.home), limits)
+                history.name_command(session, command)
+        except TooManyFilesError:
+            with history.database.writing():
+                history.database.set_fact("too_big", session)
+            raise
+        thin(history)
