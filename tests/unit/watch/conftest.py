@@ -1,3 +1,3 @@
-from tests.unit.undo.conftest import new_run, outside
+from tests.unit.history.conftest import new_run, outside
 
 __all__ = ["new_run", "outside"]
