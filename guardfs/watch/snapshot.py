@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -59,13 +59,12 @@ class _Folder:
 
 
 class Snapshot:
-    """`differs` hears of a name, its earlier stamp and its new one, and whether its content decides.
+    """Each comparison calls `differs` with a changed name, its old and new stamps, and whether its content decides.
 
-    `entering` hears of a folder before it is read, so that a watch placed then misses nothing.
+    It calls `watch` with each folder before reading it, so that a watch placed then misses nothing.
     """
 
     def __init__(self, targets: Targets, differs: Callable[[str, Stamp | None, Stamp | None, bool], None]) -> None:
-        self.entering: Callable[[str], None] = lambda folder: None
         self.overfull: set[Target] = set()
         self._targets = targets
         self._differs = differs
@@ -73,27 +72,34 @@ class Snapshot:
         self._counts: Counter[Target] = Counter()
         self._unread: deque[tuple[str, set[State[Target]]]] = deque()
 
-    @property
-    def size(self) -> int:
-        return sum(len(folder.entries) for folder in self._folders.values())
-
-    def compare_all(self) -> None:
+    def compare_all(self, watch: Callable[[str], None] = lambda folder: None) -> None:
         self._unread += [(root, self._targets.tree.states_at(root)) for root in self._targets.roots]
-        self._read_folders()
+        self._read_folders(watch)
 
-    def compare(self, folder: str, name: str) -> None:
-        if folder in self._folders:
-            self._compare(folder, self._folders[folder], name, throughout=False)
-            self._read_folders()
+    def compare_paths(self, paths: Iterable[str], watch: Callable[[str], None]) -> None:
+        """Compares each path, and all that lies below it."""
+        for parent, name in map(os.path.split, paths):
+            if parent in self._folders:
+                self._compare(parent, self._folders[parent], name, throughout=True)
+                self._read_folders(watch)
 
-    def _read_folders(self) -> None:
+    def compare_folders(self, paths: Iterable[str], watch: Callable[[str], None]) -> None:
+        """Compares the entries of each folder, and enters only the subfolders that are new."""
+        for path in paths:
+            if path in self._folders:
+                self._read_folder(path, self._folders[path], watch, throughout=False)
+                self._read_folders(watch)
+
+    def _read_folders(self, watch: Callable[[str], None]) -> None:
         """Level by level, so that a limit cuts off what lies deepest."""
         while self._unread:
             path, states = self._unread.popleft()
-            folder = self._folders.get(path) or self._folders.setdefault(path, _Folder(states))
-            self.entering(path)
-            for name in _candidates(path, states) | folder.entries.keys():
-                self._compare(path, folder, name, throughout=True)
+            self._read_folder(path, self._folders.setdefault(path, _Folder(states)), watch, throughout=True)
+
+    def _read_folder(self, path: str, folder: _Folder, watch: Callable[[str], None], throughout: bool) -> None:
+        watch(path)
+        for name in _candidates(path, folder.states) | folder.entries.keys():
+            self._compare(path, folder, name, throughout)
 
     def _compare(self, parent: str, folder: _Folder, name: str, throughout: bool) -> None:
         states = step(folder.states, name)

@@ -1,15 +1,14 @@
 """Reports escapes: changes to watched names for which guardfs has no record.
 
-inotify only says where to look. What counts is a name's difference from the survey.
+watchdog's events only say where to look. What counts is a name's difference from the snapshot.
 """
 
 import os
-import select
 import stat
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 from guardfs.base.language import tr
@@ -23,14 +22,14 @@ from guardfs.watch.snapshot import Snapshot, Stamp
 from guardfs.watch.targets import Targets, lost_its_repository
 
 if TYPE_CHECKING:
-    from guardfs.base.notifier import Notifier
+    from guardfs.watch.events import FolderEvents
 
-WARM_UP_SECONDS = 0.4  # a shorter run is only compared at its end: the kernel is slow to close an inotify instance
+WARM_UP_SECONDS = 0.4  # a shorter run is only compared at its end, which spares it importing watchdog
 SETTLE_SECONDS = 0.1  # lets a save of several steps count as one change
-BLIND_SECONDS = 2.0  # between comparisons, where inotify cannot be had
+RESCAN_SECONDS = 2.0  # between scans of the folders that have no watch
+_RESCAN_SHARE = 0.02  # of one core: slower scans are made less often
 _REPEAT_SECONDS = 0.5  # each report of a name delays its next one by this much more
 _MAX_REPEAT_SECONDS = 60.0
-_COMPARED_AT_THE_END = 5_000
 _DRAFTS = ".guardfs-"
 
 
@@ -62,8 +61,8 @@ class Watcher:
         self._reports: dict[str, tuple[int, float]] = {}
         self._contents: dict[str, bytes] = {}
         self._warned: set[str] = set()
-        self._notifier: Notifier | None = None
-        self._stopping = os.eventfd(0, os.EFD_CLOEXEC)
+        self._stopping = threading.Event()
+        self._woken = threading.Event()
         self._thread = threading.Thread(target=self._run, name="watcher", daemon=True)
         self.surveyed = threading.Event()
 
@@ -72,9 +71,9 @@ class Watcher:
 
     def stop(self) -> None:
         """Blocks for a last comparison."""
-        os.eventfd_write(self._stopping, 1)
+        self._stopping.set()
+        self._woken.set()
         self._thread.join()
-        os.close(self._stopping)
 
     def _run(self) -> None:
         try:
@@ -83,67 +82,61 @@ class Watcher:
             self._snapshot.compare_all()
             self._is_first_look = False
             self.surveyed.set()
-            if not self._wait(WARM_UP_SECONDS - (time.time() - self._began)):
-                self._follow()
-            self._compare(everything=self._is_blind or self._snapshot.size <= _COMPARED_AT_THE_END)
+            if not self._stopping.wait(WARM_UP_SECONDS - (time.time() - self._began)):
+                from guardfs.watch.events import FolderEvents
+
+                with closing(FolderEvents(self._woken.set)) as events:
+                    self._follow(events)
+            self._snapshot.compare_all()  # the last events may still be on their way
+            self._warn_of_limits()
             self._judge_suspects(last=True)
             self._judge_deep_names()
         except Exception as error:  # a fault here must not pass for silence
             self._warn(tr("The watcher stopped, so escapes go unreported: {cause}", cause=repr(error)))
         finally:
             self.surveyed.set()
-            if self._notifier is not None:
-                threading.Thread(target=self._notifier.close, daemon=True).start()
 
-    @property
-    def _is_blind(self) -> bool:
-        return self._notifier is None or self._notifier.ran_out
-
-    def _follow(self) -> None:
-        from guardfs.base.notifier import Notifier
-
-        with suppress(OSError):
-            self._notifier = Notifier()
-            self._snapshot.entering = self._notifier.watch
-        self._compare(everything=True)
-        compared_at = time.monotonic()
-        while not (self._suspects and self._wait(SETTLE_SECONDS)):
-            self._compare(everything=False)
-            due = self._judge_suspects()
-            if self._is_blind:
-                self._warn_once(
-                    tr(
-                        "inotify has run out, so the watcher rescans every {seconds} seconds. "
-                        "Raise fs.inotify.max_user_watches and fs.inotify.max_user_instances.",
-                        seconds=f"{BLIND_SECONDS:g}",
-                    )
-                )
-                due = min(due or BLIND_SECONDS, BLIND_SECONDS)
-            if self._wait(due, self._notifier) or self._wait(SETTLE_SECONDS):
+    def _follow(self, events: "FolderEvents") -> None:
+        """Compares and judges what the events name, until the watcher is stopped."""
+        self._snapshot.compare_all(events.watch)
+        rescan_at = time.monotonic() + RESCAN_SECONDS
+        while not self._stopping.wait(SETTLE_SECONDS):
+            self._woken.clear()
+            self._compare_changed(events)
+            if events.unwatched and time.monotonic() >= rescan_at:
+                began = time.thread_time()
+                folders, events.unwatched = events.unwatched, set()
+                self._snapshot.compare_folders(folders, events.watch)
+                rescan_at = time.monotonic() + max(RESCAN_SECONDS, (time.thread_time() - began) / _RESCAN_SHARE)
+            if self._suspects and self._stopping.wait(SETTLE_SECONDS):
                 return
-            if self._is_blind and time.monotonic() - compared_at >= BLIND_SECONDS:
-                self._compare(everything=True)
-                compared_at = time.monotonic()
+            self._compare_changed(events)
+            self._warn_of_limits(events.ran_out)
+            delays = self._judge_suspects()
+            if events.unwatched:
+                delays.append(rescan_at - time.monotonic())
+            if not self._stopping.is_set():
+                self._woken.wait(min(delays, default=None))
 
-    def _wait(self, seconds: float | None, notifier: "Notifier | None" = None) -> bool:
-        """True once the watcher is to stop."""
-        poller = select.poll()
-        poller.register(self._stopping, select.POLLIN)
-        if notifier is not None:
-            poller.register(notifier, select.POLLIN)
-        return self._stopping in dict(poller.poll(None if seconds is None else max(0, seconds) * 1000))
-
-    def _compare(self, everything: bool) -> None:
-        touched = self._notifier.read() if self._notifier else set()
-        if touched is None:
+    def _compare_changed(self, events: "FolderEvents") -> None:
+        changed = events.take()
+        if changed is None:
             self._warn_once(
                 tr("inotify overflowed, so the watcher rescanned. A short-lived file may have been missed.")
             )
-        if touched is None or everything:
-            self._snapshot.compare_all()
+            self._snapshot.compare_all(events.watch)
         else:
-            for folder, name in touched:
-                self._snapshot.compare(folder, name)
+            self._snapshot.compare_paths(changed, events.watch)
+
+    def _warn_of_limits(self, inotify_ran_out: bool = False) -> None:
+        if inotify_ran_out:
+            self._warn_once(
+                tr(
+                    "inotify has run out, so the watcher rescans every {seconds} seconds. "
+                    "Raise fs.inotify.max_user_watches and fs.inotify.max_user_instances.",
+                    seconds=f"{RESCAN_SECONDS:g}",
+                )
+            )
         for target in self._snapshot.overfull:
             if target.folder in self._targets.listed:
                 text = tr("Only {count} names in {folder} are watched.", count=target.limit, folder=target.folder)
@@ -157,8 +150,8 @@ class Watcher:
         elif by_content:
             self._contents[path] = _content(path, new) or b""
 
-    def _judge_suspects(self, last: bool = False) -> float | None:
-        """Returns how soon a suspect that had to wait is due."""
+    def _judge_suspects(self, last: bool = False) -> list[float]:
+        """Reports the changed names that are escapes. Returns the seconds left for each that was put off."""
         delays = []
         for path in sorted(self._suspects):
             count, reported_at = self._reports.get(path, (0, 0.0))
@@ -168,7 +161,7 @@ class Watcher:
             elif operation := self._escape(path, self._suspects.pop(path)):
                 self._reports[path] = count + 1, time.monotonic()
                 self._report(path, operation)
-        return min(delays, default=None)
+        return delays
 
     def _judge_deep_names(self) -> None:
         for path, judged_as in changed_since(self._policy, int(self._began * 1e9)):

@@ -5,12 +5,15 @@ import queue
 import shutil
 import subprocess
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from watchdog.observers import inotify_c
 
-from guardfs.base import kernel, notifier
 from guardfs.core.policy.loading import load_policy
+from guardfs.watch import events
 from guardfs.watch import watcher as watcher_module
 from guardfs.watch.watcher import Watcher
 
@@ -58,6 +61,14 @@ def watch(workspace, scratch, monkeypatch):
     yield start
     for each in started:
         each.rest()
+
+
+def is_watched(folder):
+    descriptions = ""
+    for path in Path("/proc/self/fdinfo").iterdir():
+        with suppress(FileNotFoundError):
+            descriptions += path.read_text()
+    return f"ino:{folder.stat().st_ino:x} " in descriptions
 
 
 def git(folder, *arguments):
@@ -166,9 +177,8 @@ def test_the_home_is_not_watched_throughout(watch, home):
         (home / f"documents/{number}").mkdir(parents=True)
     watch('[[path]]\nglob = ["~/**/*.pem"]\nwrite = "deny"')
 
-    descriptions = "".join(path.read_text() for path in Path("/proc/self/fdinfo").iterdir() if path.exists())
-    assert f"ino:{home.stat().st_ino:x} " in descriptions
-    assert f"ino:{(home / 'documents').stat().st_ino:x} " not in descriptions
+    assert is_watched(home)
+    assert not is_watched(home / "documents")
 
 
 @pytest.mark.parametrize("own", [True, False], ids=["this guard", "another guard"])
@@ -199,10 +209,16 @@ async def test_a_later_edit_of_an_approved_file_is_an_escape(watch, new_run, hom
     assert watching.rest() == [(home / ".profile", "create")]
 
 
-def test_an_overflow_is_announced_and_loses_nothing(watch, home, monkeypatch):
+def test_an_overflow_is_announced_and_loses_nothing(watch, home, monkeypatch, caplog):
+    flooded, read = threading.Event(), inotify_c.InotifyFD._read_event_buffer
+    monkeypatch.setattr(
+        inotify_c.InotifyFD, "_read_event_buffer", lambda *a, **k: flooded.wait(PATIENCE) and read(*a, **k)
+    )
+    flooded.set()
     watching = watch()
-    flooded, read = threading.Event(), notifier.Notifier.read
-    monkeypatch.setattr(notifier.Notifier, "read", lambda self: flooded.wait(PATIENCE) and read(self))
+    flooded.clear()
+    (home / ".zshrc").touch()  # ends the read that has already begun
+    assert watching.next() == (home / ".zshrc", "create")
     for name in "ab":
         (home / name).touch()
     for number in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 10):
@@ -212,15 +228,56 @@ def test_an_overflow_is_announced_and_loses_nothing(watch, home, monkeypatch):
 
     assert watching.next() == (home / ".bashrc", "create")
     assert ["overflowed" in warning for warning in watching.warnings] == [True]
+    assert caplog.records == []
 
 
-@pytest.mark.parametrize(("call", "code"), [("inotify_add_watch", errno.ENOSPC), ("inotify_init1", errno.EMFILE)])
+def test_folders_past_the_cap_cost_no_thread_and_are_rescanned(watch, home, monkeypatch):
+    monkeypatch.setattr(events, "MAX_WATCHES", 10)
+    monkeypatch.setattr(watcher_module, "RESCAN_SECONDS", 0.05)
+    for number in range(50):
+        (home / f"papers/{number}/deep").mkdir(parents=True)
+    before = threading.active_count()
+    watching = watch('[watch]\nfolders = ["~/papers"]')
+
+    (home / "papers/7/deep/new").touch()
+    assert watching.next() == (home / "papers/7/deep/new", "create")
+    assert threading.active_count() - before < 20
+    assert watching.warnings == []
+
+
+def test_a_busy_folder_is_rescanned_instead_of_heard(watch, workspace, monkeypatch):
+    monkeypatch.setattr(watcher_module, "RESCAN_SECONDS", 0.3)
+    monkeypatch.setattr(events, "_BUSY_EVENTS", 2)
+    watching = watch()
+    deadline = time.monotonic() + PATIENCE
+    while is_watched(workspace):
+        assert time.monotonic() < deadline
+        (workspace / "build.log").touch()
+
+    (workspace / ".envrc").touch()
+    assert watching.next() == (workspace / ".envrc", "create")
+
+
+@pytest.mark.parametrize("remove", [shutil.rmtree, lambda path: path.rename(path.with_name("old"))])
+def test_a_folder_that_is_replaced_at_once_stays_watched(watch, home, remove):
+    (home / ".local/bin").mkdir(parents=True)
+    watching = watch()
+    remove(home / ".local/bin")
+    (home / ".local/bin").mkdir()
+    (home / ".bashrc").touch()
+    assert (home / ".bashrc", "create") in iter(watching.next, None)
+
+    (home / ".local/bin/ls").touch()
+    assert (home / ".local/bin/ls", "create") in iter(watching.next, None)
+
+
+@pytest.mark.parametrize(("call", "code"), [("inotify_add_watch", errno.ENOSPC), ("inotify_init", errno.EMFILE)])
 def test_without_inotify_it_says_so_and_rescans(watch, monkeypatch, call, code):
     def run_out(*arguments):
         ctypes.set_errno(code)
         return -1
 
-    monkeypatch.setattr(kernel.libc, call, run_out)
-    monkeypatch.setattr(watcher_module, "BLIND_SECONDS", 0.05)
+    monkeypatch.setattr(inotify_c, call, run_out)
+    monkeypatch.setattr(watcher_module, "RESCAN_SECONDS", 0.05)
 
     assert ["max_user_watches" in warning for warning in watch().warnings] == [True]
