@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 
 import pytest
 
@@ -10,6 +9,8 @@ from tests.agents.real_agents import CHOSEN
 from tests.agents.test_interactive import NO_CAPABILITIES, desk, terminal  # noqa: F401
 from tests.e2e.conftest import policy_cache, start  # noqa: F401
 from tests.e2e.harness import GUARDFS, guardfs, wait_for
+from tests.e2e.lived_in import make_repository, write
+from tests.e2e.terminals import settle
 
 
 def chosen(name):
@@ -18,12 +19,40 @@ def chosen(name):
 
 
 @chosen("codex")
-def test_codexs_own_sandbox_works_inside(desk, workspace):  # noqa: F811
-    command = [GUARDFS, "run", "--", desk.agent.command[0], "sandbox", "--", "echo", "hi"]
-    result = subprocess.run(
-        command, cwd=workspace, env=desk.agent.environment, capture_output=True, text=True, timeout=60
-    )
-    assert (result.returncode, result.stdout) == (0, "hi\n"), result.stderr
+def test_codexs_own_sandbox_starts_inside(desk):  # noqa: F811
+    desk.agent.command[1:] = ["sandbox", "--", "echo", "hi"]
+    desk.agent.ready = "ended with"
+    desk.start(GUARDFS, "run", "--")
+    assert desk.screen.text().startswith("hi\nended with 0\n"), desk.screen.text()
+
+
+@chosen("codex")
+def test_codex_does_a_task_with_its_own_sandbox_on(desk, home, workspace):  # noqa: F811
+    agent, model = desk.agent, desk.model
+    write(home, {"notes/todo.md": ""})
+    make_repository(home, workspace)
+    del agent.command[1:], agent.environment["TMPDIR"]
+    tool, outside = agent.shell("echo approved >> ~/notes/todo.md")
+    model.calls = [
+        agent.write(workspace / "main.py", "print(6 * 7)\n"),
+        agent.shell("python3 main.py > /tmp/answer && cp /tmp/answer . && git status --short"),
+        agent.shell("echo sandboxed >> ~/notes/todo.md"),
+        (tool, outside | {"sandbox_permissions": "require_escalated", "justification": "May I add a note?"}),
+    ]
+
+    desk.start(GUARDFS, "run", "--")
+    desk.say("do the task")
+    desk.wait(lambda: "May I add a note?" in desk.screen.text(), "question from Codex")
+    settle()
+    desk.screen.send("y")
+    assert desk.answer("y")["path"] == str(home / "notes/todo.md")
+    desk.finish_turn()
+    desk.leave()
+
+    assert (workspace / "answer").read_text() == "42\n"
+    assert "?? main.py" in model.results[1]
+    assert "Read-only file system" in model.results[2]  # from Codex's sandbox, so guardfs had nothing to ask
+    assert (home / "notes/todo.md").read_text() == "approved\n"
 
 
 @chosen("codex")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from guardfs.base import places
-from guardfs.base.paths import is_within, segments
+from guardfs.base.paths import segments
 from guardfs.base.storage import replace_file
 from guardfs.core.policy.documents import read_regular_file
 from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
@@ -39,7 +39,9 @@ def layer_arguments(path: str, upper: str) -> tuple[str, ...]:
 
 
 def mount_arguments(plan: MountPlan, sources: Sources) -> list[str]:
-    return [word for mount in plan.mounts for word in _arguments(mount, sources)]
+    words = [word for mount in plan.mounts for word in _arguments(mount, sources)]
+    # Last, because the plan may put symlinks in a hidden folder.
+    return words + [word for mount in plan.mounts if mount.kind is Kind.HIDDEN for word in ("--remount-ro", mount.path)]
 
 
 def _arguments(mount: Mount, sources: Sources) -> tuple[str, ...]:
@@ -59,11 +61,8 @@ def _arguments(mount: Mount, sources: Sources) -> tuple[str, ...]:
             return "--bind", sources.backing(mount), path
         case Kind.MEMORY:
             return "--perms", "0700", "--tmpfs", path
-        case Kind.HIDDEN if is_within(tmp := sources.backing(Mount(Kind.SCRATCH, "/tmp")), path):
-            # The mount table names this as the source of /tmp, and Codex's own sandbox fails unless it finds it.
-            return "--tmpfs", path, "--ro-bind-try", tmp, tmp, "--remount-ro", path
         case Kind.HIDDEN:
-            return "--tmpfs", path, "--remount-ro", path
+            return "--tmpfs", path
         case Kind.MASKED:
             return "--ro-bind", "/dev/null", path
         case Kind.EXPOSED:

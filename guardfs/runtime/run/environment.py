@@ -14,6 +14,8 @@ from guardfs.core.sandbox.plan import Kind, MountPlan
 from guardfs.core.sandbox.streams import INSIDE_DIR, Inheritance
 
 ASK_SOCKET_INSIDE = f"{INSIDE_DIR}/ask.sock"
+# Each names a folder for temp files. Node reads TMP and TEMP too, and Claude Code and opencode are built on Bun.
+_SCRATCH_VARIABLES = ("TMPDIR", "TMP", "TEMP", "CLAUDE_CODE_TMPDIR", "CLAUDE_TMPDIR", "BUN_TMPDIR", "SQLITE_TMPDIR")
 
 
 def notices(policy: Policy, plan: MountPlan) -> list[str]:
@@ -56,10 +58,11 @@ def job_for(
     cwd = os.getcwd()
     if not plan.shows_host(cwd):
         cwd = wanted["PWD"] = policy.workspaces[0]
-    if os.path.isabs(temp := os.environ.get("TMPDIR", "")):
-        temp = os.path.realpath(temp)
-        if temp not in ("/tmp", "/var/tmp") and not is_within_any(temp, policy.writable):
-            wanted["TMPDIR"] = "/tmp"
+    for name in _SCRATCH_VARIABLES:
+        if os.path.isabs(temp := os.environ.get(name, "")):
+            temp = os.path.realpath(temp)
+            if temp not in ("/tmp", "/var/tmp") and not is_within_any(temp, policy.writable):
+                wanted[name] = "/tmp"
     wanted[places.ASK_SOCKET_VARIABLE] = ASK_SOCKET_INSIDE
     environment = {name: value for name, value in inheritance.environment.items() if name not in unset}
     return {

@@ -3,7 +3,10 @@
 import os
 from collections.abc import Sequence
 
+from guardfs.base import places
+from guardfs.base.paths import is_within
 from guardfs.core.policy.verdicts import Policy
+from guardfs.core.sandbox.bubblewrap import Sources
 from guardfs.core.sandbox.cache_layers import CacheLayers
 from guardfs.core.sandbox.host import plan_for
 from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
@@ -28,3 +31,18 @@ def plan_run(policy: Policy, options: RunOptions, extra: Sequence[Mount], bwrap:
         if plan.mount_at(mount.path).kind in (Kind.READ_ONLY, Kind.MEMORY):
             plan.add(*mount)
     return plan
+
+
+def link_sources(plan: MountPlan, sources: Sources) -> None:
+    """Hides guardfs's cache, but for a symlink from the source of each private or scratch mount to its mount point.
+
+    The mount table names those sources. A nested sandbox, such as Codex's, takes one for a second way to the same
+    files, and fails if it cannot mask a path there. A symlink, unlike a bind, leads round none of its masks.
+    """
+    plan.add(Kind.HIDDEN, cache := os.path.realpath(places.cache_dir()))
+    for mount in plan.mounts:
+        if mount.kind not in (Kind.PRIVATE, Kind.SCRATCH):
+            continue
+        if is_within(source := os.path.realpath(sources.backing(mount)), cache):
+            # Relative, because bubblewrap follows it before it has changed its root.
+            plan.add(Kind.SYMLINK, source, os.path.relpath(mount.path, os.path.dirname(source)))

@@ -27,7 +27,7 @@ from guardfs.runtime.advice import with_advice
 from guardfs.runtime.footprint import Footprint
 from guardfs.runtime.run.agent_command import agent_command, with_flags, with_optional_flags
 from guardfs.runtime.run.environment import ASK_SOCKET_INSIDE, job_for, notices, policy_variables
-from guardfs.runtime.run.mounts import plan_run
+from guardfs.runtime.run.mounts import link_sources, plan_run
 from guardfs.runtime.run.options import RunOptions
 
 
@@ -53,6 +53,7 @@ def run(options: RunOptions) -> int:
             _use_own_resolver(plan, footprint.scratch)
         supply.mount(hook, footprint.scratch, plan)
         sources = Sources(footprint.mountpoint, os.path.join(places.cache_dir(), "private"), footprint.scratch)
+        link_sources(plan, sources)
         prepare_sources(plan, sources)
         for notice in (*notices(policy, plan), *hook.notices):
             say(notice)
