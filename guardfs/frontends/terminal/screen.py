@@ -6,6 +6,8 @@ A program that is on the alternate screen already gets it back by a replay of wh
 
 import re
 
+from guardfs.frontends.terminal.clipboard import end_of_decided, without_requests
+
 MAX_REPLAY = 1 << 20
 MAX_HELD = 1 << 16
 
@@ -60,10 +62,10 @@ class Screen:
         if self._in_long_string and (b"\x1b" in output or b"\x07" in output):
             self._in_long_string = False
         output = self._held + output
-        end = _end_of_whole_sequences(output)
+        end = end_of_decided(output[: _end_of_whole_sequences(output)])
         if len(output) - end > MAX_HELD:
             end, self._in_long_string = len(output), True
-        output, self._held = output[:end], output[end:]
+        output, self._held = without_requests(output[:end]), output[end:]
         copied = 0
         for found in _SETTING.finditer(output):
             self._keep(output[copied : found.start()])
@@ -93,12 +95,12 @@ class Screen:
             # Margins move the cursor, so they go first. Leaving the alternate screen puts it back, with its colours.
             return _BLANK + self._state(_FOR_A_QUESTION) + b"\x1b[?1049l" + reopening
         drawn = {mode: self._modes[mode] for mode in (_ORIGIN, _WRAP, _SIDE_MARGINS)}
-        replay = re.sub(_NOT_DRAWING, b"", self._replay)
+        replay = without_requests(re.sub(_NOT_DRAWING, b"", self._replay))
         return _BLANK + replay + _switched(_FOR_A_QUESTION | drawn, self._modes) + reopening
 
     def rest(self) -> bytes:
         held, self._held = self._held, b""
-        return held
+        return without_requests(held)
 
     def undoing(self) -> bytes:
         """What leaves the terminal fit for a shell, should the program end now. Nothing after one that tidied up."""

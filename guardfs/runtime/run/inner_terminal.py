@@ -10,6 +10,7 @@ from typing import Any
 import trio
 
 from guardfs.core.sandbox.launcher_client import Event, Sandbox
+from guardfs.frontends.terminal.clipboard import ReplyFilter
 
 MAX_UNREAD_INPUT = 16 << 20
 _LOCAL_MODES, _CHARACTERS = 3, 6
@@ -23,7 +24,7 @@ class InnerTerminal:
         sandbox.on("terminal-probe", self._take_probe)
         sandbox.on("terminal", self._take_master)
         sandbox.on("command", lambda _: self._in_use.set())
-        self._sandbox = sandbox
+        self._replies = ReplyFilter()
         self._first_modes: int = modes[_LOCAL_MODES]
         self._interrupt_key: bytes = modes[_CHARACTERS][termios.VINTR]
         self._master: int | None = None
@@ -64,8 +65,9 @@ class InnerTerminal:
 
     def type(self, keys: bytes) -> None:
         """Never waits: a command that reads nothing must not keep the keyboard from a question."""
+        keys = self._replies.feed(keys)
         if not self._in_use.is_set() and self._interrupt_key.strip(b"\0") and self._interrupt_key in keys:
-            self._sandbox.signal(signal.SIGINT, "group")  # the terminal has nobody in its foreground yet
+            signal.raise_signal(signal.SIGINT)  # the terminal has nobody in its foreground yet
         elif keys and len(self._input) < MAX_UNREAD_INPUT:
             self._input += keys
             self._write_input()

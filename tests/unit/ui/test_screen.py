@@ -1,8 +1,9 @@
 import pyte
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from guardfs.frontends.terminal.clipboard import without_requests
 from guardfs.frontends.terminal.screen import MAX_HELD, MAX_REPLAY, Screen
 
 ALTERNATE = b"\x1b[?1049h\x1b[H\x1b[2J"
@@ -35,6 +36,7 @@ def test_a_question_at_any_byte_leaves_a_full_screen_program_as_it_was(pieces, d
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.lists(st.binary(max_size=8) | st.sampled_from([*PIECES, b"\x1b", b"\x1b]", b"\x1b["])))
 def test_output_passes_unchanged(chunks):
+    assume(without_requests(b"".join(chunks)) == b"".join(chunks))
     screen = Screen()
     assert b"".join(map(screen.feed, chunks)) + screen.rest() == b"".join(chunks)
 
