@@ -38,6 +38,7 @@ class Guard:
     ask_handlers: dict[str, Handler] = field(default_factory=dict)
     recorders: list["Recorder"] = field(default_factory=list)  # of checkpoints, one for each workspace
     log_traffic: Callable[[object, Message], None] = lambda key, details: None
+    log_end: Callable[[], None] = lambda: None  # writes the run's last row, once
     faults: list[str] = field(default_factory=list)
     exit_status: int | None = None
 

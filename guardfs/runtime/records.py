@@ -37,6 +37,7 @@ async def recording(guard: Guard) -> AsyncIterator[ChangeObserver]:
     guard.broker.annotators.append(records.annotate)
     guard.summary_parts.append(records.summary)
     guard.log_traffic = records.run_log.traffic
+    guard.log_end = records.log_end
     records.start()
     try:
         yield records
@@ -55,7 +56,7 @@ class _Records(ChangeObserver):
         self._watcher = Watcher(guard.policy, self._escaped, self._warn, names, self._content_at_start)
         self._undo_recorder: UndoRecorder | None = None
         self._housekeeper = threading.Thread(target=self._keep_house, daemon=True)
-        self._closing = False
+        self._closing = self._has_ended = False
         self._rows = 0
         self._escapes: dict[str, Operation] = {}
         self._warnings: dict[str, None] = {}
@@ -92,6 +93,16 @@ class _Records(ChangeObserver):
 
     async def keep_discards(self, request: Request) -> None:
         await self._undo().keep_discards(request, self._show_progress)
+
+    def log_end(self) -> None:
+        if self._has_ended:
+            return
+        self._has_ended = True
+        try:
+            counts = {"refused": self._guard.broker.refusal_count, "escapes": len(self._escapes)}
+            self.run_log.note("ended", status=self._guard.exit_status, **counts)
+        except GuardfsError as error:
+            self._tell(str(error))
 
     def summary(self) -> list[str]:
         lines = [*map(printable, self._warnings), *(self._undo_recorder.summary() if self._undo_recorder else ())]
@@ -132,11 +143,7 @@ class _Records(ChangeObserver):
     def _finish(self) -> None:
         self._watcher.stop()
         self._housekeeper.join()
-        try:
-            counts = {"refused": self._guard.broker.refusal_count, "escapes": len(self._escapes)}
-            self.run_log.note("ended", status=self._guard.exit_status, **counts)
-        except GuardfsError as error:
-            self._tell(str(error))
+        self.log_end()
         self._log.close()
 
     def _stored(self, row: Row) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 
@@ -25,20 +25,21 @@ from guardfs.runtime.run.checkpointing import checkpointing
 from guardfs.runtime.run.cover_watch import watch_covers
 from guardfs.runtime.run.exec_gate import gate_commands
 from guardfs.runtime.run.options import RunOptions
-from guardfs.runtime.run.prepared import FORWARDED, Prepared
+from guardfs.runtime.run.prepared import Prepared
 from guardfs.runtime.run.sharing import Sharing
+from guardfs.runtime.run.signals import Signals
 from guardfs.runtime.run.system_calls import SocketCall, receive_calls, steer_to_display
 from guardfs.runtime.run.unattended import Unattended
 from guardfs.runtime.summary import Approvals, job_lines, refusal_lines
 from guardfs.runtime.terminal import attached_terminal
 
 
-async def run_command(
-    prepared: Prepared, guard: Guard, overlay: Overlay, signals: AsyncIterator[int]
-) -> Callable[[], list[str]]:
+async def run_command(prepared: Prepared, guard: Guard, overlay: Overlay, signals: Signals) -> Callable[[], list[str]]:
     """Sets the guard's exit status. The result gives the closing summary, once the guard has ended."""
     options, plan = prepared.options, prepared.plan
     sandbox = Sandbox(prepared.spawned, prepared.job)
+    last_questions = trio.CancelScope()
+    signals.forward_to(sandbox, lambda: None if guard.exit_status is None else last_questions.cancel())
     approvals = Approvals()
     jobs: list[list[bytes]] = []
     sandbox.on("job", lambda event: jobs.append(event.values[0]))
@@ -57,16 +58,15 @@ async def run_command(
         gate = gate_commands(guard, sandbox, view, unattended, overlay.dentries.catch_up) if options.exec_gate else None
         receive_calls(sandbox, gate, hear_socket_call)
         watch_covers(guard, sandbox, plan.covers)
-        last_questions = trio.CancelScope()
-        guard.nursery.start_soon(_forward_signals, signals, guard, sandbox, last_questions)
         try:
-            status = guard.exit_status = await sandbox.run()
+            status = await sandbox.run()
         except SetupError as error:
             raise with_advice(error, guard.policy.writable) from error
+        guard.exit_status = signals.forced_status or status
         os.close(prepared.mount_reference)
         overlay.close_all()
-        if status in (128 + signal.SIGTERM, 128 + signal.SIGHUP):  # whoever sent that does not want to wait
-            last_questions.cancel()
+        if signals.forced_status or status in (128 + signal.SIGTERM, 128 + signal.SIGHUP):
+            last_questions.cancel()  # whoever sent that does not want to wait
         with last_questions:
             await overlay.settle_staged()
 
@@ -115,12 +115,3 @@ def _note_ready(guard: Guard, event: Event) -> None:
 def _note_command(guard: Guard, event: Event) -> None:
     found = identify(event.sender)
     guard.processes.first = found.identity if found else None
-
-
-async def _forward_signals(
-    signals: AsyncIterator[int], guard: Guard, sandbox: Sandbox, last_questions: trio.CancelScope
-) -> None:
-    async for number in signals:
-        sandbox.signal(number, FORWARDED[number])
-        if guard.exit_status is not None:
-            last_questions.cancel()

@@ -1,24 +1,16 @@
 """What the first half of `run` hands to the second."""
 
-import signal
 import socket
 from typing import NamedTuple
 
 from guardfs.base.terms import NetworkMode
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.sandbox.bubblewrap import Sources
-from guardfs.core.sandbox.launcher_client import Whom
 from guardfs.core.sandbox.plan import MountPlan
 from guardfs.core.sandbox.spawn import Spawned
 from guardfs.core.sandbox.streams import Inheritance
 from guardfs.runtime.footprint import Footprint
 from guardfs.runtime.run.options import RunOptions
-
-# A terminal sends the first three to a whole job.
-FORWARDED: dict[int, Whom] = {
-    **dict.fromkeys((signal.SIGINT, signal.SIGQUIT, signal.SIGHUP), "group"),
-    **dict.fromkeys((signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM), "command"),
-}
 
 
 class Prepared(NamedTuple):

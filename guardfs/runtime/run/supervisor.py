@@ -17,7 +17,8 @@ from guardfs.core.policy.loading import profile_names, setting_paths
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import ProcessTree
 from guardfs.hints.hints import KnownHabits
-from guardfs.runtime.run.prepared import FORWARDED, Prepared
+from guardfs.runtime.run.prepared import Prepared
+from guardfs.runtime.run.signals import Interrupted, Signals
 from guardfs.runtime.session import open_guard
 
 _SWITCH_SECONDS = 0.0002
@@ -27,46 +28,49 @@ def supervise(prepared: Prepared) -> int:
     try:
         with sole_error():
             return trio.run(_guard_the_command, prepared)
+    except Interrupted as interrupted:
+        return interrupted.status
     finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
         prepared.spawned.process.kill()
 
 
 async def _guard_the_command(prepared: Prepared) -> int:
     options, plan = prepared.options, prepared.plan
-    forwarded = [number for number in FORWARDED if number not in prepared.inheritance.ignored_signals]
-    with trio.open_signal_receiver(signal.SIGTERM, *forwarded) as signals:
-        async with (
-            open_guard(
-                prepared.policy,
-                prepared.footprint,
-                ProcessTree(profile_names(), options.command),
-                mode=options.prompt,
-                timeout=options.timeout,
-                command=options.command,
-                plan=plan,
-                facts={"kind": "run", "exec_gate": options.exec_gate},
-            ) as guard,
-            serving_overlay(
-                prepared.device,
-                "/",
-                policy=guard.policy,
-                broker=guard.broker,
-                processes=guard.processes,
-                observer=guard.observer,
-                hints=KnownHabits(),
-                empty_folder=guard.footprint.empty_folder,
-                report_fault=guard.report_fault,
-                patch_loop=patch_loop,
-                pinned=plan.pinned,
-                # Only the exec gate can hold a command until the kernel has caught up with the host.
-                shared=prepared.policy.writable if options.exec_gate else None,
-                toolchains=_toolchains(prepared.policy),
-            ) as overlay,
-        ):
-            await _load_the_rest()
-            from guardfs.runtime.run.command import run_command
+    signals = Signals(prepared.inheritance.ignored_signals)
+    async with (
+        open_guard(
+            prepared.policy,
+            prepared.footprint,
+            ProcessTree(profile_names(), options.command),
+            mode=options.prompt,
+            timeout=options.timeout,
+            command=options.command,
+            plan=plan,
+            facts={"kind": "run", "exec_gate": options.exec_gate},
+        ) as guard,
+        serving_overlay(
+            prepared.device,
+            "/",
+            policy=guard.policy,
+            broker=guard.broker,
+            processes=guard.processes,
+            observer=guard.observer,
+            hints=KnownHabits(),
+            empty_folder=guard.footprint.empty_folder,
+            report_fault=guard.report_fault,
+            patch_loop=patch_loop,
+            pinned=plan.pinned,
+            # Only the exec gate can hold a command until the kernel has caught up with the host.
+            shared=prepared.policy.writable if options.exec_gate else None,
+            toolchains=_toolchains(prepared.policy),
+        ) as overlay,
+    ):
+        signals.guard = guard
+        await _load_the_rest()
+        from guardfs.runtime.run.command import run_command
 
-            closing_lines = await run_command(prepared, guard, overlay, signals)
+        closing_lines = await run_command(prepared, guard, overlay, signals)
     for line in closing_lines():
         say(line)
     assert guard.exit_status is not None
