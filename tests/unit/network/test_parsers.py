@@ -2,8 +2,15 @@
 
 import contextlib
 import random
+import re
+import socket
 import ssl
+import struct
+from collections import Counter
+from ipaddress import ip_address
 
+import dns.flags
+import dns.message
 import pytest
 
 from guardfs.base.hosts import Destination, normal_host, parse_pattern
@@ -54,16 +61,40 @@ def test_damaged_input_is_refused_or_gives_plain_names():
     for sample in [client_hello("a.example"), REQUESTS] * 1500:
         with contextlib.suppress(MalformedError):
             assert all(normal_host(name) == name for name in names_in(in_pieces(mutated(sample, chance), chance)))
-        found = parse_address(chance.choice([b"\2\0", b"\n\0", b""]) + chance.randbytes(chance.randrange(30)))
-        assert found is None or 0 < found[1] < 65536
+
+
+def test_a_socket_address_is_read_whole_or_not_at_all():
+    four = struct.pack("=H", socket.AF_INET) + b"\1\xbb" + bytes([192, 0, 2, 1])
+    six = struct.pack("=H", socket.AF_INET6) + b"\1\xbb" + bytes(4) + ip_address("2001:db8::1").packed
+    for raw, address in ((four, "192.0.2.1"), (six, "2001:db8::1")):
+        assert parse_address(raw) == parse_address(raw + bytes(8)) == (ip_address(address), 443)
+        assert [parse_address(raw[:length]) for length in range(len(raw))] == [None] * len(raw)
+        assert parse_address(raw[:2] + bytes(2) + raw[4:]) is None
+        assert parse_address(struct.pack("=H", socket.AF_UNIX) + raw[2:]) is None
 
 
 @pytest.mark.trio
-async def test_a_damaged_query_gets_its_own_answer_or_none():
+async def test_a_damaged_query_gets_no_answer_or_an_address_that_stands_for_its_name():
     chance, names = random.Random(3), Names(lambda name: False)
     assert (await names.answer(QUERY))[-4:] == bytes([198, 18, 0, 1])
+    outcomes = Counter()
     for query in (mutated(QUERY, chance) for _ in range(3000)):
-        assert (answer := await names.answer(query)) is None or answer[:2] == query[:2]
+        if (answer := await names.answer(query)) is None:
+            outcomes["dropped"] += 1
+            continue
+        asked, response = dns.message.from_wire(query), dns.message.from_wire(answer)
+        assert (response.id, response.question) == (asked.id, asked.question)
+        assert response.flags & dns.flags.QR and not asked.flags & dns.flags.QR
+        (question,) = asked.question
+        name = question.name.to_text(omit_final_dot=True).lower()
+        addresses = [ip_address(record.address) for records in response.answer for record in records]
+        if question.rdtype in (1, 28) and re.fullmatch(r"[\w.-]+", name):
+            assert [names.behind(address) for address in addresses] == [[name]]
+            outcomes["same name" if name == "files.example.org" else "other name"] += 1
+        else:
+            assert not addresses
+            outcomes["no address"] += 1
+    assert len(outcomes) == 4 and min(outcomes.values()) >= 10, outcomes
 
 
 @pytest.mark.parametrize(
