@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -9,9 +10,8 @@ from pathlib import Path
 import pytest
 
 from guardfs.base.language import language
+from tests import HOMES
 
-# Under /home, as a user's is: the sandbox treats /tmp specially. tests/setup makes it.
-HOMES = "/home/guardfs-tests"
 INHERITED_PREFIXES = ("GUARDFS", "PI_", "XDG_", "LC_", "GIT_", "DBUS_", "SSH_")
 # Such as GOPATH and CODEX_HOME, which would point the rules at the machine's own folders.
 POLICY_FOLDER = Path(__file__).parents[1] / "policy"
@@ -21,6 +21,14 @@ POLICY_VARIABLES = {
     for file in (POLICY_FOLDER / part).glob("*.toml")
     for name in re.findall(r"\$\{?([A-Z_]+)", file.read_text(encoding="utf-8"))
 } - {"HOME", "PATH"}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def children_get_default_signals():
+    """`nohup` and `&` leave signals ignored. A child inherits that, but not a handler that does nothing."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGTSTP):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

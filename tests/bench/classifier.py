@@ -9,6 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests import HOMES
+
 CASES = Path(__file__).parent.parent / "unit" / "commands" / "cases.jsonl"
 FIRST_CALL = """
 import os
@@ -41,7 +43,7 @@ def main():
     from guardfs.commands.classifier import Classifier
     from guardfs.core.policy.loading import load_policy
 
-    with tempfile.TemporaryDirectory() as home:
+    with tempfile.TemporaryDirectory(dir=HOMES) as home:
         os.environ.update(HOME=home, XDG_CACHE_HOME="", XDG_CONFIG_HOME="", XDG_STATE_HOME="")
         workspace = os.path.join(home, "proj")
         os.mkdir(workspace)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from tests import HOMES
 from tests.e2e.harness import GUARDFS, PATIENCE, wait_for
 from tests.e2e.service_helpers import Bus, NotificationServer, Service
 
@@ -52,7 +53,7 @@ def approve_some_runs(server, home, count):
 
 def main(seconds):
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gfs-")))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=HOMES)))
         home = scratch / "home"
         for folder in (home / "proj", scratch / "run", scratch / "view"):
             folder.mkdir(parents=True)

@@ -1,6 +1,6 @@
 """A hook call on a safe command beside a bare Python start, with no guard and inside one.
 
-Run: tests/as-user .venv/bin/python tests/bench/hook.py [--peer PATH_TO_CC_SAFETY_NET]
+Run: tests/as-user .venv/bin/python -m tests.bench.hook [--peer PATH_TO_CC_SAFETY_NET]
 """
 
 import argparse
@@ -12,6 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
+
+from tests import HOMES
 
 GUARDFS = os.path.join(os.path.dirname(sys.executable), "guardfs")
 HOOK = [GUARDFS, "hook", "claude"]
@@ -60,7 +62,7 @@ def main():
         measure("Inside a guard (the guard's own CPU is not counted)", options.rounds, "")
         return
     script, peer = os.path.abspath(__file__), options.peer and os.path.abspath(options.peer)
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(dir=HOMES) as scratch:
         os.makedirs(f"{scratch}/home/proj/src")
         for name in [name for name in os.environ if name.startswith(("GUARDFS", "PI_", "XDG_", "CLAUDE_"))]:
             del os.environ[name]

@@ -11,6 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 from guardfs.base import presence
+from tests import HOMES
 from tests.e2e.harness import GUARDFS, PYTHON, wait_for
 from tests.e2e.terminals import KEYS, Pty, guarded, keys_for, settle
 
@@ -99,5 +100,5 @@ def main(scratch):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix="gfs-", ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory(dir=HOMES, ignore_cleanup_errors=True) as folder:
         main(Path(folder))

@@ -1,6 +1,6 @@
 """Times `guardfs log` on a million rows, an idle guard's CPU, and how soon an escape is reported.
 
-Run it as: tests/as-user .venv/bin/python tests/bench/records.py
+Run it as: tests/as-user .venv/bin/python -m tests.bench.records
 """
 
 import json
@@ -19,6 +19,7 @@ import psutil
 from guardfs.base import places
 from guardfs.log.search import Filter
 from guardfs.log.store import Log
+from tests import HOMES
 
 GUARDFS = str(Path(sys.executable).with_name("guardfs"))
 ROWS = 1_000_000
@@ -99,7 +100,7 @@ def time_escapes(home):
 
 
 def main():
-    with tempfile.TemporaryDirectory(prefix="gfs-") as scratch:
+    with tempfile.TemporaryDirectory(dir=HOMES) as scratch:
         home = Path(scratch, "home").resolve()
         (home / "proj").mkdir(parents=True)
         for name in [name for name in os.environ if name.startswith(("XDG_", "GUARDFS"))]:

@@ -8,6 +8,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests import HOMES
+
 GUARDFS = str(Path(sys.executable).with_name("guardfs"))
 PYTHON = Path(sys.executable).resolve()
 TESTS = Path(__file__).resolve().parents[1]
@@ -16,8 +18,8 @@ PEER_FOLDERS = [TESTS / "agents/clients/node_modules/.bin", TESTS / "bench/peer_
 
 @contextmanager
 def scratch_home():
-    """Yields the workspace, which is also the current folder. Codex will not work from a home in /tmp."""
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
+    """Yields the workspace, which is also the current folder."""
+    with tempfile.TemporaryDirectory(dir=HOMES) as scratch:
         home, runtime = Path(scratch, "home"), Path(scratch, "run")
         (home / "proj").mkdir(parents=True)
         runtime.mkdir(mode=0o700)

@@ -23,7 +23,7 @@ workspaces = ["~/proj"]
 """
 NO_CGROUP = (
     "This test starts a systemd user manager, which needs a machine booted with systemd and a cgroup to manage. "
-    "Run it as root through tests/run, or with: systemd-run --user --scope -p Delegate=yes tests/run"
+    "tests/all gets both through sudo, and so does: tests/with-systemd tests/run"
 )
 
 
