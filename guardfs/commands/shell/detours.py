@@ -1,21 +1,8 @@
 """Follows a move into a temporary folder, to tell where the line would go on if `mktemp` or `cd` failed."""
 
-from typing import NamedTuple
-
-from guardfs.commands.shell.expansion import Shell
+from guardfs.commands.shell.expansion import Detour, Shell
 from guardfs.commands.shell.syntax import Simple, Substitution
 from guardfs.commands.shell.values import TEMPORARY
-
-
-class Detour(NamedTuple):
-    origin: str = ""  # the folder that the shell left, once it has moved
-    name_unchecked: bool = False  # mktemp may have given no name, and `cd ""` stays where it is
-    move_unchecked: bool = False
-    in_chain: bool = False  # a failure so far skips only the rest of this `&&` chain
-
-    @property
-    def folder_after_failure(self) -> str:
-        return self.origin if self.name_unchecked or self.move_unchecked else ""
 
 
 def after(command: Simple, start: str, shell: Shell) -> Detour | None:

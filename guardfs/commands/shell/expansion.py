@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from guardfs.commands.shell.syntax import (
     MAX_CHARACTERS,
@@ -19,12 +19,22 @@ from guardfs.commands.shell.syntax import (
 )
 from guardfs.commands.shell.values import UNKNOWN, is_known
 
-if TYPE_CHECKING:
-    from guardfs.commands.shell.detours import Detour
-
 _MAX_BRACE_RESULTS = 4096
 _MAX_SEQUENCE = 3
 _STAND_IN = "\ud810"
+
+
+class Detour(NamedTuple):
+    """A move into a temporary folder, which may have failed."""
+
+    origin: str = ""  # the folder that the shell left, once it has moved
+    name_unchecked: bool = False  # mktemp may have given no name, and `cd ""` stays where it is
+    move_unchecked: bool = False
+    in_chain: bool = False  # a failure so far skips only the rest of this `&&` chain
+
+    @property
+    def folder_after_failure(self) -> str:
+        return self.origin if self.name_unchecked or self.move_unchecked else ""
 
 
 class Shell:

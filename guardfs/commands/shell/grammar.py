@@ -1,9 +1,11 @@
-"""Gives an outline its structure: tree-sitter first, and bashlex for a tree in doubt."""
+"""Gives an outline its structure, with bashlex."""
 
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
+from guardfs.commands.shell import bashlex_parser
 from guardfs.commands.shell.syntax import (
+    NOTHING,
     Block,
     Branches,
     Function,
@@ -16,149 +18,81 @@ from guardfs.commands.shell.syntax import (
     UnreadableError,
 )
 
-if TYPE_CHECKING:
-    import tree_sitter
-
 
 def build(tokens: list[str], lifted: list[Simple]) -> Node:
-    outline = " ".join(tokens)
     try:
-        return read_with_tree_sitter(outline, lifted)
-    except UnreadableError:
-        return read_with_bashlex(outline, lifted)
-
-
-@cache
-def _parser() -> "tree_sitter.Parser":
-    from importlib.machinery import PathFinder
-
-    import tree_sitter
-
-    # The package's own __init__ imports importlib.resources, which alone costs more than the rest of a hook call.
-    package = PathFinder.find_spec("tree_sitter_bash")
-    spec = package and PathFinder.find_spec("tree_sitter_bash._binding", package.submodule_search_locations)
-    binding: Any = spec and spec.loader and spec.loader.create_module(spec)
-    if spec and spec.loader and binding:
-        spec.loader.exec_module(binding)
-    else:
-        import tree_sitter_bash as binding
-    return tree_sitter.Parser(tree_sitter.Language(binding.language()))
-
-
-class _Lifted:
-    """Hands each lifted command back once. A reading that drops or invents one is wrong."""
-
-    def __init__(self, commands: list[Simple]) -> None:
-        self._left = {f"c{number}": command for number, command in enumerate(commands)}
-
-    def take(self, name: str) -> Simple:
-        if name not in self._left:
-            raise UnreadableError
-        return self._left.pop(name)
-
-    def checked(self, tree: Node) -> Node:
-        if self._left:
-            raise UnreadableError
-        return tree
-
-
-def read_with_tree_sitter(outline: str, commands: list[Simple]) -> Node:
-    root = _parser().parse(outline.encode() + b"\n").root_node
-    if root.has_error:
-        raise UnreadableError
-    lifted = _Lifted(commands)
-
-    def named(node: "tree_sitter.Node") -> Simple:
-        return lifted.take(outline[node.start_byte : node.end_byte])
-
-    def convert(node: "tree_sitter.Node") -> Node:
-        kind = node.type
-        if kind in ("command", "word", "extglob_pattern"):
-            return named(node)
-        children = node.named_children
-        if kind == "for_statement":
-            return Loop(named(children[1]), convert(children[-1]))
-        if kind == "function_definition":
-            body = convert(children[1])
-            for redirect in children[2:]:
-                body = Redirected(body, named(redirect.named_children[0]))
-            return Function(named(children[0]).text, body)
-        if kind == "redirected_statement" and len(children) == 2:
-            return _redirect_last(convert(children[0]), named(children[1].named_children[0]))
-        items: list[Node] = []
-        pending = node.children[::-1]
-        while pending:  # Long chains come as deep trees.
-            child = pending.pop()
-            if child.type == kind and kind in ("list", "pipeline"):
-                pending += child.children[::-1]
-            elif child.is_named:
-                items.append(convert(child))
-            elif child.type == "&" and items:
-                items[-1] = Subshell(items[-1])
-        if kind == "pipeline":
-            return _pipeline(items)
-        if kind in ("if_statement", "case_statement"):
-            first = len(children) - sum(child.type in ("elif_clause", "else_clause", "case_item") for child in children)
-            return Branches([Block(items[:first]), *items[first:]])
-        if kind == "list":
-            return _Chain(items)
-        return Subshell(Block(items)) if kind == "subshell" else Block(items)
-
-    return lifted.checked(convert(root))
-
-
-class _Chain(Block):
-    """Commands joined by `&&` and `||`."""
-
-
-def _redirect_last(body: Node, holder: Simple) -> Node:
-    """tree-sitter hangs a redirection on the whole chain or pipeline that it ends."""
-    members = body.items if isinstance(body, _Chain) else body.stages if isinstance(body, Pipeline) else None
-    if members is None:
-        return Redirected(body, holder)
-    members[-1] = _redirect_last(members[-1], holder)
-    return body
-
-
-def _pipeline(stages: list[Node]) -> Node:
-    """tree-sitter can put a chain inside a pipeline, though `|` binds tighter than `&&`."""
-    chain: list[list[Node]] = [[]]
-    for stage in stages:
-        first, *rest = stage.items if isinstance(stage, _Chain) else [stage]
-        chain[-1].append(first)
-        chain += [[item] for item in rest]
-    items = [Pipeline(group) if len(group) > 1 else group[0] for group in chain]
-    return _Chain(items) if len(items) > 1 else items[0]
-
-
-def read_with_bashlex(outline: str, commands: list[Simple]) -> Node:
-    import bashlex
-
-    try:
-        trees = bashlex.parse(outline)
+        trees = bashlex_parser.parse(" ".join(tokens))
     except Exception as error:  # It raises several kinds, its own faults among them.
         raise UnreadableError from error
-    lifted = _Lifted(commands)
+    converter = _Converter(lifted)
+    tree = Block([converter.node(each) for each in trees])
+    if converter.unused:
+        raise UnreadableError
+    return tree
 
-    def convert(node: Any) -> Node:
-        if node.kind == "command":
-            return lifted.take(outline[slice(*node.pos)])
+
+class _Converter:
+    """Turns bashlex's nodes into guardfs's. A reading that drops a lifted command, or invents one, is refused."""
+
+    def __init__(self, lifted: list[Simple]) -> None:
+        self.unused = {f"c{number}": command for number, command in enumerate(lifted)}
+
+    def node(self, node: Any) -> Node:
+        if node.kind == "command" and len(node.parts) == 1 and node.parts[0].kind == "word":
+            return Block([]) if node.parts[0].word == NOTHING else self._take(node.parts[0].word)
         if node.kind == "function":
-            return Function(lifted.take(node.name.word).text, convert(node.body))
+            return Function(self._take(node.name.word).text, self.node(node.body))
         if node.kind == "for":
-            return Loop(lifted.take(node.parts[3].word), convert(node.parts[-2]))
-        children = node.list if node.kind == "compound" else node.parts
-        items: list[Node] = []
-        for child in children:
-            if child.kind not in ("operator", "reservedword", "pipe"):
-                items.append(convert(child))
-            elif getattr(child, "op", "") == "&":
-                items[-1] = Subshell(items[-1])
+            return Loop(self._take(node.parts[3].word), self.node(node.parts[-2]))
+        if node.kind == "if":
+            return self._branches(node.parts)
+        if node.kind == "list":
+            return self._list(node.parts)
+        if node.kind not in ("pipeline", "compound", "while", "until"):
+            raise UnreadableError
+        parts = node.list if node.kind == "compound" else node.parts
+        items = [self.node(part) for part in parts if part.kind not in ("reservedword", "pipe")]
         body: Node = Pipeline(items) if node.kind == "pipeline" else Block(items)
-        if getattr(children[0], "word", "") == "(":
+        if getattr(parts[0], "word", "") == "(":
             body = Subshell(body)
         for redirect in getattr(node, "redirects", ()):
-            body = Redirected(body, lifted.take(redirect.output.word))
+            body = Redirected(body, self._take(redirect.output.word))
         return body
 
-    return lifted.checked(Block([convert(tree) for tree in trees]))
+    def _take(self, name: str) -> Simple:
+        if name not in self.unused:
+            raise UnreadableError
+        return self.unused.pop(name)
+
+    def _list(self, parts: list[Any]) -> Node:
+        """`&` sends the whole `&&` or `||` chain before it to the background."""
+        items: list[Node] = []
+        chain_start = 0
+        for part in parts:
+            if part.kind != "operator":
+                items.append(self.node(part))
+            elif part.op not in ("&&", "||"):
+                if part.op == "&":
+                    items[chain_start:] = [Subshell(Block(items[chain_start:]))]
+                chain_start = len(items)
+        return Block(items)
+
+    def _branches(self, parts: list[Any]) -> Node:
+        branches: list[list[Node]] = []
+        for part in _flattened(parts):
+            if part.kind != "reservedword":
+                branches[-1].append(self.node(part))
+            elif part.word in ("if", "elif", "else"):
+                branches.append([])
+        return Branches([Block(branch) for branch in branches])
+
+
+def _flattened(parts: list[Any]) -> Iterator[Any]:
+    """bashlex puts all that follows an `elif` branch into the `word` of a reserved word."""
+    pending = parts[::-1]
+    while pending:
+        part = pending.pop()
+        if isinstance(getattr(part, "word", None), list):
+            pending += part.word[::-1]
+        else:
+            yield part

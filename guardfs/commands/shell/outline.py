@@ -1,6 +1,6 @@
 """A line's keywords and joiners, with a name in the place of each simple command."""
 
-from guardfs.commands.shell.syntax import MAX_COMMANDS, Block, LimitError, Node, Pipeline, Simple
+from guardfs.commands.shell.syntax import MAX_COMMANDS, NOTHING, Block, LimitError, Node, Pipeline, Simple
 
 
 class Outline:
@@ -14,6 +14,13 @@ class Outline:
         self.tokens += tokens
         self.after_command = ends_command
 
+    def end_list(self) -> None:
+        """Call this before a keyword that ends a list of commands. zsh allows an empty list, and bashlex does not."""
+        if self.tokens[-1:] in (["{"], ["then"], ["else"], ["do"]):
+            self.add(NOTHING, ";")
+        elif self.after_command:
+            self.add(";")
+
     def name(self, command: Simple) -> str:
         self.lifted.append(command)
         if len(self.lifted) > MAX_COMMANDS:
@@ -21,6 +28,8 @@ class Outline:
         return f"c{len(self.lifted) - 1}"
 
     def tree(self) -> Node:
+        if not self.tokens:
+            return Block([])
         if flat := self._flat_tree():
             return flat
         from guardfs.commands.shell import grammar
@@ -30,8 +39,6 @@ class Outline:
     def _flat_tree(self) -> Node | None:
         """Most lines are commands with one joiner between each two. Those need not wait for a parser to load."""
         tokens = self.tokens[:-1] if self.tokens[-1:] == [";"] and self.lifted else self.tokens
-        if not tokens:
-            return Block([])
         joiners = tokens[1::2]
         names = [f"c{number}" for number in range(len(joiners) + 1)]
         if tokens[::2] != names or not {"|", "&&", "||", ";"}.issuperset(joiners):

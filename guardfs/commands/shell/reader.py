@@ -1,7 +1,8 @@
 """Lifts the simple commands out of a line, and leaves its outline to the grammar.
 
-Both parsing libraries misread words, redirections and heredocs, often without an error. So they get only the
-outline: `cd web && for f in *; do rm "$f" 2>&1; done` reaches them as `c0 && for v in c1 ; do c2 ; done`.
+bashlex misreads or refuses many words, redirections and heredocs. So it gets only the outline:
+`cd web && for f in *; do rm "$f" 2>&1; done` reaches it as `c0 && for v in c1 ; do c2 ; done`.
+It does not know `case`, which reaches it as an `if` with one `elif` for each pattern.
 """
 
 import re
@@ -9,6 +10,7 @@ import re
 from guardfs.commands.shell.outline import Outline
 from guardfs.commands.shell.syntax import (
     MAX_CHARACTERS,
+    NOTHING,
     Assignment,
     LimitError,
     Node,
@@ -87,9 +89,10 @@ class Reader(WordReader):
 
     def _operator(self, outline: Outline, operator: str) -> None:
         if operator in (";;", ";&", ";;&"):
-            if outline.tokens[-1:] == [";"]:
-                outline.tokens.pop()
-            outline.add(";;")
+            if outline.unclosed[-1:] != ["case"]:
+                raise UnreadableError
+            if outline.after_command:
+                outline.add(";")
             self._case_pattern(outline)
         else:
             if operator == "&":
@@ -108,10 +111,12 @@ class Reader(WordReader):
         if not outline.unclosed:
             raise UnreadableError
         opener = outline.unclosed.pop()
-        if outline.after_command and token in ("}", "done"):
-            outline.add(";")
+        if (opener == "case") != (token == "esac"):
+            raise UnreadableError
+        if token != ")":
+            outline.end_list()
         self.depth -= 1
-        outline.add("done" if opener == "for {" else token, ends_command=True)
+        outline.add({"for {": "done", "case": "fi"}.get(opener, token), ends_command=True)
         holder, start, end = Simple(), self.at, self.at
         while self.take_match(_BLANKS) and self._redirect(holder):
             end = self.at
@@ -148,6 +153,7 @@ class Reader(WordReader):
         elif keyword in _CLOSERS:
             self._close(outline, keyword)
         elif keyword in _KEYWORDS:
+            outline.end_list()
             outline.add(keyword)
         elif keyword in ("for", "select"):
             self._loop_header(outline)
@@ -156,7 +162,8 @@ class Reader(WordReader):
             self._skip_lines()
             if not self.take_match("in" + _END):
                 raise UnreadableError
-            self._open(outline, "case", outline.name(subject), "in")
+            self._open(outline, "if", outline.name(subject), ";", "then", NOTHING, ";")
+            outline.unclosed[-1] = "case"
             self._case_pattern(outline)
         elif keyword == "function":
             name = self._closed(r"[ \t]+([^\s(){}]+)(?:[ \t]*\([ \t]*\))?")
@@ -199,7 +206,7 @@ class Reader(WordReader):
         if not re.compile("esac" + _END).match(self.text, self.at):
             self.take("(")
             patterns = Simple([[Text(":", False)], *self._words_before(r"\)", skipping="|")])
-            outline.add(outline.name(patterns) + ")")
+            outline.add("elif", outline.name(patterns), ";", "then", NOTHING, ";")
 
     def _words_before(self, end: str, skipping: str = "") -> list[Word]:
         words = []

@@ -4,6 +4,7 @@ MAX_CHARACTERS = 131_072  # Linux passes no longer argument to `sh -c`.
 MAX_NESTING = 40
 MAX_COMMANDS = 5_000
 MAX_VARIABLES = 1_000
+NOTHING = ":"  # fills a place in an outline where the grammar needs a command and the line has none
 
 
 class UnreadableError(Exception):

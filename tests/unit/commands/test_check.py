@@ -3,8 +3,11 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+
+from guardfs.base import places
 
 FIELDS = {"rule", "raw_command", "tool", "effective_subcommand", "scope_hint", "risk_type", "severity"}
 FIELDS |= {"approval_message", "false_positive_guard"}
@@ -84,8 +87,19 @@ def test_a_warm_check_imports_nothing_heavy(check):
     imports = check("(cd a && npm ci) | tail > log", python=["-X", "importtime"]).stderr.decode()
 
     modules = {row.rpartition("|")[2].strip() for row in imports.splitlines()}
-    assert "tree_sitter" in modules
-    assert not modules & {"pydantic", "tomllib", "bashlex", "bracex", "importlib.resources", "dataclasses"}
+    assert "bashlex.parser" in modules
+    assert not modules & {"pydantic", "tomllib", "bracex", "importlib.resources", "dataclasses"}
+
+
+def test_the_shell_grammar_is_computed_once_and_again_after_damage(check):
+    cached = Path(places.cache_dir(), "shell-grammar")
+    assert check("(npm ci)").returncode == 3
+    whole, first = cached.read_bytes(), cached.stat()
+
+    assert (check("(ls)").returncode, cached.stat().st_mtime_ns) == (0, first.st_mtime_ns)
+    cached.write_bytes(whole[:1000])
+    assert check("(ls)").returncode == 0
+    assert cached.stat().st_size > 1000
 
 
 def test_a_plain_line_loads_only_what_it_needs(check):
@@ -95,7 +109,7 @@ def test_a_plain_line_loads_only_what_it_needs(check):
 
     modules = {row.rpartition("|")[2].strip() for row in imports.splitlines()}
     assert "guardfs.commands.walker" in modules
-    assert not modules & {"tree_sitter", "guardfs.commands.path_findings", "guardfs.commands.guesses"}
+    assert not modules & {"bashlex.parser", "guardfs.commands.path_findings", "guardfs.commands.guesses"}
 
 
 @pytest.mark.parametrize("above", [False, True])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from guardfs.commands.shell import grammar, syntax
+from guardfs.commands.shell import syntax
 from guardfs.commands.shell.expansion import Shell
 from guardfs.commands.shell.reader import Outline
 from guardfs.commands.walker import Walker
@@ -102,19 +102,25 @@ def test_damaged_lines_get_a_verdict(labelled):
 
 
 @pytest.mark.parametrize(
-    "line",
+    "line, expected",
     [
-        "cd a && b | c > d; (cd e; f) 2> g & h",
-        "a | b && cd /etc && { c; } > d | e",
-        "f() { cd /; a; } > b; for i in 1 2; do f $i; done; while c; do d; done > e",
+        ("cd /a && b | c; (cd /e; f) 2> g & h", "b:/a c:/a f:/e h:/a"),
+        ("cd /a && b & c", "b:/a c:/"),
+        ("f() { cd /a; b; }; c; f; d", "c:/ b:/a d:/a"),
+        ("if a; then cd /b; elif c; then cd /d; elif e; then f; else g; fi; h", "a:/ c:/ e:/ f:/ g:/ h:/b"),
+        ("case x in a) cd /b; c;; d|e) ;; *) f & esac; g", "c:/b f:/ g:/b"),
+        ("while (a) do case x in esac; done; if b; then fi", "a:/ b:/"),
     ],
 )
-def test_both_libraries_read_a_line_alike(line, monkeypatch):
-    first = walked(line)
-    monkeypatch.setattr(grammar, "read_with_tree_sitter", grammar.read_with_bashlex)
-    second = walked(line)
+def test_each_command_of_a_compound_line_runs_in_its_own_folder(line, expected):
+    walker = walked(f"cd /; {line}")
 
-    assert (first.calls, first.accesses, first.unread) == (second.calls, second.accesses, [])
+    assert [f"{call.argv[0]}:{call.cwd}" for call in walker.calls if call.argv[0] != ":"] == expected.split()
+
+
+@pytest.mark.parametrize("line", ["a;; b", "case x in a) b; fi", "if a; then b; esac", "(a) b", "if a; fi", "{ a; } }"])
+def test_a_wrong_structure_is_refused(line):
+    assert [text for text, _ in walked(line).unread] == [line]
 
 
 def test_a_flat_line_is_read_as_the_parser_reads_it(monkeypatch):
@@ -124,7 +130,6 @@ def test_a_flat_line_is_read_as_the_parser_reads_it(monkeypatch):
                 walker = walked(" ".join(pieces) + " sh" * (size > 3))
                 yield walker.calls, [text for text, _ in walker.unread]
 
-    monkeypatch.setattr(grammar, "read_with_bashlex", grammar.read_with_tree_sitter)  # It is slow to refuse.
     directly = list(readings())
     monkeypatch.setattr(Outline, "_flat_tree", lambda self: None)
 
