@@ -11,7 +11,7 @@ from guardfs.base.text import shortened
 from guardfs.commands.calls import Call, Target
 from guardfs.commands.command_findings import CommandJudge
 from guardfs.commands.disk import Disk
-from guardfs.commands.programs import INTERPRETERS, launched, program_name
+from guardfs.commands.programs import INTERPRETERS, PACKAGE_RUNNERS, launched, program_name
 from guardfs.commands.report import Finding, Report, Script
 from guardfs.commands.shell import syntax
 from guardfs.commands.shell.expansion import Shell
@@ -31,12 +31,17 @@ _MAX_PATHS = 20_000
 
 
 class Classifier:
-    """`sandboxed` says that lines run in guardfs's sandbox, which has its own processes and caches."""
+    """`sandboxed` says that lines run in guardfs's sandbox, which has its own processes and caches.
 
-    def __init__(self, policy: Policy, disk: Disk | None = None, sandboxed: bool = False) -> None:
+    `command` is how the person started the agent. If that is `npx -y PACKAGE`, the package may be downloaded.
+    """
+
+    def __init__(
+        self, policy: Policy, disk: Disk | None = None, sandboxed: bool = False, command: Sequence[str] = ()
+    ) -> None:
         self._policy = policy
         self._disk = disk or Disk()
-        self._commands = CommandJudge(policy, self._disk, sandboxed)
+        self._commands = CommandJudge(policy, self._disk, sandboxed, command)
 
     @cached_property
     def _paths(self) -> "PathJudge":
@@ -90,7 +95,7 @@ class Classifier:
     def knows(self, program: str) -> bool:
         """If not, `classify_argv` can find nothing in its arguments but a write to a device."""
         runs_another = program in INTERPRETERS or program in REMOTE_RUNNERS or program.startswith("git-")
-        return runs_another or bool(self._commands.table.for_program(program))
+        return runs_another or program in PACKAGE_RUNNERS or bool(self._commands.table.for_program(program))
 
     def scripts_of(self, argv: Sequence[str], cwd: str) -> tuple[Script, ...]:
         """The package.json scripts that one program starts, such as an ancestor of a paused process."""

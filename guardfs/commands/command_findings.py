@@ -11,7 +11,7 @@ from guardfs.commands import reads, targets, variables
 from guardfs.commands.calls import Call
 from guardfs.commands.disk import Disk
 from guardfs.commands.invocation import Invocation
-from guardfs.commands.programs import INTERPRETERS, SHELLS, program_name
+from guardfs.commands.programs import INTERPRETERS, PACKAGE_RUNNERS, SHELLS, program_name
 from guardfs.commands.report import PROJECT_INSTALL, REBUILDABLE_REMOVAL, Finding
 from guardfs.commands.rules import Rule, RuleTable
 from guardfs.commands.shell.expansion import absolute, normalised
@@ -20,28 +20,30 @@ from guardfs.commands.wrapper_table import WRAPPERS
 from guardfs.core.policy.verdicts import Policy
 
 _MAX_SHOWN = 200
+_PACKAGE_RULE = "run-package"
 Match = tuple[Rule, list[str]]  # with the words that made up the subcommand
 
 
 class CommandJudge:
-    def __init__(self, policy: Policy, disk: Disk, sandboxed: bool = False) -> None:
+    def __init__(self, policy: Policy, disk: Disk, sandboxed: bool = False, command: Sequence[str] = ()) -> None:
         self.table = RuleTable(policy.command_tables)
         self._policy = policy
         self._disk = disk
         self._sandboxed = sandboxed
+        self._command = command
 
     def findings(self, call: Call, at_gate: bool = False) -> list[Finding]:
         program = program_name(call.argv[0])
         rules = self.table.for_program(program)
         if at_gate:
             rules = [rule for rule in rules if not rule.table.get("lines_only")]
-        guessed = [] if at_gate else self._guessed(program, call)
-        if not rules and not guessed:
+        built_in = ([] if at_gate else self._guessed(program, call)) + self._package_run(program, call, at_gate)
+        if not rules and not built_in:
             return []
         flags = variables.as_flags(program, partial(self._variable, call))
         valued = [flag for rule in rules for flag in rule.table.get("valued_flags", ())]
         invocation = Invocation([call.argv[0], *flags, *call.argv[1:]], valued)
-        matched = guessed + [
+        matched = built_in + [
             (rule, subcommand)
             for rule in rules
             if (subcommand := rule.subcommand_in(invocation, call.stdin)) is not None
@@ -83,6 +85,18 @@ class CommandJudge:
 
         rule = self.table.built_in(guessed_rule(program, call.argv[1:]) or "")
         return [(rule, [])] if rule and (not call.remote or rule.risk_type is RiskType.DANGEROUS_COMMAND) else []
+
+    def _package_run(self, program: str, call: Call, at_gate: bool) -> list[Match]:
+        if program not in PACKAGE_RUNNERS or call.remote or not (rule := self.table.built_in(_PACKAGE_RULE)):
+            return []
+        from guardfs.commands.package_runs import packages_run
+
+        if not (packages := packages_run(call.argv)):
+            return []
+        from guardfs.commands.chosen_packages import ChosenPackages
+
+        chosen = ChosenPackages(self._policy, self._disk, self._command)
+        return [] if chosen.covers(packages, call, at_gate) else [(rule, [])]
 
     def _variable(self, call: Call, name: str) -> str:
         return call.variables.get(name, "" if call.remote else self._disk.variable(name))
@@ -157,7 +171,7 @@ class CommandJudge:
     def _kind(
         self, rule: Rule, severity: Severity, invocation: Invocation, call: Call, discards: Sequence[str]
     ) -> str | None:
-        if rule.origin != "shipped" or rule.verdict is not Verdict.ASK or call.remote:
+        if rule.origin != "shipped" or rule.verdict is not Verdict.ASK or call.remote or rule.id == _PACKAGE_RULE:
             return None
         workspaces = self._policy.workspaces
         if rule.risk_type is RiskType.DEPENDENCY_OR_ENVIRONMENT_CHANGE and severity is not Severity.HIGH:

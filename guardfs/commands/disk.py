@@ -67,6 +67,10 @@ class Disk:
             return None
         return content if len(content) <= limit else None
 
+    def predates_run(self, path: str) -> bool:
+        """Whether a file is as it was before the agent started. Outside a run, every file counts as such."""
+        return self.exists(path)
+
     def variable(self, name: str) -> str:
         return self._variables.get(name, os.environ.get(name, ""))
 

@@ -13,6 +13,10 @@ WELL_KNOWN = frozenset(
     | {"npm", "npx", "pnpm", "yarn", "bun", "pip", "pipx", "uv", "poetry", "conda", "cargo", "go", "gem", "bundle"}
     | {"composer", "apt", "apt-get", "dnf", "yum", "apk", "pacman", "brew"}
 )
+# Programs that can download a package and run it.
+PACKAGE_RUNNERS = frozenset(
+    ("npx", "pnpx", "bunx", "npm", "pnpm", "yarn", "bun", "uvx", "uv", "pipx", "go", "deno", "gem", "pixi")
+)
 
 _VERSIONED = frozenset(("python", "pypy", "pip", "perl", "ruby", "php", "gem", "bundle", "lua", "node", "dnf", "ksh"))
 _ALIASES = {

@@ -20,10 +20,11 @@ class Wrapper:
         self.text_flags, self.folder_flags, self.idle_flags = text_flags, folder_flags, idle_flags
 
 
-_NPX = Wrapper("-p --package --registry --cache -w --workspace", text_flags="-c --call")
+_NPX = Wrapper("-p --package --registry --cache -w --workspace --prefix --scope --loglevel", text_flags="-c --call")
 _UV = Wrapper(
     "-p -w --python --with --with-editable --with-requirements --from --project --package --extra --group --env-file "
-    "--index --index-url --only-group --no-group",
+    "--index --index-url --only-group --no-group --default-index --extra-index-url -i --find-links -f --constraints "
+    "-c --overrides --exclude-newer --refresh-package --prerelease --cache-dir",
     folder_flags="--directory",
 )
 _CONDA = Wrapper("-n -p --name --prefix", folder_flags="--cwd")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from guardfs.commands.arguments import Arguments
 from guardfs.commands.invocation import Invocation, find_arguments
-from guardfs.commands.programs import SHELLS, program_name
+from guardfs.commands.programs import PACKAGE_RUNNERS, SHELLS, program_name
 from guardfs.commands.shell.syntax import MAX_CHARACTERS, LimitError
 from guardfs.commands.shell.values import EVERY, FOUND, UNKNOWN, as_line
 from guardfs.commands.wrapper_table import WRAPPERS, Wrapper
@@ -30,7 +30,6 @@ _PACKAGE_PROGRAMS = (
     "mikro-orm netlify sst serverless sls cdktf lerna changeset semantic-release release-it vsce ovsx convex eas "
     "del-cli "
 )
-_PACKAGE_RUNNERS = ("npx", "pnpx", "bunx", "uvx", "corepack", "npm", "pnpm", "yarn", "bun", "uv", "pipx")
 
 REMOTE_RUNNERS = frozenset(name.partition(" ")[0] for name, wrapper in WRAPPERS.items() if wrapper.remote)
 
@@ -84,7 +83,7 @@ def _unwrap(program: str, wrapper: Wrapper, words: Sequence[str]) -> list[Inner]
         command = ["python", *command]
     elif program == "mise" and "--" in command:
         command = command[command.index("--") + 1 :]
-    elif program in _PACKAGE_RUNNERS and command:
+    elif (program in PACKAGE_RUNNERS or program == "corepack") and command:
         command = [command[0][:1] + command[0][1:].partition("@")[0], *command[1:]]
     elif not command and (program == "su" or (program == "sudo" and arguments.has("-s", "-i"))):
         command = ["sh"]

@@ -11,6 +11,7 @@ from guardfs.core.sandbox.bubblewrap import Sources
 from guardfs.core.sandbox.plan import Kind, MountPlan
 
 _REMEMBERED_SECONDS = 1.0
+_CLOCK_REALTIME_COARSE = 5  # the clock that stamps files
 _THROWAWAY = (Kind.SCRATCH, Kind.MEMORY, Kind.PRIVATE)
 
 
@@ -23,6 +24,7 @@ class SandboxView(Disk):
         self._sources = sources
         self._read_only_programs: dict[str, str] = {}
         self._forget_at = 0.0
+        self._began = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
     def find_program(self, path: str) -> tuple[str, int | None]:
         """A program's real path, and the errno if executing it is bound to fail. Not thread-safe."""
@@ -81,3 +83,14 @@ class SandboxView(Disk):
 
     def text(self, path: str) -> str | None:
         return super().text(self.on_host(self.real_path(path)) or "")
+
+    def data(self, path: str, limit: int) -> bytes | None:
+        return super().data(self.on_host(self.real_path(path)) or "", limit)
+
+    def predates_run(self, path: str) -> bool:
+        """Goes by the time of the last status change, which no program can set. A link and its target both count."""
+        try:
+            found = [os.lstat(self.on_host(each) or "") for each in (self.real_name(path), self.real_path(path))]
+        except (OSError, ValueError):
+            return False
+        return all(each.st_ctime_ns <= self._began for each in found)

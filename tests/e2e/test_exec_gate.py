@@ -283,3 +283,13 @@ def test_a_removal_outside_that_is_too_big_to_keep_says_so_first(start, home):
     running = start("rm -r ~/old")
     running.question()
     wait_for(lambda: any("cannot be undone" in note for note in pending()[0]["notes"]))
+
+
+def test_a_package_that_the_agent_adds_to_the_manifest_still_asks(run, workspace):
+    (workspace / "requirements.txt").write_text("old\n")
+    program(workspace / "uvx", 'echo "ran $1"')
+
+    result = run("./uvx old; echo new >> requirements.txt; ./uvx new", answer="deny")
+
+    assert result.stdout == "ran old\n"
+    assert [question["raw_command"] for question in result.questions] == ["./uvx new"]

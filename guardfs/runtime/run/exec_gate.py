@@ -1,10 +1,12 @@
 """Connects the exec gate to a guard."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 
 from guardfs.commands.classifier import Classifier
 from guardfs.core.approval.questions import Question
+from guardfs.core.policy.profiles import find_agent
 from guardfs.core.sandbox.launcher_client import Event, Sandbox
 from guardfs.execgate.gate import ExecGate
 from guardfs.execgate.requests import script_note
@@ -17,7 +19,9 @@ from guardfs.runtime.run.unattended import Unattended
 def gate_commands(
     guard: Guard, sandbox: Sandbox, view: SandboxView, unattended: Unattended | None, catch_up: Callable[[], None]
 ) -> ExecGate:
-    classifier = Classifier(guard.policy, view)
+    command = [os.fsdecode(word) for word in sandbox.job["argv"]]
+    agent = find_agent(command)
+    classifier = Classifier(guard.policy, view, command=command[: agent[1] + 1] if agent else ())
     gate = ExecGate(
         guard.policy,
         classifier,

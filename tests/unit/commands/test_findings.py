@@ -16,7 +16,7 @@ from guardfs.base.language import language
         ["env", "rm", "-rf", "a"],
         ["xargs", "rm", "-rf"],
         ["find", ".", "-exec", "rm", "-r", "{}", ";"],
-        ["npx", "prisma", "migrate", "reset"],
+        ["npx", "--no-install", "prisma", "migrate", "reset"],
         ["cp", "a", "/etc/a"],
         ["python3", "-Im", "ensurepip", "--upgrade", "--default-pip"],
         ["ssh", "git@host.invalid", "git-receive-pack 'a.git'"],
