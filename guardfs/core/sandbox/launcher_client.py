@@ -14,7 +14,7 @@ import trio
 from guardfs.base.errors import SetupError
 from guardfs.base.kernel import pidfd_open, syscall_number
 from guardfs.base.language import tr
-from guardfs.core.sandbox.spawn import Spawned
+from guardfs.core.sandbox.spawn import Spawned, respawn
 
 Whom = Literal["command", "group", "all"]
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGCONT)
@@ -94,6 +94,12 @@ class Sandbox:
         complaint = process.communicate()[1].decode(errors="replace").strip()
         if self._ended_early_by is not None:
             return 128 + self._ended_early_by
+        if not self._has_job and (again := respawn(self._spawned, complaint)):
+            self._spawned, self.job["streams"] = again, again.streams
+            try:
+                return await self.run()
+            finally:
+                again.process.kill()
         if not self._started:
             raise SetupError(
                 tr(
@@ -105,7 +111,8 @@ class Sandbox:
 
     def _give_job(self, _: Event) -> None:
         os.pwrite(self._spawned.job_file, marshal.dumps(self.job), 0)
-        os.close(self._spawned.job_file)
+        for descriptor in (self._spawned.job_file, *self._spawned.inheritance.pipes):
+            os.close(descriptor)
         self._has_job = True
         self._send(b"go")
 

@@ -13,6 +13,7 @@ from guardfs.core.sandbox.bubblewrap import ISOLATION
 from guardfs.core.sandbox.streams import Inheritance
 
 _LAUNCHER = os.path.join(os.path.dirname(os.path.realpath(__file__)), "launcher.py")
+_MASK = ["--ro-bind", "/dev/null"]
 
 
 class Spawned(NamedTuple):
@@ -20,6 +21,9 @@ class Spawned(NamedTuple):
     channel: socket.socket
     job_file: int
     streams: list[tuple[int | None, str | None]]  # as the launcher finds them
+    bwrap: str
+    mount_arguments: list[str]
+    inheritance: Inheritance  # close its pipes once the launcher is ready
 
 
 def spawn(bwrap: str, mount_arguments: list[str], inheritance: Inheritance) -> Spawned:
@@ -42,7 +46,18 @@ def spawn(bwrap: str, mount_arguments: list[str], inheritance: Inheritance) -> S
             pass_fds=(theirs.fileno(), job_file, *given, *inheritance.pipes),
             start_new_session=True,
         )
-    for descriptor in (*given, *inheritance.pipes):
+    for descriptor in given:
         os.close(descriptor)
     streams = [(copy, stream.inside_path) for copy, stream in zip(copies, inheritance.streams, strict=True)]
-    return Spawned(process, ours, job_file, streams)
+    return Spawned(process, ours, job_file, streams, bwrap, mount_arguments, inheritance)
+
+
+def respawn(failed: Spawned, complaint: str) -> Spawned | None:
+    """Starts again if bubblewrap failed to mask a file that has gone since the plan was made, as sockets often do."""
+    words = failed.mount_arguments
+    for at in range(len(words) - 2):
+        if words[at : at + 2] == _MASK and f"{words[at + 2]}: " in complaint and not os.path.lexists(words[at + 2]):
+            failed.channel.close()
+            os.close(failed.job_file)
+            return spawn(failed.bwrap, [*words[:at], *words[at + 3 :]], failed.inheritance)
+    return None
