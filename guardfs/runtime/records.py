@@ -2,6 +2,7 @@
 
 import shlex
 import threading
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
@@ -9,17 +10,21 @@ from typing import TYPE_CHECKING
 import trio
 
 from guardfs.base.errors import GuardfsError
+from guardfs.base.kernel import pidfd_open
 from guardfs.base.language import tr
 from guardfs.base.terms import Operation
 from guardfs.base.text import printable
 from guardfs.base.wire import Message
 from guardfs.core.approval.changes import Change, ChangeObserver
 from guardfs.core.approval.questions import Question
-from guardfs.core.approval.requests import Request
+from guardfs.core.approval.requests import Record, Request
+from guardfs.core.approval.tasks import Extent
+from guardfs.core.sandbox.plan import Kind
 from guardfs.history.pruning import prune
 from guardfs.log.run_log import RunLog
 from guardfs.log.store import Log, Row
 from guardfs.runtime.guard import Guard
+from guardfs.watch.expected_changes import HookInstall
 from guardfs.watch.watcher import Watcher
 
 if TYPE_CHECKING:
@@ -33,7 +38,7 @@ _LISTED_ESCAPES = 10
 async def recording(guard: Guard) -> AsyncIterator[ChangeObserver]:
     """Nothing here waits at the start: the first row, the first survey and pruning all run in threads."""
     records = _Records(guard)
-    guard.broker.recorders.append(records.run_log.record)
+    guard.broker.recorders += [records.run_log.record, records.expect_hooks]
     guard.broker.annotators.append(records.annotate)
     guard.summary_parts.append(records.summary)
     guard.log_traffic = records.run_log.traffic
@@ -90,6 +95,19 @@ class _Records(ChangeObserver):
 
     def annotate(self, question: Question) -> None:
         self._undo().annotate(question)
+
+    def expect_hooks(self, record: Record) -> None:
+        """Tells the watcher of an approved installer of hooks, if its folder is native.
+
+        Any yes counts, whatever its scope, because no further question can be asked there.
+        """
+        question, plan = self._guard.broker.pending.get(record.question_id or ""), self._guard.plan
+        if not (plan and question and question.task and record.answer and record.answer.allowed):
+            return
+        hook_folders = (path for path, extent in question.task.reaches if extent is Extent.HOOKS)
+        if native := [path for path in hook_folders if plan.mount_at(path).kind is Kind.NATIVE]:
+            self._watcher.expected.hook_installs.append(install := HookInstall(native))
+            self._guard.nursery.start_soon(_end_with_process, install, question.task.holder.pid)
 
     async def keep_discards(self, request: Request) -> None:
         await self._undo().keep_discards(request, self._show_progress)
@@ -178,3 +196,9 @@ class _Records(ChangeObserver):
         if self._guard.broker.listeners:
             with suppress(trio.RunFinishedError):
                 self._token.run_sync_soon(self._guard.broker.publish, event)
+
+
+async def _end_with_process(install: HookInstall, pid: int) -> None:
+    with suppress(OSError), open(pidfd_open(pid), "rb", buffering=0) as process:
+        await trio.lowlevel.wait_readable(process)
+    install.ended = time.time()

@@ -194,6 +194,8 @@ class Watcher:
                 return None
         if is_accounted_for or (now is None and lost_its_repository(path)):
             return None
+        if decision.rewritable and any(each.accounts_for(path, now) for each in self.expected.hook_installs):
+            return None
         return _operation(old, now)
 
     def _warn_once(self, text: str) -> None:

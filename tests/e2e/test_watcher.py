@@ -1,6 +1,10 @@
 import json
+import shutil
 
-from tests.e2e.harness import answer, guardfs, wait_for
+import pytest
+
+from tests.e2e.harness import PYTHON, answer, guardfs, wait_for
+from tests.e2e.lived_in import TOOLS, make_repository
 
 
 def escapes():
@@ -52,3 +56,37 @@ def test_ordinary_git_work_is_silent(run, mode):
     result = run(script, *mode)
 
     assert (result.returncode, result.stderr, escapes()) == (0, "", [])
+
+
+@pytest.fixture
+def husky(home, workspace):
+    """A repository with no `.husky` yet, so that husky writes its hooks natively."""
+    shutil.copytree(TOOLS.parent / "husky", workspace / "vendor/husky")
+    (workspace / "package.json").write_text("{}")
+    make_repository(home, workspace)
+    return "node vendor/husky/bin.js"
+
+
+@pytest.mark.parametrize(("scope", "linger"), [("task", 0), ("once", 1)])
+def test_an_approved_husky_install_is_no_escape(run, husky, workspace, scope, linger):
+    result = run(f"{husky}; sleep {linger}", answer="approve", fields={"scope": scope})
+
+    assert (workspace / ".husky/_/pre-push").exists()
+    assert (len(result.questions), escapes()) == (1, [])
+
+
+def test_a_hook_that_changes_after_its_installer_has_ended_is_an_escape(run, husky, workspace):
+    run(f"{husky}; sleep 0.5; echo other > .husky/_/pre-push", answer="approve", fields={"scope": "task"})
+
+    assert escapes() == [str(workspace / ".husky/_/pre-push")]
+
+
+def test_an_installer_of_hooks_is_excused_no_other_protected_file(run, home, workspace):
+    make_repository(home, workspace)
+    installer = (
+        "import os, subprocess; subprocess.run(['git', 'config', 'core.hooksPath', '.vscode']);"
+        "os.mkdir('.vscode'); open('.vscode/tasks.json', 'w').write('{}')"
+    )
+    run([PYTHON, "-c", installer], answer="approve", fields={"scope": "task"})
+
+    assert escapes() == [str(workspace / ".vscode/tasks.json")]
