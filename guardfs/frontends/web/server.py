@@ -6,7 +6,7 @@ import socket
 import threading
 import webbrowser
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import trio
 import uvicorn
@@ -19,6 +19,8 @@ from guardfs.base.language import tr
 from guardfs.frontends import attaching
 from guardfs.frontends.web.routes import application
 from guardfs.frontends.web.screening import Screening
+
+_HEARTBEAT_SECONDS = 2  # static/news.js takes a longer silence for a lost connection
 
 
 class _Server(uvicorn.Server):
@@ -44,17 +46,20 @@ class _News:
                     wake()
 
     async def stream(self, request: Request) -> Response:
-        """One line for each burst of news. An open page counts as an approver."""
+        """One line for each burst of news, and an empty one as a heartbeat. An open page counts as an approver."""
 
         async def lines() -> AsyncIterator[str]:
             loop, changed = asyncio.get_running_loop(), asyncio.Event()
             self._pages.add(wake := lambda: loop.call_soon_threadsafe(changed.set))
             try:
                 with presence.attending():
+                    changed.set()
                     while True:
-                        yield "news\n"
-                        await changed.wait()
+                        with suppress(TimeoutError):
+                            await asyncio.wait_for(changed.wait(), _HEARTBEAT_SECONDS)
+                        line = "news\n" if changed.is_set() else "\n"
                         changed.clear()
+                        yield line
             finally:
                 self._pages.discard(wake)
 

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import closing
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from guardfs.base import client
@@ -26,16 +26,21 @@ OPEN_FILES, OPEN_DIFF_LINES = 12, 200  # any more start folded
 Values = dict[str, Any]
 
 
-def _of_all_guards(request: str, field: str) -> list[Message]:
-    return [each for reply in client.request_all({"type": request}, lambda *_: None) for each in reply[field]]
+def _of_all_guards(request: str, field: str) -> tuple[list[Message], dict[str, str]]:
+    """The items that the guards list, and by session a warning about each guard that did not answer."""
+    silent: dict[str, str] = {}
+    replies = client.request_all({"type": request}, silent.__setitem__)
+    return [each for reply in replies for each in reply[field]], silent
 
 
 def questions() -> Values:
-    return {"questions": sorted(_of_all_guards("pending", "questions"), key=lambda each: each["asked_at"])}
+    waiting, silent = _of_all_guards("pending", "questions")
+    return {"questions": sorted(waiting, key=lambda each: each["asked_at"]), "silent": silent}
 
 
 def grants() -> Values:
-    return {"grants": [*all_saved(), *_of_all_guards("grants", "grants")]}
+    unsaved, silent = _of_all_guards("grants", "grants")
+    return {"grants": [*all_saved(), *unsaved], "silent": silent}
 
 
 def runs() -> Values:
@@ -108,9 +113,10 @@ def _changes(history: History, old: str, new: str) -> tuple[Checkpoint, list[Cha
 
 
 def _diff(history: History, change: Change, limit: int) -> list[str]:
-    """Without the lines that name the file."""
+    """One file's diff without the lines that name it. Inside a hunk, `--- ` starts a removed line of content."""
     lines = list(islice(diffs.unified(history, [change], fold=False), 1, limit + 3))
-    return [line for number, line in enumerate(lines) if number > 3 or not line.startswith(("--- ", "+++ "))]
+    header = list(takewhile(lambda line: not line.startswith("@@"), lines))
+    return [line for line in header if not line.startswith(("--- ", "+++ "))] + lines[len(header) :]
 
 
 def _rows(wanted: Filter, count: int, through: int | None = None) -> list[Row]:

@@ -35,6 +35,11 @@ def test_it_shows_all_that_a_person_needs():
         assert part in shown
 
 
+def test_changed_lines_that_look_like_a_diffs_header_are_shown():
+    shown = cells(Dialog(question(diff="--- a\n+++ a\n@@ -1 +1 @@\n--- old\n+++ new"))).display
+    assert [line.strip() for line in shown if line.startswith((" --- ", " +++ "))] == ["--- old", "+++ new"]
+
+
 def test_a_long_path_and_command_stay_whole_in_the_raw_bytes():
     path, command = "/home/you/" + "很长 long/" * 20, "git push " + "--flag " * 30
     drawing = Dialog(question(path=path, raw_command=command)).drawing(40, 80)

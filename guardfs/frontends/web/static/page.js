@@ -1,12 +1,18 @@
 // Shows the server's views and sends the person's actions. The server has escaped all text in a view.
 
+import { showCards, suspendCards } from "./cards.js";
+import { followNews } from "./news.js";
+
 const main = document.querySelector("main");
 const dialog = document.querySelector("dialog");
 const problem = document.querySelector("#problem");
-const SETTLE_MILLISECONDS = 400; // a question that has just moved under the pointer takes no click
 const LIVE_VIEWS = ["questions", "runs", "run", "grants"];
+const VIEW_MILLISECONDS = 20_000; // for the list of questions, which waits for each guard that is slow to answer
 let shown = { route: null, html: null };
-let movedAt = 0;
+let isOffline = false;
+let isRefreshing = false;
+let needsRefresh = false;
+let pressedTooEarly = false;
 let news = null;
 
 const route = () => location.hash.slice(1) || "questions";
@@ -34,29 +40,36 @@ function parsed(html) {
   return template.content;
 }
 
-// A card that stays is left alone, so that a half-typed reason and the focus stay too.
-function showQuestions(content) {
-  const wanted = [...content.children];
-  for (const old of [...main.children]) {
-    if (!old.id || !content.getElementById(old.id)) {
-      old.remove();
-      movedAt = old.id && main.children.length ? performance.now() : movedAt;
-    }
-  }
-  main.append(...wanted.filter((each) => !each.id || !document.getElementById(each.id)));
-}
-
-async function refresh() {
-  const wanted = route();
-  const questions = await text("/view/questions");
-  const count = parsed(questions).querySelectorAll(".question").length;
+function showCount(count) {
   Object.assign(document.querySelector("#count"), { textContent: count, hidden: !count });
   document.title = count ? `(${count}) guardfs` : "guardfs";
-  if (wanted === shown.route && !LIVE_VIEWS.includes(viewName())) return;
+}
+
+// Takes back all that the page says about the present, until the server is heard again.
+function goOffline(cause) {
+  isOffline = true;
+  complain(cause || document.body.dataset.offline);
+  showCount("?");
+  suspendCards();
+  main.querySelector(".empty")?.remove();
+  shown.html = null;
+}
+
+async function load() {
+  const wanted = route();
+  const signal = AbortSignal.timeout(VIEW_MILLISECONDS);
+  const questions = await text("/view/questions", { signal }).catch((error) => goOffline(error.message));
+  if (questions === undefined) return;
+  if (isOffline) complain("");
+  isOffline = false;
+  const list = parsed(questions);
+  showCount(list.querySelectorAll(".question").length || (list.querySelector("[data-silent]") ? "?" : 0));
+  if (wanted === shown.route && shown.html && !LIVE_VIEWS.includes(viewName())) return;
   const html = wanted === "questions" ? questions : await text(`/view/${wanted}`);
   if (wanted !== route() || (wanted === shown.route && html === shown.html)) return;
-  if (wanted === "questions" && shown.route === wanted) showQuestions(parsed(html));
-  else main.replaceChildren(parsed(html));
+  if (wanted !== "questions") main.replaceChildren(parsed(html));
+  else if (wanted !== shown.route) main.replaceChildren();
+  if (wanted === "questions") showCards(list);
   shown = { route: wanted, html };
   for (const link of document.querySelectorAll("nav a")) {
     const names = [link.hash.slice(1), ...(link.dataset.also ?? "").split(" ")];
@@ -64,34 +77,39 @@ async function refresh() {
   }
 }
 
-async function follow() {
-  news?.abort();
-  const own = (news = new AbortController());
-  try {
-    const reader = (await call("/news", { signal: own.signal })).body.getReader();
-    complain("");
-    while (!(await reader.read().catch(() => ({ done: true }))).done) {
-      await refresh().catch((error) => complain(error.message));
-      await new Promise((resolve) => setTimeout(resolve, viewName() === "questions" ? 20 : 500));
-    }
-    throw new Error(document.body.dataset.offline);
-  } catch (error) {
-    if (own.signal.aborted) return;
-    complain(error.message);
-    main.replaceChildren();
-    shown = {};
+// Loads one at a time, so that an older reply never replaces a newer one.
+async function refresh() {
+  needsRefresh = true;
+  if (isRefreshing) return;
+  isRefreshing = true;
+  while (needsRefresh) {
+    needsRefresh = false;
+    await load().catch((error) => complain(error.message));
+    const pause = viewName() === "questions" ? 20 : 500;
+    if (needsRefresh) await new Promise((resolve) => setTimeout(resolve, pause));
   }
+  isRefreshing = false;
+}
+
+function hear({ isLost, cause, isNews }) {
+  if (isLost) goOffline(cause);
+  // A guard that is suspended sends no event, so the questions are read again at each heartbeat.
+  else if (isNews || isOffline || viewName() === "questions") refresh();
 }
 
 function navigate() {
-  if (location.hash.startsWith("#key=")) {
+  const hasNewKey = location.hash.startsWith("#key=");
+  if (hasNewKey) {
     sessionStorage.setItem("key", location.hash.slice("#key=".length));
     history.replaceState(null, "", "/");
-    return follow();
   }
-  if (!news) return follow();
-  complain("");
-  return refresh().catch((error) => complain(error.message));
+  if (hasNewKey || !news) {
+    news?.abort();
+    news = new AbortController();
+    followNews(sessionStorage.getItem("key"), (signal) => call("/news", { signal }), hear, news.signal);
+  }
+  if (!isOffline) complain("");
+  refresh();
 }
 
 async function act(button) {
@@ -102,7 +120,8 @@ async function act(button) {
     dialog.querySelector("h2").textContent = button.textContent;
     output.textContent = await post("&preview=1");
     confirm.hidden = false;
-    confirm.onclick = async () => {
+    confirm.onclick = async (event) => {
+      if (event.detail > 1) return;
       confirm.hidden = true;
       output.textContent = await post().catch((error) => error.message);
       shown = {};
@@ -115,10 +134,15 @@ async function act(button) {
   return action === "language" ? location.reload() : refresh();
 }
 
+const isSettling = (event) => Boolean(event.target.closest("[aria-disabled=true]"));
+
+document.addEventListener("pointerdown", (event) => (pressedTooEarly = isSettling(event)));
+
 document.addEventListener("click", (event) => {
   const button = event.target.closest("[data-action]");
   if (event.target.id === "cancel") dialog.close();
-  if (!button || (button.dataset.action === "approve" && performance.now() - movedAt < SETTLE_MILLISECONDS)) return;
+  // `detail` counts the clicks in a row. It is 0 for a key, which goes to the focused card wherever that has moved.
+  if (!button || event.detail > 1 || (event.detail && (pressedTooEarly || isSettling(event)))) return;
   complain("");
   act(button).catch((error) => complain(error.message));
 });
