@@ -9,7 +9,6 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
 
 import trio
 
@@ -18,17 +17,17 @@ from guardfs.base.errors import GuardfsError
 from guardfs.base.kernel import IN_DELETE, IN_MOVED_TO, inotify_or_timer
 from guardfs.base.language import tr
 from guardfs.base.masking import mask_credentials
-from guardfs.base.terms import Scope, Severity
+from guardfs.base.terms import Scope
 from guardfs.base.text import printable, shortened
 from guardfs.base.wire import Message
 from guardfs.frontends.notifications_text import DENY
-from guardfs.frontends.phone import settings
+from guardfs.frontends.phone import ntfy, settings
 from guardfs.frontends.phone.settings import Phone
 from guardfs.hints.labels import command_of, remarks, risk_title
 
-_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 1, 30
-_SILENCE_SECONDS = 120  # ntfy sends a sign of life every 45
-_MAX_BYTES = 3500  # of a message. ntfy turns a longer one into an attachment.
+# On the way to a phone, ntfy cuts a message's text so that Firebase's payload fits 4,000 bytes. The payload holds the
+# text and the buttons twice, once for Android and once for iOS.
+_MAX_BYTES = 1000
 
 
 class Pusher:
@@ -36,7 +35,7 @@ class Pusher:
 
     def __init__(self, nursery: trio.Nursery, answer: Callable[[str, str], None], warn: Callable[[str], None]) -> None:
         self._nursery, self._answer, self._warn = nursery, answer, warn
-        self._phone: Phone | None = None
+        self._client: ntfy.Client | None = None
         self._waiting: dict[str, tuple[Message, trio.CancelScope]] = {}
         self._buttons: dict[str, tuple[str, str]] = {}  # by secret
         self._listening: trio.CancelScope | None = None
@@ -49,8 +48,9 @@ class Pusher:
             except GuardfsError as error:
                 phone = None
                 self._warn(str(error))
-            if phone != self._phone:
-                self._phone, waiting = phone, [question for question, _ in self._waiting.values()]
+            if phone != (self._client and self._client.phone):
+                self._client = ntfy.Client(phone, self._warn) if phone else None
+                waiting = [question for question, _ in self._waiting.values()]
                 for question in waiting:
                     self.withdraw(question["id"])
                 for question in waiting:
@@ -63,10 +63,13 @@ class Pusher:
                 os.read(changes, 1 << 16)
 
     def show(self, question: Message) -> None:
-        if question["id"] not in self._waiting:
-            self._waiting[question["id"]] = question, (scope := trio.CancelScope())
-            if self._phone is not None:
-                self._nursery.start_soon(self._push, self._phone, question, scope)
+        """A question whose text has changed is sent anew, and the old message's buttons stop working."""
+        if (earlier := self._waiting.get(question["id"])) and _text(earlier[0]) == _text(question):
+            return
+        self.withdraw(question["id"])
+        self._waiting[question["id"]] = question, (scope := trio.CancelScope())
+        if self._client is not None:
+            self._nursery.start_soon(self._push, self._client, question, scope)
 
     def withdraw(self, question_id: str) -> None:
         if question_id in self._waiting:
@@ -76,82 +79,56 @@ class Pusher:
             self._listening.cancel()
             self._listening = None
 
-    async def _push(self, phone: Phone, question: Message, scope: trio.CancelScope) -> None:
-        name, was_sent = secrets.token_hex(8), False
+    async def _push(self, client: ntfy.Client, question: Message, scope: trio.CancelScope) -> None:
+        sequence_id, was_sent = secrets.token_hex(8), False
         with scope:
-            await trio.sleep(max(0, question["asked_at"] + phone.delay - time.time()))
-            message = self._message(phone, question) | {"sequence_id": name}
+            await trio.sleep(max(0, question["asked_at"] + client.phone.delay - time.time()))
+            message = self._message(client.phone, question) | {"sequence_id": sequence_id}
             if self._listening is None:
                 self._listening = trio.CancelScope()
-                self._nursery.start_soon(self._listen, phone, self._listening)
-            pause = _RETRY_SECONDS
-            while not (was_sent := await self._request(phone, "POST", "", message)):
-                await trio.sleep(pause)
-                pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
+                self._nursery.start_soon(self._listen, client, self._listening)
+            await client.publish(message)
+            was_sent = True
             await trio.sleep_forever()
-        if was_sent:  # since ntfy 2.16 this takes the notification off the phone
-            await self._request(phone, "DELETE", f"/{phone.questions}/{name}")
+        if was_sent:
+            await client.delete(sequence_id)
 
     def _message(self, phone: Phone, question: Message) -> Message:
-        task = question.get("task") or {"reaches": ()}
-        lasts = any(reach["extent"] == "workspace" for reach in task["reaches"])
-        lines = [
-            question["approval_message"],
-            f"$ {command_of(question)}",
-            question.get("workspace"),
-            *remarks(question),
-        ]
-        text = "\n".join(printable(mask_credentials(line)) for line in lines if line)
-        is_whole = len(text.encode()) <= _MAX_BYTES  # a task that is not shown whole is not offered
-        allowing = Scope.TASK if Scope.TASK in question["scopes"] and is_whole and not lasts else Scope.ONCE
+        text, answers = _text(question), {tr("Deny"): DENY}
+        if _sent_size(text) <= _MAX_BYTES:
+            task = question.get("task") or {"reaches": ()}
+            lasts = any(reach["extent"] == "workspace" for reach in task["reaches"])
+            answers[tr("Allow")] = Scope.TASK if Scope.TASK in question["scopes"] and not lasts else Scope.ONCE
+        else:  # an approval is for what was shown
+            notice = tr("This is too long to show here. To allow it, use `guardfs prompt` or the page.")
+            text = f"{notice}\n{shortened(text, _MAX_BYTES // 2)}"
         actions = []
-        for label, key in ((tr("Deny"), DENY), (tr("Allow"), allowing)):
+        for label, key in answers.items():
             self._buttons[secret := secrets.token_urlsafe(24)] = question["id"], key
-            request = {"url": f"{phone.server}/{phone.answers}", "method": "POST", "body": secret}
-            actions.append({"action": "http", "label": label, "headers": phone.headers, "clear": True, **request})
+            request = {"url": phone.answer_url, "method": "POST", "body": secret}
+            actions.append({"action": "http", "label": label, "clear": True, **request})
         return {
             "topic": phone.questions,
             "title": f"guardfs: {risk_title(question)}",
-            "message": text if is_whole else shortened(text, _MAX_BYTES // 4),
-            "priority": 4 if question["severity"] == Severity.HIGH else 3,
+            "message": text,
+            "priority": ntfy.PRIORITY,
             "actions": actions,
         }
 
-    async def _request(self, phone: Phone, method: str, path: str, body: Message | None = None) -> bool:
-        import httpx2
-
-        try:
-            async with httpx2.AsyncClient(headers=phone.headers, timeout=15) as client:
-                (await client.request(method, phone.server + path, json=body)).raise_for_status()
-        except (httpx2.HTTPError, OSError) as error:
-            if body is not None:  # the error's own text would put the topic into the journal
-                self._warn(tr("Cannot reach {server}: {cause}.", server=phone.server, cause=type(error).__name__))
-            return False
-        return True
-
-    async def _listen(self, phone: Phone, scope: trio.CancelScope) -> None:
-        """Each connection replays the topic from a little before the first push, so an outage loses no answer."""
-        import httpx2
-
-        address = f"{phone.server}/{phone.answers}/json?since={int(time.time()) - 300}"
-        pause = _RETRY_SECONDS
+    async def _listen(self, client: ntfy.Client, scope: trio.CancelScope) -> None:
         with scope:
-            while True:
-                with suppress(httpx2.HTTPError, OSError):
-                    async with (
-                        httpx2.AsyncClient(headers=phone.headers, timeout=_SILENCE_SECONDS) as client,
-                        client.stream("GET", address) as response,
-                    ):
-                        async for line in response.raise_for_status().aiter_lines():
-                            pause = _RETRY_SECONDS
-                            self._take(line)
-                await trio.sleep(pause)
-                pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
+            await client.listen(self._take_answer)
 
-    def _take(self, line: str) -> None:
-        event: Any = None
-        with suppress(ValueError, RecursionError):
-            event = json.loads(line)
-        secret = event.get("message") if isinstance(event, dict) else None
-        if isinstance(secret, str) and (button := self._buttons.pop(secret, None)):
+    def _take_answer(self, secret: str) -> None:
+        if button := self._buttons.pop(secret, None):
             self._answer(*button)
+
+
+def _text(question: Message) -> str:
+    lines = [question["approval_message"], f"$ {command_of(question)}", question.get("workspace"), *remarks(question)]
+    return "\n".join(printable(mask_credentials(line)) for line in lines if line)
+
+
+def _sent_size(text: str) -> int:
+    """Its bytes in ntfy's JSON, which writes each of `<`, `>` and `&` as six."""
+    return len(json.dumps(text, ensure_ascii=False).encode()) + 5 * sum(map(text.count, "<>&"))

@@ -1,6 +1,7 @@
 """The server, topics and token. They lie in the state folder, which no sandbox can read."""
 
 import os
+import re
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -24,6 +25,16 @@ class Phone(NamedTuple):
     @property
     def headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self.token}"} if self.token else {}
+
+    @property
+    def public_server(self) -> str:
+        """The server's address without the name and password that it may hold."""
+        return re.sub(r"://[^/]*@", "://", self.server, count=1)
+
+    @property
+    def answer_url(self) -> str:
+        """Where a button posts, with no credentials: all who can read a message can read its buttons."""
+        return f"{self.public_server}/{self.answers}"
 
 
 def folder() -> str:
