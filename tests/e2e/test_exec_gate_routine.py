@@ -91,7 +91,7 @@ def test_a_removal_is_judged_by_what_it_would_lose(run, workspace, mode):
         "rm -rf /proc/self/cwd/c",
         "mkdir last; ln gone last/1; ln gone last/2; rm gone; rm -rf last",
         "mkdir links; ln -s ../d links/d; find -L links -name f -delete",
-        "rm -rf /tmp",
+        "rm -rf ../proj",
     ]
     passing = "mkdir new; ln kept new; ln -s ../d new; rm -rf new /tmp/link; mkdir /dev/shm/x; rm -r /dev/shm/x"
 

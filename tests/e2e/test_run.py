@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -171,11 +172,11 @@ def test_doctor_notices_when_user_namespaces_are_forbidden(scratch):
     assert "[failed] user namespaces" in done.stdout and "max_user_namespaces" in done.stdout
 
 
-def test_python_in_the_sandbox_sees_a_private_tmp(run, scratch):
-    (scratch / "hosts").touch()
-    result = run([PYTHON, "-c", f"import os; print(os.path.exists('{scratch}/hosts')); open('{scratch}/mine', 'w')"])
-    assert result[:2] == (0, "False\n")
-    assert not (scratch / "mine").exists()
+def test_python_in_the_sandbox_sees_a_private_tmp(run):
+    with tempfile.NamedTemporaryFile(dir="/tmp") as hosts:
+        program = f"import os; print(os.path.exists('{hosts.name}')); open('{hosts.name}', 'w').write('mine')"
+        assert run([PYTHON, "-c", program])[:2] == (0, "False\n")
+        assert hosts.read() == b""
 
 
 def test_a_locale_that_cannot_spell_a_rule_gets_a_message(run, scratch):
