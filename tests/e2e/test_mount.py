@@ -47,6 +47,7 @@ def consumer(home, mountpoint, mount):
 
     def begin(script):
         system = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/run", "--tmpfs", "/tmp"]
+        system += ["--tmpfs", os.environ["XDG_RUNTIME_DIR"]]  # a user's lies in /run
         isolation = ["--unshare-pid", "--unshare-ipc", "--new-session", "--die-with-parent"]
         argv = ["bwrap", *isolation, *system, "--bind", mountpoint, home, "--chdir", home, "bash", "-c", script]
         started.append(subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True))
@@ -85,7 +86,7 @@ def test_a_sandbox_writes_its_workspace_freely_and_asks_once_for_the_rest(mount,
 def test_with_no_workspace_every_write_is_guarded_and_so_is_guardfs_itself(mount, consumer, home, workspace):
     mount(prompt="none")
 
-    told = output(consumer("touch proj/a; mkdir .cache/uv; ls .local/state/guardfs; ls $XDG_RUNTIME_DIR"))
+    told = output(consumer("touch proj/a; mkdir .cache/uv; ls .local/state/guardfs; ls $XDG_RUNTIME_DIR/guardfs"))
 
     assert told.count("Permission denied") == 3
     assert "No such file" in told

@@ -40,7 +40,7 @@ class Sandbox:
 
     def __init__(self, spawned: Spawned, job: dict[str, Any]) -> None:
         landlock = [syscall_number(name) for name in ("landlock_create_ruleset", "landlock_restrict_self")]
-        self.job = job | {
+        self.job: dict[str, Any] = job | {
             "streams": spawned.streams,
             "terminal": None,
             "gate": None,
