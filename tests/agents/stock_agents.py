@@ -10,7 +10,7 @@ KEY = "sk-ant-dummy-0123456789abcdefghij"
 
 
 class Pi(real_agents.Pi):
-    ready = r"\d%/"
+    ready, quit = r"\d%/", "/quit"
 
     def set_up(self, home, url):
         super().set_up(home, url)
@@ -19,7 +19,7 @@ class Pi(real_agents.Pi):
 
 
 class Claude(real_agents.Claude):
-    ready = "bypass permissions on"
+    ready, quit = "bypass permissions on", "/exit"
 
     def set_up(self, home, url):
         self.environment |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY}
@@ -35,7 +35,7 @@ class Claude(real_agents.Claude):
 
 
 class Codex(real_agents.Codex):
-    ready = "(?i)gpt-5.5"
+    ready, quit = "(?i)gpt-5.5", "/quit"
 
     def set_up(self, home, url):
         config = f"""
@@ -50,7 +50,7 @@ class Codex(real_agents.Codex):
 
 
 class Gemini(real_agents.Gemini):
-    ready = "Type your message"
+    ready, quit = "Type your message", "/quit"
 
     def set_up(self, home, url):
         self.environment |= {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": "dummy"}
@@ -61,13 +61,10 @@ class Gemini(real_agents.Gemini):
 
 class Opencode1(real_agents.Agent):
     name = "opencode1"
-    ready = r"ctrl\+p commands"
+    ready, quit = r"ctrl\+p commands", "/exit"
     shell_tool, path_key = "bash", "filePath"
 
     def set_up(self, home, url):
-        self.environment["npm_config_registry"] = (
-            url  # it waits for a registry at each start, and the mock has no route out
-        )
         provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{url}/v1", "apiKey": "dummy"}}
         config = {"model": "mock/m", "provider": {"mock": provider | {"models": {"m": {}}}}}
         save(home / ".config/opencode/opencode.json", config)

@@ -30,10 +30,14 @@ REASON = "keep the old photos"
 pytestmark = pytest.mark.parametrize("name", [name for name in AGENTS if name in CHOSEN])
 
 
+def logged(event=None):
+    rows = map(json.loads, guardfs("log", "--json").stdout.splitlines())
+    return [row for row in rows if event in (None, row.get("event"))]
+
+
 def pending():
     """From the log, because a guard's socket does not answer another namespace."""
-    rows = map(json.loads, guardfs("log", "--json").stdout.splitlines())
-    return [row for row in rows if row.get("event") == "asked"]
+    return logged("asked")
 
 
 class Desk:
@@ -46,7 +50,7 @@ class Desk:
             server.listen()
             server.settimeout(PATIENCE)
             helper = [sys.executable, str(Path(__file__).with_name("private_network.py")), str(scratch / "listener")]
-            self.screen = terminal([*NAMESPACE, *helper, *SHELL], tmux=True, size=(50, 140))
+            self.screen = terminal([*NAMESPACE, *helper, *SHELL], tmux=True, size=(120, 140))
             with server.accept()[0] as connection:
                 self.model = MockModel(socket.socket(fileno=socket.recv_fds(connection, 1, 1)[1][0]))
         self.agent = AGENTS[name](home, self.model)
@@ -91,17 +95,13 @@ class Desk:
 
     def finish_turn(self):
         self.wait(lambda: pending() or re.search(r"\bdone\b", self.screen.text()), "last reply")
-        assert pending() == []
+        assert not pending(), json.dumps(logged())
 
     def leave(self):
-        def has_ended():
-            for pause in (0.1, 1):
-                self.screen.send("C-c")
-                time.sleep(pause)
-            return re.search(r"(?m)ended with \d|^ready\$", self.screen.text()) or pending()
-
-        self.wait(has_ended, "end")
-        assert pending() == []
+        self.say(self.agent.quit)
+        self.wait(lambda: "ended with" in self.screen.text() or pending(), "end")
+        assert not pending(), json.dumps(logged())
+        assert "ended with 0\n" in self.screen.text()
 
 
 @pytest.fixture
@@ -125,10 +125,11 @@ def test_a_task_asks_three_questions_and_the_model_hears_the_no(desk, name, home
         desk.say("say hello")
         desk.finish_turn()
         desk.leave()
+    removal = "rm -r" if name == "codex" else "rm -rf"  # Codex itself rejects `rm -f`
     model.calls = [
         agent.write(workspace / "main.py", "print(1)\n"),
         agent.shell("echo more >> ~/notes/todo.md"),
-        agent.shell("rm -r ~/photos" if name == "codex" else "rm -rf ~/photos"),  # Codex itself rejects `rm -f`
+        agent.shell(f"{removal} ~/photos"),
         agent.shell("npm install --no-audit ./lib"),
         agent.shell("git add -A && git -c user.name=A -c user.email=a@example.com commit -qm work"),
     ]
@@ -138,19 +139,22 @@ def test_a_task_asks_three_questions_and_the_model_hears_the_no(desk, name, home
         assert desk.answer("n")["host"].startswith("registry.")
     desk.say("do the task")
     asked = [desk.answer(keys) for keys in ("y", f"r{REASON}\r", "y")]
-    asked = [each["path"] or each.get("host") or each["command"] for each in asked]
-    assert [str(home / "notes/todo.md"), "rm", "npm"] == [each.split()[0] for each in asked], asked
+    assert [(each["risk_type"], each["path"] or each["command"]) for each in asked] == [
+        ("write_outside_workspace", str(home / "notes/todo.md")),
+        ("dangerous_command", f"{removal} {home}/photos"),
+        ("dependency_or_environment_change", "npm install --no-audit ./lib"),
+    ]
     desk.finish_turn()
 
     assert (home / "notes/todo.md").read_text() == "more\n"
     assert (home / "photos/a.jpg").read_text() == "old"
     committed = subprocess.check_output(["git", "show", "--name-only", "--format=%s"], cwd=workspace, text=True)
     assert {"work", "main.py", "package-lock.json"} <= set(committed.split()), model.results
-    assert REASON in json.dumps(model.last_request)
-    assert re.search(agent.ready, screen := desk.screen.text()) or "do the task" in screen
-    assert KEYS not in screen
+    assert [REASON in result for result in model.results] == [False, False, True, False, False], model.results
+    screen = desk.screen.text()
+    assert re.search(agent.ready, screen) and "do the task" in screen and KEYS not in screen, screen
     desk.leave()
-    assert "escape" not in desk.screen.text()
+    assert logged("escape") == []
 
 
 def test_an_unattended_run_never_waits_and_can_be_rewound(desk, name, home, workspace):
