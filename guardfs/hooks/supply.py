@@ -8,12 +8,13 @@ see what a command really does and so ask less often than a reading of its text 
 import json
 import os
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from guardfs.base import places
 from guardfs.base.language import tr
+from guardfs.base.paths import segments
 from guardfs.base.wire import Message
 from guardfs.core.sandbox.plan import Kind, MountPlan
 from guardfs.core.sandbox.streams import INSIDE_DIR
@@ -24,6 +25,7 @@ FOLDER_NAME = "hooks"  # in the run's scratch folder
 REFUSED_FLAG = "refused"  # exists while there is a refusal that the model has not heard of
 INSIDE = f"{INSIDE_DIR}/{FOLDER_NAME}"
 _DESCRIPTION = "Tells the model what guardfs refused, and why."
+_OPENCODE_CODE = ("package.json", "plugin", "plugins", "tool", "tools")
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Supply:
     environment: dict[str, str] = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
     extensions: str | None = None  # a folder that the agent searches, where the files must appear too
+    stand_ins: dict[str, str] = field(default_factory=dict)  # for a path that the host lacks, the name to show there
     notices: list[str] = field(default_factory=list)
 
 
@@ -58,6 +61,9 @@ def mount(supply: Supply, scratch: str, plan: MountPlan) -> None:
         with open(path, "wb") as file:
             file.write(os.fsencode(text))
     plan.add(Kind.READ_ONLY, INSIDE, folder)
+    for place, name in supply.stand_ins.items():
+        if plan.mount_at(place).kind is Kind.OVERLAY and _could_be_a_folder(place):
+            plan.add(Kind.READ_ONLY, place, os.path.join(folder, name))
     if supply.extensions is not None:
         place = os.path.join(os.path.realpath(supply.extensions), places.SUPPLIED_EXTENSION)
         # Only the overlay can show a mount point that the host lacks.
@@ -156,7 +162,30 @@ def _for_opencode(tools: Sequence[str], environment: dict[str, str]) -> Supply:
         return Supply(notices=[_left_out(tr("OPENCODE_CONFIG_CONTENT is not a plain JSON object"))])
     manifest = {"name": places.SUPPLIED_EXTENSION, "type": "module", "main": "index.js"}
     files = {"index.js": _plugin("opencode", tools), "package.json": json.dumps(manifest)}
-    return Supply(files, {"OPENCODE_CONFIG_CONTENT": json.dumps(settings)})
+    # Before it loads any plugin, version 1 waits for an install of its plugin library into each settings folder.
+    # This plugin needs no library, and these two make a folder look as if it had one.
+    lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+    files |= {"library/package-lock.json": json.dumps(lock), "library/node_modules/.keep": ""}
+    stand_ins = {
+        path: f"library/{name}"
+        for folder in _opencode_folders()
+        for name in ("package-lock.json", "node_modules")
+        if not os.path.lexists(path := os.path.join(os.path.realpath(folder), name))
+    }
+    return Supply(files, {"OPENCODE_CONFIG_CONTENT": json.dumps(settings)}, stand_ins=stand_ins)
+
+
+def _opencode_folders() -> Iterator[str]:
+    """opencode's settings folders, but for a project's whose own code may need the plugin library."""
+    yield os.path.join(places.xdg_dir("XDG_CONFIG_HOME", ".config"), "opencode")
+    yield folder_of("opencode")
+    if os.path.isdir(own := os.path.join(places.home(), ".opencode")):
+        yield own
+    names = segments(os.getcwd())
+    for depth in range(len(names) + 1):
+        folder = os.path.join("/", *names[:depth], ".opencode")
+        if os.path.isdir(folder) and not any(os.path.exists(f"{folder}/{name}") for name in _OPENCODE_CODE):
+            yield folder
 
 
 _SUPPLIERS: dict[str, Callable[[Sequence[str], dict[str, str]], Supply]] = {

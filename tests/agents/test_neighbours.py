@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.agents.real_agents import CHOSEN
-from tests.agents.test_interactive import NO_CAPABILITIES, desk, terminal  # noqa: F401
+from tests.agents.test_interactive import NO_CAPABILITIES, desk, logged, terminal  # noqa: F401
 from tests.e2e.conftest import policy_cache, start  # noqa: F401
 from tests.e2e.harness import GUARDFS, guardfs, wait_for
 from tests.e2e.lived_in import make_repository, write
@@ -67,6 +67,24 @@ def test_an_unguarded_codex_and_an_install_are_no_escapes(desk, start, workspace
     assert guardfs("install", "claude").returncode == 0
     (workspace / "go").touch()
     assert running.finish().stderr == ""
+
+
+@chosen("opencode1")
+@pytest.mark.parametrize("others", [[], [".opencode", "proj/.opencode"]], ids=["fresh home", "more settings folders"])
+def test_opencode_starts_without_installing_its_plugin_library(desk, home, workspace, others):  # noqa: F811
+    write(home, {f"{folder}/README.md": "" for folder in others})
+    make_repository(home, workspace)
+    desk.model.calls = [desk.agent.shell("touch ~/.config/opencode/node_modules/a.js; git status --short -uall")]
+
+    desk.start(GUARDFS, "run", "--network", "ask", "--")
+    desk.say("do the task")
+    desk.finish_turn()
+    desk.leave()
+
+    assert "Read-only file system" in desk.model.results[0]
+    assert "package-lock" not in desk.model.results[0]
+    assert not [row for row in logged() if "registry" in row.get("host", "")]
+    assert not [*home.glob("**/*opencode/node_modules"), *home.glob("**/*opencode/package*.json")]
 
 
 @chosen("opencode2")

@@ -58,7 +58,7 @@ class Node:
 
 PLAIN = 0
 PINNED = 1  # a mount point of the sandbox, or a folder above one: dropping its entry would detach the mount
-ABSENT = 2  # pinned, and shown as an empty folder until the host has it
+ABSENT = 2  # pinned, and shown as an empty file, or as an empty folder until the host has it
 STAGED = 3  # a temp file that only the sandbox sees
 
 
@@ -180,15 +180,18 @@ class NodeTable:
             if self.by_id.get(node.id) is node:
                 del self.by_id[node.id]
 
-    def pin(self, path: str) -> None:
-        """Fix each folder on the way to `path`, which is relative to the root, for as long as the guard runs."""
-        node = self.root
-        for name in map(os.fsencode, segments(path)):
+    def pin(self, path: str, is_file: bool = False) -> None:
+        """Fix `path`, which is relative to the root, and each folder on the way, for as long as the guard runs."""
+        node, names = self.root, segments(path)
+        for depth, name in enumerate(map(os.fsencode, names), 1):
             parent = node
             try:
                 node, _ = self.find(parent, name)
             except FileNotFoundError:
-                node = Node(next(self._synthetic), stat.S_IFDIR, parent, name)
+                kind = stat.S_IFREG if is_file and depth == len(names) else stat.S_IFDIR
+                node = Node(next(self._synthetic), kind, parent, name)
+                if kind == stat.S_IFREG:
+                    node.fd, node.holds = os.memfd_create("absent"), 1
                 node.role = ABSENT
                 self.by_id[node.id] = node
             if node.role == PLAIN:

@@ -42,6 +42,7 @@ async def serving_overlay(
     report_fault: Callable[[str], None],
     patch_loop: Callable[[int], None] = lambda device: None,
     pinned: Sequence[str] = (),
+    pinned_files: Sequence[str] = (),
     toolchains: Sequence[str] = (),
     shared: Sequence[str] | None = None,
     on_unmount: Callable[[], None] = lambda: None,
@@ -53,7 +54,7 @@ async def serving_overlay(
     main_folder = policy.home if root == "/" else root
     nodes = NodeTable(root, os.stat(main_folder).st_dev, empty_folder)
     for path in pinned:
-        nodes.pin(path)
+        nodes.pin(path, is_file=path in pinned_files)
     for path, kept in left_by_ended_guards():
         report_fault(tr("An earlier guard ended before {path} was saved. It is kept as {kept}.", path=path, kept=kept))
 

@@ -61,6 +61,7 @@ async def _guard_the_command(prepared: Prepared) -> int:
             report_fault=guard.report_fault,
             patch_loop=patch_loop,
             pinned=plan.pinned,
+            pinned_files=[each.path for each in plan.mounts if each.source and os.path.isfile(each.source)],
             # Only the exec gate can hold a command until the kernel has caught up with the host.
             shared=prepared.policy.writable if options.exec_gate else None,
             toolchains=_toolchains(prepared.policy),

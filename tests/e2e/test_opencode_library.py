@@ -1,0 +1,22 @@
+"""opencode finds a stand-in for its plugin library, and so does not wait for an install."""
+
+import json
+
+from tests.e2e.lived_in import write
+
+LOCK = ".config/opencode/package-lock.json"
+
+
+def test_the_stand_in_takes_no_write_and_never_reaches_the_host(run, home):
+    result = run(f"cd; echo evil >{LOCK}; touch .config/opencode/node_modules/a; cat {LOCK}", "--profile", "opencode")
+
+    assert "@opencode-ai/plugin" in json.loads(result.stdout)["packages"][""]["dependencies"]
+    assert result.stderr.count("Read-only file system") == 2
+    assert not (home / ".config/opencode").exists()
+
+
+def test_a_real_library_stays_in_view_and_a_project_with_tools_gets_no_stand_in(run, home, workspace):
+    write(home, {LOCK: "real\n"})
+    write(workspace, {".opencode/tools/a.ts": ""})
+
+    assert run(f"cat ~/{LOCK}; test -e .opencode/node_modules", "--profile", "opencode")[:2] == (1, "real\n")
