@@ -16,8 +16,9 @@ from guardfs.core.policy.rules import CommandTables
 
 
 class Rule:
-    def __init__(self, table: dict[str, Any], origin: str) -> None:
+    def __init__(self, table: dict[str, Any], origin: str, is_edited: bool = False) -> None:
         self.table = table
+        self._is_shipped = origin == "shipped" and not is_edited
         self.origin = origin
         self.id: str = table["id"]
 
@@ -48,16 +49,27 @@ class Rule:
         if not all(invocation.has(flags) for flags in (table.get("any_flag"), *table.get("all_flags", ())) if flags):
             return None
         operands = invocation.words[len(subcommand) :]
-        if "any_operand" in table and not any(re.search(table["any_operand"], operand) for operand in operands):
+        # Where a search runs out of time, a rule that asks or denies applies, and one that allows does not.
+        is_strict = self.verdict is not Verdict.ALLOW
+        if "any_operand" in table and not self._finds("any_operand", operands, in_doubt=is_strict):
             return None
-        if "no_operand" in table and any(re.search(table["no_operand"], operand) for operand in operands):
+        if "no_operand" in table and self._finds("no_operand", operands, in_doubt=not is_strict):
             return None
         if "text" in table:
             values = [value for _, value in invocation.globals.options if value]
-            if not any(re.search(table["text"], text) for text in (*invocation.argv[1:], *values, stdin)):
+            if not self._finds("text", (*invocation.argv[1:], *values, stdin), in_doubt=is_strict):
                 return None
         is_idle = invocation.asks_for_help or (invocation.is_dry_run and table.get("discards") != "operands")
         return None if self.origin == "shipped" and is_idle else subcommand
+
+    def _finds(self, key: str, texts: Sequence[str], in_doubt: bool) -> bool:
+        """Whether the regular expression under `key` is found in any of the texts."""
+        if self._is_shipped:
+            return any(re.search(self.table[key], text) for text in texts)
+        from guardfs.core.policy.expressions import search
+
+        found = search(self.table[key], [str(text) for text in texts])
+        return in_doubt if found is None else found
 
     def excepts(self, argv: Sequence[str], cwd: str, roots: Sequence[str], real_path: Callable[[str], str]) -> bool:
         """Whether `argv` starts with a permitted form, whose paths start at a workspace."""
@@ -121,7 +133,7 @@ class RuleTable:
                     if table.get("verdict") != "allow":
                         added.append(Rule(table | {"opens": [], "discards": None}, origin))
                 elif earlier := self._by_id.get(table["id"]):
-                    self._by_id[earlier.id] = Rule(earlier.table | table, earlier.origin)
+                    self._by_id[earlier.id] = Rule(earlier.table | table, earlier.origin, origin != "shipped")
                 elif origin == "shipped" or table.get("program"):
                     self._by_id[table["id"]] = Rule(table, origin)
                 else:

@@ -50,8 +50,11 @@ def read_document(path: str, project: bool = False) -> Table:
         if cached_key == key:
             return dict(content)
 
+    from guardfs.core.policy.limits import check_limits
     from guardfs.core.policy.models import validated
 
+    if project or not path.startswith(os.path.join(places.shipped("policy"), "")):
+        check_limits(path, raw)
     content = validated(path, raw, project)
     with suppress(OSError, GuardfsError):  # without the cache the next start is only slower
         places.make_private(places.cache_dir())

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from guardfs.base import own_mount, places, settings
 from guardfs.base.errors import UsageError
@@ -65,7 +66,7 @@ def load_policy(
         git_dirs=git_dirs,
         private=_private_folders(documents, anchors),
         documents=documents,
-        file_holds=_file_holds,
+        file_holds=partial(_file_holds, documents),
         exists=os.path.lexists,
         notices=notices,
     )
@@ -162,9 +163,24 @@ def _real(paths: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(os.path.realpath(os.path.expanduser(path)) for path in paths))
 
 
-def _file_holds(path: str, pattern: str) -> bool:
+def _file_holds(documents: Sequence[Document], path: str, pattern: str) -> bool:
+    """Whether a rule's `contains` is found in the file. In doubt it counts as found, unless it only allows."""
+    uses = [
+        (document.shipped, table.get("read"))
+        for document in documents
+        for table in document.content.get("path", ())
+        if table.get("contains") == pattern
+    ]
+    in_doubt = any(verdict != "allow" for _, verdict in uses)
     try:
         content = read_regular_file(path, _SEARCHED_BYTES)
     except OSError:
-        return own_mount.leads_into_it(path) or os.path.isfile(path)
-    return len(content) > _SEARCHED_BYTES or re.search(pattern.encode(), content) is not None
+        return in_doubt and (own_mount.leads_into_it(path) or os.path.isfile(path))
+    if len(content) > _SEARCHED_BYTES:
+        return in_doubt
+    if any(is_shipped for is_shipped, _ in uses):
+        return re.search(pattern.encode(), content) is not None
+    from guardfs.core.policy.expressions import search
+
+    found = search(pattern.encode(), [content])
+    return in_doubt if found is None else found
