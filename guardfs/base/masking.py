@@ -4,6 +4,8 @@ Each pattern starts only at the beginning of a word and never backtracks far, so
 """
 
 import re
+import shlex
+from collections.abc import Sequence
 
 MASK = "***"
 _MAX_NESTED_QUOTES = 4
@@ -54,6 +56,17 @@ def mask_credentials(text: str) -> str:
         plain = plain.replace("'\"'\"'", "'").replace("'\\''", "'").replace('\\"', '"')
     masked = _masked(plain)
     return text if masked == plain else masked
+
+
+def mask_arguments(argv: Sequence[str]) -> list[str]:
+    """Masks a command as a whole, because one word can mark the next as a credential."""
+    line = shlex.join(argv)
+    if (masked := mask_credentials(line)) == line:
+        return list(argv)
+    try:
+        return shlex.split(masked)
+    except ValueError:  # a quote went with the credential
+        return masked.split()
 
 
 def _masked(text: str) -> str:

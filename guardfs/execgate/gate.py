@@ -22,6 +22,7 @@ from guardfs.commands.report import Finding, Report
 from guardfs.core.approval.authorize import RefusedError, decide
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.changes import ChangeObserver
+from guardfs.core.approval.exemptions import Claim, reason_for, record_exemption
 from guardfs.core.approval.requests import Request
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.procfs import Identity, identify
@@ -50,7 +51,8 @@ class Habits(Protocol):
     def note_start(self, pid: int, launch: Launch) -> None: ...
     def may_foresee(self, launch: Launch) -> bool: ...
     def foresee(self, launch: Launch, actor: Actor, request: Request | None) -> Request | None: ...
-    def is_routine(self, finding: Finding, launch: Launch, actor: Actor) -> bool: ...
+    def claim_for(self, finding: Finding, launch: Launch, actor: Actor) -> Claim | None: ...
+    def is_recorded(self, path: str) -> bool: ...
 
 
 @dataclass
@@ -164,9 +166,10 @@ class ExecGate:
 
     async def _judge(self, tid: int, identity: Identity, launch: Launch, report: Report) -> int:
         actor = self.processes.actor(tid)
-        report = await trio.to_thread.run_sync(self._without_routine, report, launch, actor, abandon_on_cancel=True)
+        reasons = await trio.to_thread.run_sync(self._exemptions, report, launch, actor, abandon_on_cancel=True)
         if actor.identity != identity:
             return errno.ESRCH
+        report = self._without_exempt(report, reasons, launch, actor)
         request = self._request(report, launch, actor) if report.findings else None
         if self.broker.enabled:
             request = await trio.to_thread.run_sync(self.habits.foresee, launch, actor, request, abandon_on_cancel=True)
@@ -175,12 +178,30 @@ class ExecGate:
             self._starts.note(identity.pid, launch)
         return code
 
-    def _without_routine(self, report: Report, launch: Launch, actor: Actor) -> Report:
-        if is_own_step(launch, actor.lineage, self.view):
-            return Report()
+    def _exemptions(self, report: Report, launch: Launch, actor: Actor) -> dict[Finding, str]:
+        """The findings that need no question, each with the reason."""
         began = self._starts.of_command(actor.lineage)
-        losing = (each for each in report.findings if not loses_nothing(each, launch, self.view, began))
-        return Report(tuple(each for each in losing if not self.habits.is_routine(each, launch, actor)))
+        if report.findings and is_own_step(launch, actor.lineage, self.policy, self.view, began):
+            reason = tr("it is a step of `{command}`, which was judged already", command=actor.lineage[1].command)
+            return dict.fromkeys(report.findings, reason)
+        reasons = {}
+        for finding in report.findings:
+            if finding.verdict is not Verdict.ASK or finding.risk_type is RiskType.PROJECT_RULE:
+                continue
+            if loses_nothing(finding, launch, self.view, began):
+                reasons[finding] = tr("it destroys only temporary files, or what the current command made")
+            elif claim := self.habits.claim_for(finding, launch, actor):
+                reasons[finding] = reason_for(claim, self.policy, self.habits.is_recorded) or ""
+        return {finding: reason for finding, reason in reasons.items() if reason}
+
+    def _without_exempt(self, report: Report, reasons: dict[Finding, str], launch: Launch, actor: Actor) -> Report:
+        """Logs each exempt finding. One that cannot be logged stays in the report."""
+
+        def passes(finding: Finding) -> bool:
+            request = command_request(Report((finding,)), _shown(launch), launch.cwd, actor)
+            return record_exemption(self.broker, request, reasons[finding])
+
+        return Report(tuple(each for each in report.findings if each not in reasons or not passes(each)))
 
     def _request(self, report: Report, launch: Launch, actor: Actor) -> Request:
         request = command_request(report, _shown(launch), launch.cwd, actor)

@@ -10,6 +10,7 @@ from guardfs.commands.classifier import Classifier, variables_of
 from guardfs.commands.invocation import Invocation
 from guardfs.commands.programs import base_name, launched, program_name
 from guardfs.commands.report import Finding, Report
+from guardfs.core.approval.programs import is_out_of_reach, runs_installed
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Launch, Process
 from guardfs.core.sandbox.plan import Kind
@@ -65,20 +66,21 @@ def _spellings(launch: Launch, real_program: str) -> Iterator[Sequence[str]]:
                 yield launch.argv[1:]
 
 
-def is_own_step(launch: Launch, lineage: Sequence[Process], view: SandboxView) -> bool:
-    """Whether a tool starts this itself, as part of a command that was judged already."""
+def is_own_step(launch: Launch, lineage: Sequence[Process], policy: Policy, view: SandboxView, began: int) -> bool:
+    """Whether git or Python starts this itself, as part of a command that was judged already."""
     # A hook, an alias or `rebase --exec` is first executed as a script or a shell, so its process has a launch.
     if len(lineage) < 2 or lineage[0].launch is not None or (parent := lineage[1].launch) is None:
         return False
     if _is_git(launch) and _is_git(parent):
         words = Invocation(launched(parent.argv) or parent.argv).words
-        return bool(words) and words[0] in _GIT_WITH_CHILDREN and "foreach" not in words[1:2]
-    environment = os.path.dirname(os.path.dirname(launch.program))
-    return (
-        (launched(launch.argv) or [""])[0] == "ensurepip"
-        and program_name(lineage[1].executable) == "python"
-        and view.exists(f"{environment}/pyvenv.cfg")
-    )
+        is_step = bool(words) and words[0] in _GIT_WITH_CHILDREN and words[1:2] not in (["foreach"], ["run"])
+        return is_step and runs_installed(lineage[1], policy, ("git", f"git-{words[0]}"))
+    environment, python = os.path.dirname(os.path.dirname(launch.program)), lineage[1].executable
+    if (launched(launch.argv) or [""])[0] != "ensurepip" or program_name(python) != "python":
+        return False
+    if not view.exists(settings := f"{environment}/pyvenv.cfg") or not (found := view.on_host(settings)):
+        return False
+    return is_out_of_reach(python, policy) or holds_nothing_older([os.path.dirname(found)], began)
 
 
 def _is_git(launch: Launch) -> bool:

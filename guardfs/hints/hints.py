@@ -1,11 +1,10 @@
-"""Gathers the heuristics behind the overlay's one interface for them."""
+"""Gathers the guesses behind the overlay's one interface for them."""
 
 import os
 
 from guardfs.core.overlay.hints import Hints
 from guardfs.core.process.tree import Actor
 from guardfs.hints import coreutils, temp_names
-from guardfs.hints.exemptions import is_exempt
 from guardfs.hints.side_files import side_file
 from guardfs.hints.tasks import task_of
 
@@ -18,7 +17,6 @@ class KnownHabits(Hints):
     is_optional = staticmethod(coreutils.is_optional_lock)
     side_file = staticmethod(side_file)
     task_of = staticmethod(task_of)
-    is_exempt = staticmethod(is_exempt)
 
     def is_temp_file(self, actor: Actor, path: str, flags: int, mode: int) -> bool:
         private = not mode & 0o077

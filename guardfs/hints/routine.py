@@ -1,72 +1,104 @@
-"""Tells the steps that a tool takes on its own, and that lose nothing, from what the agent itself asks for."""
+"""Guesses which flagged commands are a tool's routine steps. `core.approval.exemptions` checks each guess."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from guardfs.base.paths import is_within_any
-from guardfs.base.terms import RiskType, Verdict
+from guardfs.base.terms import RiskType
 from guardfs.commands.disk import Disk
+from guardfs.commands.invocation import Invocation
 from guardfs.commands.kinds import is_rebuildable
-from guardfs.commands.programs import program_name
-from guardfs.commands.report import REBUILDABLE_REMOVAL, Finding
+from guardfs.commands.programs import base_name
+from guardfs.commands.report import Finding
+from guardfs.commands.repository import start_folder
+from guardfs.core.approval.exemptions import Claim
 from guardfs.core.policy.git_layout import find_repository
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import SHELLS, Actor, Launch, Process
 from guardfs.hints.tasks import below_the_agent
-from guardfs.history.git_queries import ask_git
+from guardfs.history.git_queries import ask_git, lost_to_git
 
-_BUILD_TOOLS = frozenset({"make", "gmake", "just", "task", "ninja", "cmake", "rake", "tox", "nox", "turbo", "nx"})
-_SCRIPT_RUNNERS = frozenset({"npm", "pnpm", "yarn", "bun", "deno", "composer", "poe", "pdm", "hatch"})
+_BUILD_TOOLS = frozenset(
+    {"make", "gmake", "just", "task", "ninja", "cmake", "rake", "tox", "nox", "turbo", "nx"}
+    | {"npm", "npm-cli.js", "pnpm", "pnpm.cjs", "yarn", "yarn.js", "bun", "deno", "composer", "poe", "pdm", "hatch"}
+)
 # They put unstaged changes aside while their checks run, and then back.
-_HOOK_MANAGERS = frozenset({"pre-commit", "pre_commit", "prek", "lint-staged", "lefthook"})
+_HOOK_MANAGERS = frozenset({"pre-commit", "pre_commit", "prek", "lint-staged", "lint-staged.js", "lefthook"})
 _REMOVALS = ("rm-recursive", "rm-many", "rimraf", "find-delete", "find-remove")
 _MAX_PATHS = 200
 
 
-class Routine:
-    """`is_recorded` says whether a checkpoint holds all that lies at a path."""
+def claim_for(finding: Finding, launch: Launch, actor: Actor, policy: Policy) -> Claim | None:
+    if not (starters := below_the_agent(actor)[1:]):
+        return None
+    if finding.risk_type is RiskType.DEPENDENCY_OR_ENVIRONMENT_CHANGE:
+        return _install_in_a_cache(finding, launch, starters, policy)
+    if finding.tool == "git":
+        return _hook_managers_step(launch, starters[0], policy)
+    if finding.rule in _REMOVALS and any(_names(each) & _BUILD_TOOLS for each in starters):
+        return _removal_of_build_output(finding, starters, policy)
+    return None
 
-    def __init__(self, policy: Policy, is_recorded: Callable[[str], bool]) -> None:
-        self._policy, self._is_recorded = policy, is_recorded
 
-    def passes(self, finding: Finding, launch: Launch, actor: Actor) -> bool:
-        starters = below_the_agent(actor)[1:]
-        if finding.verdict is not Verdict.ASK or finding.risk_type is RiskType.PROJECT_RULE or not starters:
-            return False
-        if finding.risk_type is RiskType.DEPENDENCY_OR_ENVIRONMENT_CHANGE:
-            return self._builds_in_a_cache(finding, launch, starters)
-        if finding.tool == "git":
-            return bool(finding.discards) and bool(_names(starters[0]) & _HOOK_MANAGERS)
-        is_scripted = any(_names(each) & (_BUILD_TOOLS | _SCRIPT_RUNNERS) for each in starters)
-        return is_scripted and finding.rule in _REMOVALS and self._is_build_output(finding)
+def _install_in_a_cache(finding: Finding, launch: Launch, starters: Sequence[Process], policy: Policy) -> Claim | None:
+    """A tool installs into an environment of its own, which lies in the sandbox's private cache."""
+    if not policy.is_private(launch.cwd) or all(each.names & SHELLS for each in starters):
+        return None
+    scope = finding.scope_hint or ""
+    if any(folder in scope for folder in policy.workspaces):
+        return None
+    places = (os.path.join(launch.cwd, word.rpartition("=")[2]) for word in scope.split())
+    named = [launch.program, *map(os.path.realpath, places)]
+    return None if any(is_within_any(path, policy.workspaces) for path in named) else Claim((launch.cwd,))
 
-    def _builds_in_a_cache(self, finding: Finding, launch: Launch, starters: Sequence[Process]) -> bool:
-        """A tool installs into an environment of its own, which lies in the sandbox's private cache."""
-        names_a_workspace = any(folder in (finding.scope_hint or "") for folder in self._policy.workspaces)
-        is_there = self._policy.is_private(launch.cwd) and not is_within_any(launch.program, self._policy.workspaces)
-        return is_there and not names_a_workspace and any(not each.names & SHELLS for each in starters)
 
-    def _is_build_output(self, finding: Finding) -> bool:
-        """It is known as such by name, or git ignores it and a checkpoint holds it."""
-        if finding.kind == REBUILDABLE_REMOVAL:
-            return True
-        workspaces = self._policy.workspaces
-        present = [path for path in finding.discards if os.path.lexists(path)]
-        others = [path for path in present if not is_rebuildable(path, workspaces, Disk())]
-        if not finding.discards or len(others) > _MAX_PATHS or not all(map(self._is_recorded, others)):
-            return False
-        return not others or self._are_ignored(others)
+def _hook_managers_step(launch: Launch, starter: Process, policy: Policy) -> Claim | None:
+    """A hook manager hides unstaged changes, reverts a failed run, or drops the stash that it made as a backup."""
+    if base_name(starter.executable) in SHELLS or not _names(starter) & _HOOK_MANAGERS:
+        return None
+    command = Invocation(launch.argv)
+    repository = find_repository(os.path.realpath(start_folder(command, launch.cwd)), policy.home)
+    if repository is None or repository.common_dir not in policy.git_dirs:
+        return None
+    # Git sets these for the hooks of a linked worktree. Any other value moves the command elsewhere.
+    usual = {"GIT_DIR": repository.git_dir, "GIT_WORK_TREE": repository.top}
+    for name, value in launch.variables:
+        if name != "GIT_INDEX_FILE" and os.path.realpath(os.path.join(launch.cwd, value)) != usual.get(name):
+            return None
+    if command.globals.has("--git-dir", "--work-tree"):
+        return None
+    if command.words[:2] == ["stash", "drop"]:
+        return Claim([f"{repository.common_dir}/{name}" for name in ("refs/stash", "logs/refs/stash")])
+    hides = command.words[:1] in (["checkout"], ["restore"]) and "--" in launch.argv
+    if not hides and command.words not in (["reset"], ["reset", "HEAD"]):
+        return None
+    changed = lost_to_git(repository.top, (repository.git_dir, repository.common_dir), command)
+    if changed is None:
+        return None
+    paths = [repository.top] if len(changed) > _MAX_PATHS else changed
+    return Claim((), paths, [starter], _HOOK_MANAGERS) if hides else Claim(paths)
 
-    def _are_ignored(self, paths: Sequence[str]) -> bool:
-        repository = find_repository(os.path.dirname(paths[0]), self._policy.home)
-        if repository is None or any("/.git/" in f"{path}/" or "/.env" in path for path in paths):
-            return False
-        named = [f":(top,literal){os.path.relpath(path, repository.top)}" for path in paths]
-        listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *named)
-        return ask_git(repository.top, (repository.git_dir, repository.common_dir), *listing) == []
+
+def _removal_of_build_output(finding: Finding, starters: Sequence[Process], policy: Policy) -> Claim | None:
+    """A build script removes folders that are known as output by name, or that git ignores."""
+    present = [path for path in finding.discards if os.path.lexists(path) and not policy.is_private(path)]
+    output = {path for path in present if is_rebuildable(path, policy.workspaces, Disk())}
+    others = [path for path in present if path not in output]
+    if not finding.discards or len(others) > _MAX_PATHS or (others and not _are_ignored(others, policy)):
+        return None
+    return Claim(others, output, starters, _BUILD_TOOLS)
+
+
+def _are_ignored(paths: Sequence[str], policy: Policy) -> bool:
+    repository = find_repository(os.path.dirname(paths[0]), policy.home)
+    if repository is None or any("/.git/" in f"{path}/" or "/.env" in path for path in paths):
+        return False
+    named = [f":(top,literal){os.path.relpath(path, repository.top)}" for path in paths]
+    listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *named)
+    return ask_git(repository.top, (repository.git_dir, repository.common_dir), *listing) == []
 
 
 def _names(process: Process) -> set[str]:
     """A launcher's script or module counts, as in `node npm-cli.js` and `python -m pre_commit`."""
     words = (*process.argv[0].split()[:1], *(process.launch.argv if process.launch else process.argv)[:3])
-    return {program_name(word).removeprefix("-m").partition(".")[0].removesuffix("-cli") for word in words}
+    return {base_name(word).removeprefix("-m") for word in words}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 
 from guardfs.base.masking import mask_credentials
-from guardfs.base.terms import Operation, Scope
+from guardfs.base.terms import EXEMPTION, Operation, Scope
 from guardfs.base.text import shortened
 from guardfs.base.wire import Message
 from guardfs.core.approval.requests import Answer, Record, Request
@@ -70,7 +70,12 @@ class RunLog:
     def record(self, record: Record) -> None:
         """For `Broker.recorders`."""
         request, answer = record.request, record.answer
-        if record.event == "passed" and answer and self._is_in_an_answer(request, answer):
+        if (
+            record.event == "passed"
+            and answer
+            and answer.approver != EXEMPTION
+            and self._is_in_an_answer(request, answer)
+        ):
             return
         if record.event == "passed" and request.operation is Operation.CONNECT:  # `traffic` has its row
             return

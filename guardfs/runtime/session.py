@@ -10,6 +10,7 @@ import trio
 
 from guardfs.base import settings
 from guardfs.base.listening import listen
+from guardfs.base.masking import mask_arguments
 from guardfs.base.terms import PromptMode
 from guardfs.base.wire import Message
 from guardfs.core.approval import server
@@ -45,9 +46,8 @@ async def open_guard(
     broker = Broker(footprint.session, policy.home, mode, timeout, saved, workspace)
     broker.enabled = settings.guard_enabled()
     broker.on_refusal.append(tell_refused)
-    facts = {"pid": os.getpid(), "started": time.time(), "command": command, "workspaces": policy.workspaces} | (
-        facts or {}
-    )
+    identity = {"pid": os.getpid(), "started": time.time(), "command": mask_arguments(command)}
+    facts = identity | {"workspaces": policy.workspaces} | (facts or {})
     async with trio.open_nursery() as nursery:
         guard = Guard(footprint.session, policy, broker, processes, footprint, nursery, command, plan, facts)
         async with recording(guard) as guard.observer:

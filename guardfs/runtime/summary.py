@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from guardfs.base.language import tr
+from guardfs.base.masking import mask_credentials
 from guardfs.base.terms import UNATTENDED, Operation, Scope
 from guardfs.base.text import printable, shortened
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.requests import Record, Request
+from guardfs.core.approval.stderr_notice import refusal_reason
 
 _MAX_LISTED = 10
 _MAX_PROTECTED = 50
@@ -18,7 +20,7 @@ _MAX_WIDTH = 300
 
 def refusal_lines(broker: Broker) -> list[str]:
     refused = Counter(
-        f"{_described(request)} ({shortened(answer.reason or tr('the user said no'), _MAX_WIDTH)})"
+        f"{_described(request)} ({shortened(refusal_reason(answer), _MAX_WIDTH)})"
         for request, answer in broker.refusals
         if answer.approver != UNATTENDED  # the digest has those
     )
@@ -53,7 +55,8 @@ class Approvals:
 
 
 def job_lines(jobs: Sequence[list[bytes]]) -> list[str]:
-    commands = [shortened(shlex.join(map(os.fsdecode, argv)), _MAX_WIDTH) for argv in jobs if any(argv)]
+    lines = (shlex.join(map(os.fsdecode, argv)) for argv in jobs if any(argv))
+    commands = [shortened(mask_credentials(line), _MAX_WIDTH) for line in lines]
     return _listed(tr("Ended {count} background job(s):", count=len(commands)), commands)
 
 

@@ -28,7 +28,7 @@ def test_what_can_be_brought_back_passes_and_the_digest_says_how(run, home, work
 
     passed, refused = result.stderr.partition("Let through")[2].split("Refused unattended")
     assert re.findall(r"(?m)^ +(\w+ \S+).*rewind", passed) == ["rm -rf", "git checkout", "npm install"]
-    assert ["push -f" in refused, "rm -rf .git" in refused, f"--allow {home}/photos" in refused] == [True] * 3
+    assert ["push -f" in refused, "rm -rf .git" in refused, f"--allow {home}/photos/b\n" in refused] == [True] * 3
     assert [each.name for each in (home / "photos").iterdir()] == ["a"]
     assert guardfs("rewind", re.search(r"rewind (\w+)", passed)[1], "--yes", cwd=workspace).returncode == 0
     assert (workspace / "src/b").read_text() == "new\n"

@@ -16,7 +16,7 @@ from guardfs.base.terms import Operation, Scope
 from guardfs.base.wire import Message
 from guardfs.core.approval.file_states import FileState, FileStates
 from guardfs.core.approval.requests import Effect, Kind, Need, Request
-from guardfs.core.approval.saved_grants import SavedGrants
+from guardfs.core.approval.saved_grants import SavedGrants, masked
 from guardfs.core.approval.tasks import Extent, Task
 from guardfs.core.process.procfs import is_alive
 from guardfs.core.process.tree import Process
@@ -99,6 +99,7 @@ class Grant:
     holds: int = 0  # open files and connections, which keep it alive past the deadline
     cancelled: bool = False
     extent: Extent | None = None  # for a task
+    reaches_protected: bool = False  # for a task's single file
     made: set[int] = field(default_factory=set)  # the inodes that a task has put in its new folder
 
     @property
@@ -115,7 +116,7 @@ class Grant:
 
     def to_json(self) -> Message:
         fields = ("id", "scope", "kind", "name", "folder", "label")
-        return {key: getattr(self, key) for key in fields} | {"pid": self.process and self.process.pid}
+        return masked({key: getattr(self, key) for key in fields}) | {"pid": self.process and self.process.pid}
 
 
 class Grants:
@@ -174,6 +175,8 @@ class Grants:
             grant_type = GrantType.NEW_WORKSPACE if extent is Extent.WORKSPACE else GrantType.TASK
             grant = self._new(grant_type, Kind.WRITE, path, request, folder=extent in _WHOLE_FOLDERS)
             grant.extent, grant.state = extent, states[path] if is_new or extent is Extent.FILE else None
+            # A task that is guessed from one write covers no other protected file. A command's task lists its files.
+            grant.reaches_protected = task.command is not None or any(path == need.name for need in request.needs)
             grant.process = task.holder if grant_type is GrantType.TASK else None
 
     def note_made(self, grants: Iterable[Grant], path: str) -> None:
@@ -336,9 +339,10 @@ def _is_in_task(grant: Grant, need: Need, request: Request) -> bool:
         case Extent.WORKSPACE | Extent.FOLDER:
             return not need.protected
         case Extent.HOOKS:
-            return need.name != grant.name or request.makes_folder
+            return (need.hook or not need.protected) and (need.name != grant.name or request.makes_folder)
         case Extent.FILE:
-            return need.name == grant.name and request.effect is not Effect.MOVE_FOLDER
+            is_covered = grant.reaches_protected or not need.protected
+            return is_covered and need.name == grant.name and request.effect is not Effect.MOVE_FOLDER
         case Extent.EMPTY_FOLDER:
             removes_it = request.effect is Effect.REMOVE and os.path.isdir(need.name) and not os.path.islink(need.name)
             return need.name == grant.name and (request.makes_folder or removes_it)

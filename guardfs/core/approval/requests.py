@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Literal, NamedTuple
 
+from guardfs.base.masking import mask_credentials
 from guardfs.base.terms import Operation, Outcome, RiskType, Scope, Severity
 from guardfs.base.wire import Message
 from guardfs.core.approval.tasks import Task
@@ -40,6 +41,7 @@ class Need(NamedTuple):
     owner: str | None = None  # the file whose lock, backup or journal this is
     journal: bool = False  # it is the owner's even if it was there before
     wider: tuple[str, ...] = ()  # names of grants that cover it too, the narrowest first: a domain, a kind of command
+    hook: bool = False  # protected as a git hook, and for no other reason
 
     @property
     def is_path(self) -> bool:
@@ -91,8 +93,10 @@ class Request:
 
     @property
     def subject(self) -> str:
-        """What it is about, in a few words."""
-        return self.needs[0].name if self.operation is Operation.CONNECT else self.path or self.raw_command
+        """What it is about, for the record of what happened. A command's credentials are masked."""
+        if self.operation is Operation.CONNECT:
+            return self.needs[0].name
+        return self.path or mask_credentials(self.raw_command)
 
     @property
     def raw_command(self) -> str:

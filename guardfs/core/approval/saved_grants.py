@@ -6,6 +6,7 @@ import time
 from guardfs.base import places
 from guardfs.base.errors import StorageError
 from guardfs.base.language import tr
+from guardfs.base.masking import mask_credentials
 from guardfs.base.storage import editing_store, read_store
 from guardfs.base.wire import Message
 
@@ -26,7 +27,23 @@ def all_saved() -> list[Message]:
         raise StorageError(
             tr("{path} holds a damaged grant. Repair it, or move it away to start afresh.", path=_path())
         )
-    return grants
+    return [masked(grant) for grant in grants]
+
+
+def masked(grant: Message) -> Message:
+    """A grant as it may be stored or listed, with no credential of its command."""
+    if grant["kind"] != "command":
+        return grant
+    return grant | {"name": _stored_name(grant["name"]), "label": mask_credentials(grant["label"])}
+
+
+def _stored_name(command: str) -> str:
+    """A command that holds a credential goes by its hash, which still matches that command alone."""
+    if mask_credentials(command) == command:
+        return command
+    from hashlib import sha256
+
+    return "sha256:" + sha256(os.fsencode(command)).hexdigest()
 
 
 def revoke_saved(grant_id: str) -> bool:
@@ -46,14 +63,13 @@ class SavedGrants:
         self._load()
 
     def named(self, kind: str, name: str) -> list[Message]:
-        return self._by_name.get((kind, name), [])
+        return self._by_name.get((kind, _stored_name(name) if kind == "command" else name), [])
 
     def add(self, kind: str, name: str, folder: bool, label: str) -> None:
         grant = {"id": f"saved-{os.urandom(4).hex()}", "scope": "always", "workspace": self._workspace, "kind": kind}
+        grant_fields = {"name": name, "folder": folder, "label": label, "created": int(time.time())}
         with editing_store(self._path, VERSION) as store:
-            store.setdefault("grants", []).append(
-                grant | {"name": name, "folder": folder, "label": label, "created": int(time.time())}
-            )
+            store.setdefault("grants", []).append(masked(grant | grant_fields))
 
     def refresh(self) -> None:
         """Another process may have added or revoked one. A file that has become unreadable grants nothing."""

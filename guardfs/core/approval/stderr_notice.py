@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from guardfs.base.kernel import borrow_descriptor
 from guardfs.base.language import tr
+from guardfs.base.masking import mask_credentials
 from guardfs.base.text import printable, shortened
 from guardfs.core.approval.requests import Answer, Request
 
@@ -21,6 +22,11 @@ _LOCAL_MODES = 3  # in termios's list
 _MAX_PART = 400  # keeps the line under PIPE_BUF, so that it is written whole
 
 
+def refusal_reason(answer: Answer) -> str:
+    """A rule's reason can quote the command, so it is masked too."""
+    return mask_credentials(answer.reason) or tr("the user said no")
+
+
 def refusal_line(request: Request, answer: Answer) -> str:
     subject = request.subject
     if request.target is not None:
@@ -29,7 +35,7 @@ def refusal_line(request: Request, answer: Answer) -> str:
         "guardfs: refused {operation} {subject}: {reason}",
         operation=request.operation,
         subject=shortened(printable(subject), _MAX_PART),
-        reason=shortened(printable(answer.reason or tr("the user said no")), _MAX_PART),
+        reason=shortened(printable(refusal_reason(answer)), _MAX_PART),
     )
 
 

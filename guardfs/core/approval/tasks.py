@@ -1,4 +1,4 @@
-"""The whole task that a question may offer. A heuristic proposes its paths, and they are shown from here."""
+"""The whole task that a question may offer. A hint proposes its paths, and they are shown from here."""
 
 import os
 from enum import StrEnum
@@ -14,7 +14,7 @@ _MAX_NAMED = 40
 
 
 class Extent(StrEnum):
-    """How much of a path a task reaches. Only `FILE`, `EMPTY_FOLDER` and `HOOKS` reach anything protected."""
+    """How much of a path a task reaches. `grants` holds the limits: `HOOKS`, for one, reaches only hooks."""
 
     NEW_FOLDER = "new_folder"  # a folder that does not exist yet, and what the task itself puts in it
     WORKSPACE = "workspace"  # a folder that does not exist yet, for anyone and for the rest of the run

@@ -53,10 +53,6 @@ class Hints:
         """Whether the program does as well without creating `path`, so that nobody need be asked."""
         return False
 
-    def is_exempt(self, actor: Actor, policy: Policy, decision: Decision) -> bool:
-        """Whether the program is one of the readers or generators that a rule names."""
-        return False
-
     def task_of(self, actor: Actor, policy: Policy, change: Change, decision: Decision) -> Task | None:
         """The whole task that a change begins. `decision` is the strictest that stands in its way."""
         return None

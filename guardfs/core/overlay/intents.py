@@ -12,6 +12,7 @@ from guardfs.base.paths import is_within_any
 from guardfs.base.terms import Operation, Verdict
 from guardfs.core.approval.changes import Change
 from guardfs.core.approval.file_states import stamp_of
+from guardfs.core.approval.programs import is_exempt
 from guardfs.core.approval.requests import Effect
 from guardfs.core.overlay.descriptions import diff_between
 from guardfs.core.overlay.hints import Hints
@@ -56,7 +57,7 @@ class Judge:
         self.actor = actor
         self.hints = hints
         self.policy = policy
-        self._exempt = partial(hints.is_exempt, actor, policy)
+        self._exempt = partial(is_exempt, actor, policy)
 
     def read(self, paths: list[str]) -> Intent:
         return Intent(Change(Operation.READ, paths[0]), self._reads(paths))

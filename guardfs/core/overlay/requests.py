@@ -8,7 +8,6 @@ from guardfs.base.terms import Operation, RiskType, Verdict
 from guardfs.core.approval.changes import Change
 from guardfs.core.approval.requests import Kind, Need, Request
 from guardfs.core.overlay.descriptions import sentence
-from guardfs.core.overlay.hints import Hints
 from guardfs.core.overlay.intents import Intent, Judge
 from guardfs.core.policy.moves import Finding
 from guardfs.core.policy.rules import Layer
@@ -22,7 +21,7 @@ def request_for(intent: Intent, judge: Judge, command: str | None = None) -> Req
         return None
     actor, hints = judge.actor, judge.hints
     change, (_, strictest_path, decision) = intent.change, findings[0]
-    needs = tuple(dict.fromkeys(_need(finding, hints) for finding in findings))
+    needs = tuple(dict.fromkeys(_need(finding, judge) for finding in findings))
     if change.operation is Operation.WRITE and all(need.kind is Kind.READ for need in needs):
         change = Change(Operation.READ, strictest_path)
     program = actor.process.argv[0] if actor.process else (command or "").partition(" ")[0]
@@ -63,11 +62,12 @@ def request_for(intent: Intent, judge: Judge, command: str | None = None) -> Req
     )
 
 
-def _need(finding: Finding, hints: Hints) -> Need:
+def _need(finding: Finding, judge: Judge) -> Need:
     kind, path, decision = finding
-    need = Need(Kind(kind), path, decision.protected, decision.installable)
+    is_hook = decision.rewritable and judge.policy.is_only_a_hook(path)
+    need = Need(Kind(kind), path, decision.protected, decision.installable, hook=is_hook)
     folder, name = os.path.split(path)
-    if need.kind is Kind.WRITE and (side := hints.side_file(name)) and name.startswith(side.owner):
+    if need.kind is Kind.WRITE and (side := judge.hints.side_file(name)) and name.startswith(side.owner):
         return need._replace(owner=os.path.join(folder, side.owner), journal=side.journal)
     return need
 

@@ -132,6 +132,15 @@ class Policy:
         }
         return strictest(decision, *(self.decide("write", path, [*rules, rule], exempt) for rule in below.values()))
 
+    def is_only_a_hook(self, path: str) -> bool:
+        """Whether a path is protected as a git hook, and as nothing else. `core.hooksPath` can name any folder."""
+        rules = [rule for rule in matching(self.tree.states_at(path)) if restricts(rule, "write")]
+        hooks = [rule for rule in rules if rule.layer is Layer.BUILT_IN and rule.table.get("rewritable")]
+        others = [rule for rule in rules if rule not in hooks]
+        if any(hook.glob.endswith("/hooks") for hook in hooks):  # this rule refines the one for a whole git folder
+            others = [rule for rule in others if rule.glob not in ("/**/.git", "$GIT_DIR")]
+        return bool(hooks) and not others
+
     def _applies(self, rule: Rule, path: str, folder: bool, removed: bool) -> bool:
         table = rule.table
         if table.get("removal_only") and not removed:

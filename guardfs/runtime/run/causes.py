@@ -17,6 +17,7 @@ _CLIENTS = {
     program: service
     for service, programs in {
         "ssh": "ssh ssh-add",
+        "signing": "ssh-keygen",
         "docker": "docker docker-compose",
         "postgres": "psql pg_dump pg_restore pg_isready createdb dropdb",
         "mysql": "mysql mariadb mysqldump",
@@ -26,6 +27,7 @@ _CLIENTS = {
     }.items()
     for program in programs.split()
 }
+_AGENT_USERS = ("ssh", "signing")
 
 
 class Causes:
@@ -47,6 +49,8 @@ class Causes:
         if service == "watcher":
             is_on_overlay = self._plan.mount_at(launch.cwd).kind is Kind.OVERLAY
             return watchers_notice() if is_on_overlay else None
+        if service == "signing" and "sign" not in launch.argv:  # git runs `ssh-keygen -Y sign`
+            return None
         names_a_host = any(word.startswith(("-h", "--host")) or "://" in word for word in launch.argv[1:])
         if service in ("postgres", "mysql") and names_a_host:
             return None
@@ -56,7 +60,7 @@ class Causes:
                     "The sandbox hides {path}, which {program} may need. `guardfs run --expose {flag}` shows it.",
                     path=printable(path),
                     program=printable(os.path.basename(launch.program)),
-                    flag='"$SSH_AUTH_SOCK"' if service == "ssh" else printable(shlex.quote(path)),
+                    flag='"$SSH_AUTH_SOCK"' if service in _AGENT_USERS else printable(shlex.quote(path)),
                 )
         return None
 
@@ -64,7 +68,7 @@ class Causes:
 def _sockets(service: str) -> Iterator[str]:
     """Where a client finds the host's server."""
     variable = os.environ.get
-    if service == "ssh":
+    if service in _AGENT_USERS:
         yield variable("SSH_AUTH_SOCK", "")
     elif service == "docker":
         yield variable("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")

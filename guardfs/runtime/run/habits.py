@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 from guardfs.base.language import tr
 from guardfs.base.terms import NetworkMode, RiskType
 from guardfs.commands.report import Finding
+from guardfs.core.approval.exemptions import Claim
 from guardfs.core.approval.requests import Request
 from guardfs.core.process.tree import Actor, Launch
 from guardfs.execgate.sandbox_view import SandboxView
 from guardfs.hints.tasks import repository_top
 from guardfs.runtime.guard import Guard
 from guardfs.runtime.run.causes import Causes
+from guardfs.runtime.run.unattended import is_recorded
 
 if TYPE_CHECKING:
     from guardfs.hints.git_tasks import GitTasks
@@ -47,12 +49,13 @@ class GateHabits:
             return replace(request, task=lambda: task and task._replace(command=command))
         return request
 
-    def is_routine(self, finding: Finding, launch: Launch, actor: Actor) -> bool:
-        from guardfs.hints.routine import Routine
+    def claim_for(self, finding: Finding, launch: Launch, actor: Actor) -> Claim | None:
+        from guardfs.hints.routine import claim_for
 
-        recorders = self._guard.recorders
-        routine = Routine(self._guard.policy, lambda path: any(recorder.holds(path) for recorder in recorders))
-        return routine.passes(finding, launch, actor)
+        return claim_for(finding, launch, actor, self._guard.policy)
+
+    def is_recorded(self, path: str) -> bool:
+        return is_recorded(self._guard, path)
 
     def _with_registries(self, request: Request) -> Request:
         if self._guard.facts["network"] is not NetworkMode.ASK:

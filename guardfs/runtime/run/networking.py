@@ -17,6 +17,7 @@ from guardfs.base.language import tr
 from guardfs.base.terms import Verdict
 from guardfs.base.text import printable
 from guardfs.core.approval.authorize import RefusedError, authorize, decide
+from guardfs.core.approval.programs import is_agents_own
 from guardfs.core.approval.requests import Request
 from guardfs.core.network.inbound import Inbound
 from guardfs.core.network.names import Names
@@ -29,7 +30,6 @@ from guardfs.core.network.traffic import Traffic
 from guardfs.core.policy.hosts import HostDecision, HostPolicy
 from guardfs.core.process.tree import Actor
 from guardfs.core.sandbox.launcher_client import Event, Sandbox
-from guardfs.hints.tasks import below_the_agent
 from guardfs.runtime.guard import Guard
 from guardfs.runtime.run.system_calls import SocketCall
 
@@ -127,9 +127,7 @@ class _Network:
     async def permit(
         self, destination: Destination, actor: Actor, notes: tuple[str, ...], is_wanted: Callable[[], bool]
     ) -> Release | None:
-        steps = below_the_agent(actor)  # an agent gives the model's commands to a shell, and starts its own directly
-        by_agent = len(steps) < len(actor.lineage) and not any(map(self._guard.processes.began_as_shell, steps))
-        decision = self._policy.judge(destination, by_agent)
+        decision = self._policy.judge(destination, is_agents_own(actor, self._guard.policy))
         if decision.verdict is Verdict.ALLOW:
             return lambda: None
         request = connect_request(destination, decision, actor, notes)

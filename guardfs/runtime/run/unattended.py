@@ -2,21 +2,31 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 
 from guardfs.base.language import tr
-from guardfs.base.paths import is_within
+from guardfs.base.paths import is_within, is_within_any, lineage
 from guardfs.base.terms import KIND_PREFIX, UNATTENDED, Operation, RiskType
 from guardfs.base.text import printable, shortened
-from guardfs.core.approval.requests import Record, Request
+from guardfs.commands.report import PROJECT_INSTALL
+from guardfs.core.approval.requests import Kind, Record, Request
+from guardfs.log.advice import folder_meant, is_shared, narrowest
 from guardfs.runtime.guard import Guard
 
 REVERSIBLE = KIND_PREFIX + "reversible"
 _MAX_LISTED = 50
+_CACHE_NAMES = ("node_modules", "__pycache__")
+_CACHE_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")
+
+
+def is_recorded(guard: Guard, path: str) -> bool:
+    """Whether a checkpoint holds all that lies at a path now. It blocks while a fresh one is taken."""
+    return any(recorder.holds(path) for recorder in guard.recorders)
 
 
 class Unattended:
-    """A pass is a grant for a kind of command, so it opens no folder and the command's children are still judged."""
+    """Lets recoverable commands through in an unattended run. The programs that they start are still judged."""
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
@@ -35,7 +45,7 @@ class Unattended:
         recorders, policy = self._guard.recorders, self._guard.policy
         if not recorders or not all(recorder.holds(recorder.workspace) or recorder.latest for recorder in recorders):
             return False
-        if request.wider:
+        if KIND_PREFIX + PROJECT_INSTALL in request.wider:
             return True
         if request.risk_type is not RiskType.DANGEROUS_COMMAND or len(request.needs) > 1 or not request.discards:
             return False
@@ -43,19 +53,23 @@ class Unattended:
         takes_the_repository = any(is_within(each, path) for each in policy.git_dirs for path in request.discards)
         if takes_the_repository and request.extra["tool"] not in ("git", "find"):
             return False
-        return all(any(recorder.covers(path) for recorder in recorders) for path in request.discards)
+        # A name such as `build` says nothing about what a folder holds.
+        caches = [path for path in request.discards if request.wider and _is_cache(path, policy.workspaces)]
+        return all(is_recorded(self._guard, path) for path in set(request.discards) - set(caches))
 
     def _note(self, record: Record) -> None:
         if record.event == "passed" and REVERSIBLE in record.request.wider:
             cwd, recorders = record.request.cwd or "", self._guard.recorders
             recorder = next((each for each in recorders if is_within(cwd, each.workspace)), recorders[0])
-            passed = record.request.raw_command, recorder.latest.id if recorder.latest else ""
+            passed = record.request.subject, recorder.latest.id if recorder.latest else ""
             self._passed.setdefault((record.request.pid, record.request.needs), passed)  # npm starts twice
 
     def digest(self) -> list[str]:
         passed = [f"{_short(command)}  →  guardfs rewind {name}" for command, name in self._passed.values()]
         refusals = [request for request, answer in self._guard.broker.refusals if answer.approver == UNATTENDED]
-        refused = list({f"{each.operation} {_short(each.subject)}  →  {self._remedy(each)}": 0 for each in refusals})
+        allowed = narrowest((path for each in refusals for path in _written(each)), self._guard.policy.home)
+        remedies = (f"{each.operation} {_short(each.subject)}  →  {self._remedy(each, allowed)}" for each in refusals)
+        refused = list(dict.fromkeys(remedies))
         lines = []
         for heading, items in (
             (tr("Let through unattended, each with the command that takes it back:"), passed),
@@ -65,16 +79,32 @@ class Unattended:
             lines += [heading, *(f"  {item}" for item in (*items[:_MAX_LISTED], *more))] if items else []
         return lines
 
-    def _remedy(self, request: Request) -> str:
+    def _remedy(self, request: Request, allowed: dict[str, str]) -> str:
         if request.operation is Operation.CONNECT:
             return f"guardfs run --allow-host {shlex.quote(request.subject)}"
         if request.path is None:
             return tr("run it yourself, in {folder}", folder=printable(request.cwd or "."))
-        if any(need.protected for need in request.needs):
+        if any(need.protected or need.kind is Kind.READ for need in request.needs):
             return tr("a run that you attend, since it is protected")
-        folder = os.path.dirname(request.path)
-        allowed = request.path if is_within(self._guard.policy.home, folder) else folder
-        return printable(f"guardfs run --allow {shlex.quote(allowed)}")
+        home, paths = self._guard.policy.home, dict.fromkeys(allowed[path] for path in _written(request))
+        if request.makes_folder and is_shared(request.path, home):
+            if (meant := folder_meant(request.path, request.raw_command, home)) == request.path:
+                return printable(f"mkdir -p {shlex.quote(meant)}")
+            paths = {meant: None}
+        return printable(" ".join(["guardfs run", *(f"--allow {shlex.quote(path)}" for path in paths)]))
+
+
+def _written(request: Request) -> list[str]:
+    return [need.name for need in request.needs if need.kind is Kind.WRITE]
+
+
+def _is_cache(path: str, workspaces: Sequence[str]) -> bool:
+    """Whether a path is, or lies in, a folder that only a tool fills."""
+    return any(
+        os.path.basename(folder) in _CACHE_NAMES or any(os.path.isfile(f"{folder}/{name}") for name in _CACHE_MARKERS)
+        for folder in lineage(path)
+        if is_within_any(os.path.dirname(folder), workspaces)
+    )
 
 
 def _short(text: str) -> str:

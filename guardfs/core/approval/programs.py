@@ -1,8 +1,9 @@
-"""Whether the acting process is one that a rule does not bind: a secret's own reader, or a project's generator."""
+"""Tells which program a process really runs: an installed one, a secret's own reader, or a project's generator."""
 
 import os
 import re
 import shutil
+from collections.abc import Collection
 
 from guardfs.base.paths import is_within_any
 from guardfs.base.programs import trusted_path
@@ -32,22 +33,39 @@ _PLAIN_NODE_FLAG = re.compile(
 
 
 def is_exempt(actor: Actor, policy: Policy, decision: Decision) -> bool:
+    """Whether the acting program is one of the readers or generators that a rule names."""
     if not actor.processes.knows_programs:
         return False
     if decision.readers and actor.process is not None:
-        return _is_reader(actor.process, policy, decision.readers)
-    return any(_is_generator(process, each) for each in decision.generators for process in actor.lineage)
+        return runs_installed(actor.process, policy, decision.readers)
+    return any(_is_generator(process, each, policy) for each in decision.generators for process in actor.lineage)
 
 
-def _is_reader(process: Process, policy: Policy, readers: tuple[str, ...]) -> bool:
+def is_agents_own(actor: Actor, policy: Policy) -> bool:
+    """Whether the acting process is the agent, or one that it started itself and not through the model's shell.
+
+    Any script can take an agent's name, so one below the outermost agent counts only if it is installed.
+    """
+    names = actor.processes.agent_names
+    agents = [process for process in actor.lineage if process.names & names]
+    for process in actor.lineage:
+        if process in agents and (process is agents[-1] or runs_installed(process, policy, names)):
+            return True
+        if actor.processes.began_as_shell(process):
+            break
+    return False
+
+
+def runs_installed(process: Process, policy: Policy, names: Collection[str]) -> bool:
+    """Whether a process runs one of these programs, and only code from outside every writable folder."""
     programs = [process.executable]
     if _INTERPRETER.fullmatch(os.path.basename(process.executable)):
         programs.append(_script(process))
-    if not all(os.path.isfile(program) and _is_out_of_reach(program, policy) for program in programs):
+    if not all(os.path.isfile(program) and is_out_of_reach(program, policy) for program in programs):
         return False
     search_path = ":".join(trusted_path((*policy.writable, *policy.private)))
-    installed = {os.path.realpath(path) for name in readers if (path := shutil.which(name, path=search_path))}
-    is_named = programs[-1] in installed or os.path.basename(programs[-1]) in readers
+    installed = {os.path.realpath(path) for name in names if (path := shutil.which(name, path=search_path))}
+    is_named = programs[-1] in installed or os.path.basename(programs[-1]) in names
     return is_named and _runs_only_its_own_code(process, policy)
 
 
@@ -81,7 +99,7 @@ def _runs_only_its_own_code(process: Process, policy: Policy) -> bool:
             return False
         if name in folders and value:
             paths = (os.path.realpath(os.path.join(process.cwd, entry)) for entry in value.split(":"))
-            if not all(_is_out_of_reach(path, policy) for path in paths):
+            if not all(is_out_of_reach(path, policy) for path in paths):
                 return False
     loads_libraries = any(name.startswith(_LIBRARY_VARIABLES) for name, _ in variables)
     return not loads_libraries or _libraries_are_out_of_reach(process, policy)
@@ -94,10 +112,11 @@ def _libraries_are_out_of_reach(process: Process, policy: Policy) -> bool:
     except OSError:
         return False
     paths = {os.fsdecode(each[5]) for each in mappings if b"x" in each[1] and each[-1].startswith(b"/")}
-    return all(_is_out_of_reach(path, policy) for path in paths)
+    return all(is_out_of_reach(path, policy) for path in paths)
 
 
-def _is_out_of_reach(program: str, policy: Policy) -> bool:
+def is_out_of_reach(program: str, policy: Policy) -> bool:
+    """Whether the sandbox cannot write this file unasked."""
     if program.startswith(("/memfd:", "/proc/", "/dev/", "/run/")):
         return False
     # In a native folder a protected name may be only watched.
@@ -106,7 +125,7 @@ def _is_out_of_reach(program: str, policy: Policy) -> bool:
     return policy.judge_write(program).verdict is not Verdict.ALLOW
 
 
-def _is_generator(process: Process, generator: Generator) -> bool:
+def _is_generator(process: Process, generator: Generator, policy: Policy) -> bool:
     argv, cwd = (process.launch.argv, process.launch.cwd) if process.launch else (process.argv, process.cwd)
     if not 0 < len(generator.argv) <= len(argv):
         return False
@@ -114,7 +133,7 @@ def _is_generator(process: Process, generator: Generator) -> bool:
         return False
     for position, (wanted, given) in enumerate(zip(generator.argv, argv, strict=False)):
         if position == 0 and "/" not in wanted:
-            matches = os.path.basename(given) == wanted
+            matches = os.path.basename(given) == wanted and _runs_named(process, wanted, generator.folder, policy)
         elif position == 0 and "/" not in given:
             matches = process.launch is not None and _same(process.launch.program, cwd, wanted, generator.folder)
         elif os.path.lexists(os.path.join(generator.folder, wanted)):
@@ -124,6 +143,16 @@ def _is_generator(process: Process, generator: Generator) -> bool:
         if not matches:
             return False
     return True
+
+
+def _runs_named(process: Process, name: str, project: str, policy: Policy) -> bool:
+    """Whether it runs what a bare name means to the person, and no other file that was given that name."""
+    folders = (*os.get_exec_path(), f"{project}/.venv/bin", f"{project}/node_modules/.bin")
+    if any(_runs(process, os.path.join(folder, name)) for folder in folders if os.path.isabs(folder)):
+        return True
+    program = process.launch.program if process.launch else process.executable
+    is_installed = all(is_out_of_reach(path, policy) for path in (program, os.path.realpath(program)))
+    return is_installed and os.path.basename(program) == name
 
 
 def _runs(process: Process, program: str) -> bool:

@@ -1,0 +1,164 @@
+"""A command passes unasked only on a fact: a copy exists, or an installed program started it. Each pass is logged."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from tests.e2e.harness import PYTHON, answer, guardfs
+from tests.e2e.lived_in import TOOLS, make_repository, on_host, write
+from tests.e2e.test_exec_gate import program
+
+SMALL_FILES = "[checkpoints]\nmax_file_megabytes = 1"
+BIG = "x" * (2 << 20)
+
+
+def asked(result):
+    return [question["path"] or question["raw_command"] for question in result.questions]
+
+
+def exempted():
+    rows = map(json.loads, guardfs("log", "--json").stdout.splitlines())
+    return {row["command"]: row["reason"] for row in rows if row.get("approver") == "exemption"}
+
+
+def python_script(path, *commands):
+    calls = "".join(f"try: subprocess.run({each.split()})\nexcept OSError: pass\n" for each in commands)
+    write(path.parent, {path.name: f"#!{PYTHON}\nimport subprocess\n{calls}"})
+    path.chmod(0o755)
+
+
+def test_a_script_with_a_hook_managers_name_asks(run, home, workspace):
+    names = ["pre-commit.sh", "lefthook.sh", "pre-commit"]
+    for name in names:
+        program(workspace / name, f"git reset --hard; git clean -fd -e {name}; true")
+    python_script(workspace / "lefthook", "git clean -fd")
+    make_repository(home, workspace)
+    write(workspace, {"README": "edited", "notes": "new"})
+
+    run("; ".join(f"./{name}" for name in [*names, "lefthook"]))
+
+    assert [(workspace / name).read_text() for name in ("README", "notes")] == ["edited", "new"]
+    assert exempted() == {}
+
+
+def test_a_hook_manager_in_the_workspace_passes_only_with_a_copy(run, home, workspace):
+    python_script(workspace / "lint-staged", "git checkout -- .")
+    write(home, {"small.toml": SMALL_FILES})
+    make_repository(home, workspace)
+
+    for text, options in [(BIG, ["--policy", home / "small.toml"]), ("edited", ["--no-checkpoints"])]:
+        write(workspace, {"README": text})
+        result = run("./lint-staged", *options, answer="deny")
+        assert asked(result) == ["git checkout -- ."], result.stderr
+    assert asked(run("./lint-staged")) == []
+
+    assert exempted() == {"git checkout -- .": "a checkpoint holds all that it would destroy"}
+    assert guardfs("rewind", "--yes", cwd=workspace).returncode == 0
+    assert (workspace / "README").read_text() == "edited"
+
+
+def test_a_script_named_git_or_make_earns_nothing(run, home, workspace):
+    python_script(workspace / "tools/git", "git reset --hard")
+    python_script(workspace / "tools/make", "rm -rf build")
+    write(workspace, {".gitignore": "build\n", "build/model": BIG})
+    write(home, {"small.toml": SMALL_FILES})
+    make_repository(home, workspace)
+
+    result = run("tools/git stash; tools/make", "--policy", home / "small.toml", answer="deny")
+
+    assert asked(result) == ["git reset --hard", "rm -rf build"]
+
+
+def test_each_pass_is_logged_with_its_reason(run, home, workspace):
+    write(workspace, {"Makefile": "clean:\n\trm -rf dist\n", ".gitignore": "dist\n", "dist/a": ""})
+    make_repository(home, workspace)
+
+    run("mkdir new; rm -rf new; echo edit > README; git stash -q; make -s clean", "--no-checkpoints")
+
+    reasons = exempted()
+    assert "the current command made" in reasons.pop("rm -rf new")
+    assert "installed `make -s clean`" in reasons.pop("rm -rf dist")
+    assert set(reasons.values()) == {"it is a step of `git stash -q`, which was judged already"}
+
+
+CHECK = "test ! -e ../fail"
+HOOK = {"id": "a", "name": "a", "entry": "./check", "language": "system"}
+MANAGERS = {
+    "pre-commit": (
+        {".pre-commit-config.yaml": json.dumps({"repos": [{"repo": "local", "hooks": [HOOK]}]})},
+        f"{sys.executable} -m pre_commit install",
+    ),
+    "lint-staged": (
+        {"package.json": json.dumps({"lint-staged": {"*": "./check"}}), ".husky/pre-commit": "lint-staged\n"},
+        "node_modules/.bin/husky",
+    ),
+    "lefthook": (
+        {"lefthook.yml": "pre-commit:\n  commands:\n    a:\n      run: ./check\n"},
+        "node_modules/lefthook-linux-*/bin/lefthook install",
+    ),
+}
+
+
+@pytest.mark.parametrize("manager", MANAGERS)
+def test_real_hook_managers_ask_nothing(run, home, workspace, manager):
+    files, install = MANAGERS[manager]
+    write(workspace, files | {".gitignore": "node_modules\ndata\n", "data/big": BIG, "text": "1\n" + "-\n" * 9})
+    write(home, {"small.toml": SMALL_FILES})
+    program(workspace / "check", CHECK)
+    make_repository(home, workspace)
+    if manager != "pre-commit":
+        on_host(f"cp -a {TOOLS.parent} .", workspace)
+    on_host(f"{install}; sed -i s/1/2/ text; git add text; echo unstaged >> text", workspace)
+    options = "--policy", home / "small.toml"
+
+    write(home, {"fail": ""})
+    failed = run("git commit -qm second", *options, answer="deny")
+    (home / "fail").unlink()
+    passed = run("git commit -qm second", *options, answer="deny")
+
+    assert asked(failed) + asked(passed) == []
+    assert (failed.returncode, passed.returncode) == (1, 0), passed.stderr
+    assert on_host("git show HEAD:text; git stash list", workspace) == "2\n" + "-\n" * 9
+    assert (workspace / "text").read_text().endswith("unstaged\n")
+    assert any("checkout" in command or "restore" in command for command in exempted())
+
+
+@pytest.mark.parametrize("is_set_already", [False, True])
+def test_a_task_for_hooks_covers_no_other_protected_file(start, home, workspace, is_set_already):
+    write(workspace, {".vscode/tasks.json": "mine"})
+    make_repository(home, workspace)
+    configure = "git config core.hooksPath .vscode"
+    names = "pre-commit", "pre-push", "tasks.json"
+    if is_set_already:
+        on_host(configure, workspace)
+    steps = "".join(f"open('.vscode/{name}', 'w').write('x')\n" for name in names)
+    write(workspace, {"install.py": f"import subprocess\nsubprocess.run({configure.split()})\n{steps}"})
+    running = start([PYTHON, "install.py"])
+    answer(running.question(), "approve", scope="task")
+
+    result = running.finish("deny")
+
+    assert asked(result)[1:] == [str(workspace / ".vscode/tasks.json")]
+    assert (workspace / ".vscode/tasks.json").read_text() == "mine"
+    assert (workspace / ".vscode/pre-push").read_text() == "x"
+
+
+def test_unattended_a_folders_name_is_no_copy(run, home, workspace):
+    write(workspace, {"build/model": BIG, "node_modules/a/b": BIG})
+    write(home, {"small.toml": SMALL_FILES})
+
+    run("rm -rf build; rm -rf node_modules", "--unattended", "--policy", home / "small.toml", prompt="socket")
+
+    assert os.listdir(workspace) == ["build"]
+
+
+def test_a_generators_name_is_not_enough(run, home, workspace):
+    policy = '[[generator]]\nname = "g"\nargv = ["make"]\n[[path]]\nglob = ["out"]\nwrite = "deny"\ngenerators = ["g"]'
+    write(home, {"rules.toml": policy})
+    write(workspace, {"Makefile": "all:\n\techo real >> out/a\n", "out/a": "", "fake": "echo fake >> out/a"})
+
+    run("ln -s /bin/sh make; ./make fake; (exec -a make sh fake); make", "--policy", home / "rules.toml")
+
+    assert (workspace / "out/a").read_text() == "real\n"
