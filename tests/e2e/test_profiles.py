@@ -24,10 +24,11 @@ def paths_asked(result, home):
 def test_state_and_login_pass_while_settings_and_other_logins_ask(run, scratch, home, workspace, name):
     state, login, settings = AGENTS[name]
     foreign = AGENTS["codex" if name == "claude" else "claude"][1]
+    token = {"access_token": "b"} if name == "gemini" else {"a": {"key": "b"}}
     write(home, {login: "{}", settings: "{}", foreign: "made-up"})
     script = f"""#!/bin/sh
         case "$*" in *--help) exit; esac
-        cd; mkdir -p $(dirname {state}); echo state >{state}; echo '{{"a": {{"key": "b"}}}}' >{login}; cat {login}
+        cd; mkdir -p $(dirname {state}); echo state >{state}; echo '{json.dumps(token)}' >{login}; cat {login}
         /bin/echo evil >{settings}; cat {foreign}"""
     write(workspace, {name: script})
     (workspace / name).chmod(0o755)
@@ -35,7 +36,7 @@ def test_state_and_login_pass_while_settings_and_other_logins_ask(run, scratch, 
     result = run([f"./{name}"], answer="deny")
 
     assert paths_asked(result, home) == [settings, foreign]
-    assert json.loads(result.stdout) == json.loads((home / login).read_text()) == {"a": {"key": "b"}}
+    assert json.loads(result.stdout) == json.loads((home / login).read_text()) == token
     assert (home / state).read_text() == "state\n"
 
 

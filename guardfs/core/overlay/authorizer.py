@@ -101,7 +101,7 @@ class Authorizer:
         self.processes = processes
         self.pauses = pauses
         self.hints = hints
-        self._policy = policy
+        self.policy = policy
         self._broker = broker
         self._observer = observer
 
@@ -145,7 +145,7 @@ class Authorizer:
 
     def reads_freely(self, path: str) -> bool:
         """A short cut for the commonest request."""
-        return not self._policy.has_read_rule(path)
+        return not self.policy.has_read_rule(path)
 
     def would_ask(self, tid: int, plan: Plan) -> bool:
         request = self._request(tid, plan)
@@ -161,7 +161,7 @@ class Authorizer:
             await self.admit(tid, plan)
 
     def _judge(self, tid: int) -> Judge:
-        return Judge(self._policy, self.processes.actor(tid), self.hints)
+        return Judge(self.policy, self.processes.actor(tid), self.hints)
 
     def _request(self, tid: int, plan: Plan) -> Request | None:
         judge = self._judge(tid)

@@ -176,7 +176,7 @@ class Overlay(WriteOps):
                 renameat2(source, old_name, target, new_name, flags)
             else:
                 mode = os.lstat(old_name, dir_fd=source).st_mode
-                put_copy_in_place(authorization.intent.judged, mode, target, new_name, flags)
+                self._land_judged(authorization.intent, mode, target, new_name, flags)
                 os.unlink(old_name, dir_fd=source)
             self.follow_move(authorization)
         if authorization.moves_to_side_file:
@@ -207,9 +207,7 @@ class Overlay(WriteOps):
             if authorization.intent.judged is None:
                 os.link(proc_path(source), new_name, dst_dir_fd=target, follow_symlinks=True)
             else:
-                put_copy_in_place(
-                    authorization.intent.judged, os.fstat(source).st_mode, target, new_name, RENAME_NOREPLACE
-                )
+                self._land_judged(authorization.intent, os.fstat(source).st_mode, target, new_name, RENAME_NOREPLACE)
         authorization.note_new_name()
         return self.entry(parent, new_name)
 
@@ -231,10 +229,14 @@ class Overlay(WriteOps):
         with authorization:
             folder = self._real_folder(parent)
             if authorization.intent.judged is not None:
-                put_copy_in_place(authorization.intent.judged, os.fstat(node.fd).st_mode, folder, name, flags)
+                self._land_judged(authorization.intent, os.fstat(node.fd).st_mode, folder, name, flags)
                 return
             self.staging.land(node, parent, name, replace=not flags & RENAME_NOREPLACE)
             self.follow_move(authorization)
+
+    def _land_judged(self, intent: Intent, mode: int, folder: int, name: bytes, flags: int) -> None:
+        assert intent.judged is not None
+        put_copy_in_place(self.for_host(intent, intent.judged), mode, folder, name, flags)
 
     async def settle_staged(self, older_than: float = 0) -> None:
         """Ask about each closed temp file that was neither renamed nor removed. Unless approved, it is set aside."""

@@ -7,19 +7,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from guardfs.base.language import tr
 from guardfs.base.long_paths import lstat, status
 from guardfs.base.paths import is_within_any
 from guardfs.base.terms import Operation, Verdict
+from guardfs.base.text import printable, shortened
 from guardfs.core.approval.changes import Change
 from guardfs.core.approval.file_states import stamp_of
 from guardfs.core.approval.programs import is_exempt
 from guardfs.core.approval.requests import Effect
 from guardfs.core.overlay.descriptions import diff_between
 from guardfs.core.overlay.hints import Hints
-from guardfs.core.policy.contents import MAX_JUDGED_BYTES, WRITTEN_IN_PLACE, is_harmless
+from guardfs.core.policy.contents import MAX_JUDGED_BYTES, WRITTEN_IN_PLACE, is_harmless, split_by_keys
 from guardfs.core.policy.documents import read_regular_file
 from guardfs.core.policy.moves import Finding, at_both_ends, beneath_a_move
 from guardfs.core.policy.rules import Decision
+from guardfs.core.policy.settings_keys import Split, key_rules
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Actor
 
@@ -35,7 +38,8 @@ class Intent:
     link_text: str | None = None  # what a new symlink would point to
     diff: Callable[[], str] | None = None
     shown: object = None  # stands for the new content that the person sees, and differs once that does
-    judged: bytes | None = None  # content that passed: this lands, and not the file that held it
+    judged: bytes | None = None  # content that was judged: this lands, and not the file that held it
+    split: Split | None = None  # of the judged content, if only a part of it is for the host
     judges_writes: bool = False
     vacates: tuple[str, ...] = ()
 
@@ -190,23 +194,33 @@ class Judge:
         intent.diff = partial(diff_between, target, holder)
         intent.shown = (found.st_ino, found.st_size, found.st_ctime_ns, stamp_of(target))
         if decision.content is not None:
-            content = read_regular_file(holder, MAX_JUDGED_BYTES)
-            intent.judged = content if self._pass_by_content(intent, position, content) else None
+            self._pass_by_content(intent, position, read_regular_file(holder, MAX_JUDGED_BYTES))
 
     def _judge_writes_instead(self, intent: Intent) -> None:
         _, path, decision = intent.findings[0]
         if decision.content in WRITTEN_IN_PLACE and not os.path.islink(path):
-            intent.findings[0], intent.judges_writes = self._write(path, skip_content=True), True
+            routine = self._write(path, skip_content=True)
+            # Where an agent's file asks whatever it holds, one question at the open is enough.
+            if routine[2].verdict is Verdict.ALLOW or key_rules(self.policy, decision.content) is None:
+                intent.findings[0], intent.judges_writes = routine, True
 
-    def _pass_by_content(self, intent: Intent, position: int, new: bytes | None) -> bool:
+    def _pass_by_content(self, intent: Intent, position: int, new: bytes | None) -> None:
         _, path, decision = intent.findings[position]
         if decision.content is None or os.path.islink(path):
-            return False
+            return
         old = read_regular_file(path, MAX_JUDGED_BYTES) if os.path.isfile(path) else b""
-        if not is_harmless(decision.content, self.policy, path, old, new):
-            return False
-        intent.findings[position] = self._write(path, skip_content=True)
-        return True
+        routine = self._write(path, skip_content=True)
+        split = None if new is None else split_by_keys(decision.content, self.policy, old, new)
+        if split and routine[2].verdict is Verdict.ALLOW:
+            intent.judged, intent.split = new, split
+        if split and split.asking:
+            keys = shortened(printable(", ".join(map(".".join, split.asking))), 500)
+            reason = tr("{reason} This write changes {keys}.", reason=decision.reason, keys=keys)
+            intent.findings[position] = "write", path, decision._replace(reason=reason)
+        elif split and split.unknown and not intent.split:
+            return  # they would land, so the path stays protected
+        elif split or is_harmless(decision.content, self.policy, path, old, new):
+            intent.findings[position], intent.judged = routine, new
 
 
 def _effect(flags: int) -> Effect:

@@ -17,6 +17,7 @@ from guardfs.core.overlay.authorizer import Authorizer
 from guardfs.core.overlay.dentry_cache import REMEMBERED_SECONDS, DentryCache
 from guardfs.core.overlay.handles import OpenFile, OpenFolder
 from guardfs.core.overlay.inodes import ABSENT, PLAIN, STAGED, Node, NodeTable, changed_lately, proc_path
+from guardfs.core.overlay.own_keys import OwnKeys
 from guardfs.core.overlay.staging import Staging
 
 _PINNED_ENTRY_SECONDS = 10**8
@@ -69,6 +70,7 @@ class ReadOps(pyfuse3.Operations):
         self.authorizer = authorizer
         self.dentries = dentries
         self.staging = Staging(nodes)
+        self.own_keys = OwnKeys(authorizer.policy, nodes)
         self._uncached = authorizer.pauses.uncached
         self.files: dict[int, OpenFile] = {}
         self.folders: dict[int, OpenFolder] = {}
@@ -86,7 +88,7 @@ class ReadOps(pyfuse3.Operations):
         entry.st_uid = found.st_uid
         entry.st_gid = found.st_gid
         entry.st_rdev = found.st_rdev
-        entry.st_size = node.size = found.st_size
+        entry.st_size = node.size = self.own_keys.size_of(node, found)
         entry.st_blksize = found.st_blksize
         entry.st_blocks = found.st_blocks
         entry.st_atime_ns = found.st_atime_ns
@@ -97,7 +99,9 @@ class ReadOps(pyfuse3.Operations):
             seconds = name_seconds = 0
             entry.st_nlink = 1
         elif node.role != PLAIN:
-            seconds, name_seconds = _PINNED_ATTRIBUTE_SECONDS, _PINNED_ENTRY_SECONDS
+            # A stale size would cut a file short.
+            seconds = _PINNED_ATTRIBUTE_SECONDS if node.kind == stat.S_IFDIR else 0
+            name_seconds = _PINNED_ENTRY_SECONDS
         entry.entry_timeout = name_seconds
         entry.attr_timeout = 0 if node.id in self._uncached else seconds
         return entry

@@ -84,6 +84,10 @@ class WriteOps(ReadOps):
                 authorization.end()
                 raise
             file = self.track(fd, node, flags, tid, authorization)
+        if not changing:
+            self._show_own_copy(file)
+        elif not judged and self.own_keys.drop(authorization.intent.change.path):  # it edits the host's bytes
+            pyfuse3.invalidate_inode(pyfuse3.InodeT(node.id), attr_only=True)
         file.judged_whole = judged
         file.owes_truncation = judged and bool(flags & os.O_TRUNC)
         if judged and (process := self.authorizer.processes.actor(tid).process):
@@ -102,9 +106,28 @@ class WriteOps(ReadOps):
             node.pages = 0
             return await self.open_node(node, flags, ctx.pid)
         file = self.track(os.open(proc_path(node.fd), os.O_RDONLY), node, flags, ctx.pid)
+        if self._show_own_copy(file):
+            return file_info(file)
         unchanged = found.st_ctime_ns == node.pages
         node.pages = 0 if changed_lately(found) else found.st_ctime_ns
         return FileInfo(fh=pyfuse3.FileHandleT(file.fd), keep_cache=unchanged)
+
+    def _show_own_copy(self, file: OpenFile) -> bool:
+        """Points a file that was opened to read at the sandbox's own copy, if there is one."""
+        if (copy := self.own_keys.copy_of(file.node, os.fstat(file.fd))) is None:
+            return False
+        with open(memfd_create("own copy"), "wb") as memory:
+            memory.write(copy)
+            os.dup2(memory.fileno(), file.fd, inheritable=False)
+        file.node.pages = 0
+        return True
+
+    def for_host(self, intent: Intent, content: bytes) -> bytes:
+        """What lands of an admitted file's content. The rest goes into the sandbox's own copy."""
+        if intent.split is None:
+            return content
+        self.own_keys.save(intent.change.paths[-1], content, intent.split)
+        return intent.split.for_host
 
     @handler
     async def write(self, fh: int, off: int, buf: bytes) -> int:
@@ -115,14 +138,21 @@ class WriteOps(ReadOps):
             if file.node.role == STAGED:
                 self.staging.mirror(file.node, off, buf[:written])
             return written
-        replaces_all = off == 0 and (file.owes_truncation or len(buf) >= os.fstat(fh).st_size)
+        replaces_all = off == 0 and (file.owes_truncation or len(buf) >= self.own_keys.size_of(file.node, os.fstat(fh)))
         whole = buf if file.judged_whole and replaces_all and not file.flags & os.O_APPEND else None
         file.has_written = True
-        with await self.authorizer.admit(file.opener, lambda judge: judge.fill(self.nodes.path(file.node), whole)):
-            written = file.write(off, buf)
+
+        def plan(judge: Judge) -> Intent:
+            return judge.fill(self.nodes.path(file.node), whole)
+
+        with await self.authorizer.admit(file.opener, plan) as authorization:
+            if authorization.intent.split is None:
+                self.own_keys.drop(authorization.intent.change.path)
+            landing = self.for_host(authorization.intent, buf)
+            written = file.write(off, landing)
             if whole is not None:
                 os.ftruncate(fh, written)
-        return written
+        return len(buf) if written == len(landing) else written
 
     @handler
     async def fsync(self, fh: int, datasync: bool) -> None:
@@ -180,7 +210,7 @@ class WriteOps(ReadOps):
             if file is not None and file.resizes_freely and _only_resizes(attr, fields, found):
                 with _applying(file):
                     os.ftruncate(file.fd, attr.st_size)
-            elif file is not None and file.judged_whole and _keeps_size(attr, fields, found):
+            elif file is not None and file.judged_whole and self._keeps_size(node, attr, fields, found):
                 pass  # Bun follows its write with this
             elif file is not None and file.judged_whole and not file.has_written and _empties(attr, fields, found):
                 file.owes_truncation = True
@@ -191,6 +221,9 @@ class WriteOps(ReadOps):
                     _apply(proc_path(self.nodes.fd(node)), attr, fields)
             self.staging.mirror(node)
         return self.attributes(node, os.fstat(self.nodes.fd(node)))
+
+    def _keeps_size(self, node: Node, attr: EntryAttributes, fields: SetattrFields, found: os.stat_result) -> bool:
+        return _only_resizes(attr, fields, found) and attr.st_size == self.own_keys.size_of(node, found)
 
     @handler
     async def setxattr(self, inode: int, name: bytes, value: bytes, ctx: RequestContext) -> None:
@@ -254,10 +287,6 @@ def _only_resizes(attr: EntryAttributes, fields: SetattrFields, found: os.stat_r
     """Whether only the size changes. A resize drops the set-id bits by itself."""
     adds_to_mode = fields.update_mode and attr.st_mode & ~found.st_mode
     return fields.update_size and not (adds_to_mode or fields.update_uid or fields.update_gid)
-
-
-def _keeps_size(attr: EntryAttributes, fields: SetattrFields, found: os.stat_result) -> bool:
-    return _only_resizes(attr, fields, found) and attr.st_size == found.st_size
 
 
 def _empties(attr: EntryAttributes, fields: SetattrFields, found: os.stat_result) -> bool:

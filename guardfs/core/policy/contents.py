@@ -1,29 +1,22 @@
 """Files that tools rewrite all day, but that can also name code to run. Their new content decides."""
 
-import json
 import os
 import re
-from collections.abc import Callable, Collection
-from functools import partial
-from importlib import import_module
-from typing import Any
+from collections.abc import Callable
 
 from guardfs.base import own_mount
 from guardfs.base.paths import is_within_any
 from guardfs.core.policy.git_config import Entry, GitConfigError, parse_git_config
+from guardfs.core.policy.settings_keys import UNREADABLE, Split, key_rules
 from guardfs.core.policy.verdicts import Policy
 
 Check = Callable[[Policy, str, bytes, bytes], bool]
 MAX_JUDGED_BYTES = 16 << 20
 # Their tools write these in place, in one call. The others arrive whole, by a rename.
 WRITTEN_IN_PLACE = frozenset(
-    {"git-worktree-config", "git-commondir", "git-file", "pi-login", "pi-settings", "opencode-config"}
+    {"git-worktree-config", "git-commondir", "git-file", "mcp-servers", "gemini-login"}
+    | {"pi-login", "pi-settings", "opencode-login", "opencode-config"}
 )
-_ROUTINE_PI_SETTINGS = frozenset(
-    {"lastChangelogVersion", "defaultProvider", "defaultModel", "defaultThinkingLevel", "hideThinkingBlock", "theme"}
-)
-_ROUTINE_CODEX_KEYS = frozenset({"model", "model_reasoning_effort", "personality", "notice"})
-_ROUTINE_CODEX_TUI_KEYS = frozenset({"screen_reader_detection_done", "model_availability_nux", "theme", "status_line"})
 
 _ROUTINE_GIT_KEYS = r"""(?x)
     core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf
@@ -47,14 +40,27 @@ _PLAIN_URL = r"(?!.*::)(?!-|.*[/@]-)((https?|ssh|git|file)://|(?!.*://))[^\n]+"
 
 
 def is_harmless(check: str, policy: Policy, path: str, old: bytes, new: bytes | None) -> bool:
-    """`new` is None for a removal."""
+    """Whether a change names no code. `new` is None for a removal."""
     if len(old) > MAX_JUDGED_BYTES or len(new or b"") > MAX_JUDGED_BYTES:
         return False
     if new is None:
         # `mv` across mounts removes first, and its create would then ask: a denial would leave no settings at all.
         is_own_config = check == "git-config" and os.path.dirname(path) in policy.git_dirs
         return check.startswith("git-") and not is_own_config and _CHECKS[check](policy, path, old, b"")
-    return _CHECKS[check](policy, path, old, new)
+    if check in _CHECKS:
+        return _CHECKS[check](policy, path, old, new)
+    split = split_by_keys(check, policy, old, new)
+    return split is not None and not split.asking
+
+
+def split_by_keys(check: str, policy: Policy, old: bytes, new: bytes) -> Split | None:
+    """None if the check does not go by keys, or either content cannot be read."""
+    if max(len(old), len(new)) > MAX_JUDGED_BYTES or (rules := key_rules(policy, check)) is None:
+        return None
+    try:
+        return rules.split(old, new)
+    except UNREADABLE:
+        return None
 
 
 def _git_config(policy: Policy, path: str, old: bytes, new: bytes) -> bool:
@@ -95,44 +101,9 @@ def _git_file(policy: Policy, path: str, old: bytes, new: bytes) -> bool:
     return policy.judge_write(f"{git_dir}/config").content == "git-config"
 
 
-def _mcp_servers(state: Any) -> object:
-    scopes = {None: state, **state.get("projects", {})}
-    return {name: scope["mcpServers"] for name, scope in scopes.items() if scope.get("mcpServers")}
-
-
-def _pi_key_commands(logins: Any) -> object:
-    return {name: login for name, login in logins.items() if re.search(r'"\s*!', json.dumps(login))}
-
-
-def _without(settings: Any, routine: Collection[str]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if key not in routine}
-
-
-def _unusual_codex_settings(settings: Any) -> object:
-    return _without(settings, _ROUTINE_CODEX_KEYS) | {"tui": _without(settings.get("tui", {}), _ROUTINE_CODEX_TUI_KEYS)}
-
-
-def _keeps(part: Callable[[Any], object], parse: Callable[[str], object] = json.loads) -> Check:
-    """A check that this part of a file's settings stays the same."""
-
-    def check(policy: Policy, path: str, old: bytes, new: bytes) -> bool:
-        try:
-            before, after = (part(parse(raw.decode("utf-8-sig")) if raw else {}) for raw in (old, new))
-        except (ValueError, AttributeError, TypeError, RecursionError):
-            return False
-        return before == after
-
-    return check
-
-
 _CHECKS: dict[str, Check] = {
     "git-config": _git_config,
     "git-worktree-config": _git_config,
     "git-commondir": _git_commondir,
     "git-file": _git_file,
-    "mcp-servers": _keeps(_mcp_servers),
-    "pi-login": _keeps(_pi_key_commands),
-    "pi-settings": _keeps(partial(_without, routine=_ROUTINE_PI_SETTINGS)),
-    "codex-config": _keeps(_unusual_codex_settings, lambda text: import_module("tomllib").loads(text)),
-    "opencode-config": _keeps(partial(_without, routine={"$schema"})),
 }

@@ -20,17 +20,10 @@ from guardfs.core.policy.tool_models import Tool
 
 MAX_EXPANSIONS = 1000
 MAX_GLOB_SEGMENTS = 64
-ContentCheck = Literal[
-    "git-config",
-    "git-worktree-config",
-    "git-commondir",
-    "git-file",
-    "mcp-servers",
-    "pi-login",
-    "pi-settings",
-    "codex-config",
-    "opencode-config",
+KeyCheck = Literal[
+    "mcp-servers", "codex-config", "gemini-login", "pi-login", "pi-settings", "opencode-login", "opencode-config"
 ]
+ContentCheck = Literal["git-config", "git-worktree-config", "git-commondir", "git-file", KeyCheck]
 VerdictWord = Literal["allow", "ask", "deny"]
 
 
@@ -96,6 +89,14 @@ class PathRule(StrictModel):
         return self
 
 
+class KeyTable(StrictModel):
+    format: Literal["json", "toml"] = "json"
+    allow: Globs = Field(default_factory=list)
+    ask: Globs = Field(default_factory=list)
+    ask_unless_empty: Globs = Field(default_factory=list)
+    ask_matching: dict[str, Annotated[str, AfterValidator(_regular_expression)]] = Field(default_factory=dict)
+
+
 class GeneratorTable(StrictModel):
     name: str
     argv: Annotated[list[PathText], Field(min_length=1)]
@@ -144,6 +145,7 @@ class ProjectFile(StrictModel):
 class PolicyFile(ProjectFile):
     sandbox: SandboxSettings | None = None
     agent: dict[str, AgentSettings] = Field(default_factory=dict)
+    keys: dict[KeyCheck, KeyTable] = Field(default_factory=dict)
     model: ModelSettings | None = None
     log: LogSettings | None = None
     undo: UndoSettings | None = None

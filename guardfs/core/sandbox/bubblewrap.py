@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from guardfs.base import places
@@ -76,7 +77,11 @@ def _arguments(mount: Mount, sources: Sources) -> tuple[str, ...]:
 
 
 def prepare_sources(plan: MountPlan, sources: Sources) -> None:
-    """Creates the host's folders that the private, scratch and copied mounts come from."""
+    """Creates the host's folders that the private, scratch and copied mounts come from, and the covered files."""
+    for cover in plan.covers:
+        if not os.path.lexists(cover):  # a bind needs a file, and an empty one would not be JSON
+            with suppress(FileExistsError), open(cover, "x", opener=partial(os.open, mode=0o600)) as file:
+                file.write("{}" if cover.endswith(".json") else "")
     for mount in plan.mounts:
         if mount.kind is Kind.PRIVATE:
             places.make_private(sources.backing(mount))

@@ -37,6 +37,7 @@ def plan_for(
     host = Host(
         is_folder=_is_real_folder,
         exists=os.path.lexists,
+        is_link=os.path.islink,
         hidden=hidden_folders(),
         needed=[*_needed(), *(link for path in (os.path.expanduser("~"), *exposed) for link in links_on_the_way(path))],
         sockets=_listening_sockets(),

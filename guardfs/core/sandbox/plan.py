@@ -44,6 +44,7 @@ class Host(NamedTuple):
 
     is_folder: Callable[[str], bool]  # false for a symlink
     exists: Callable[[str], bool]
+    is_link: Callable[[str], bool] = lambda path: False
     hidden: Sequence[str] = ()  # guardfs's own folders
     needed: Sequence[Mount] = ()  # shown again if a private folder would hide them
     sockets: Sequence[str] = ()
@@ -173,7 +174,7 @@ def _add_writable_folders(plan: MountPlan, policy: Policy, host: Host, options: 
     for root in sorted({*policy.writable, *objects}, key=len):
         if not host.is_folder(root):
             continue
-        found = covering(policy, root, host.is_folder)
+        found = covering(policy, root, host.is_folder, host.is_link)
         wanted = root not in policy.git_dirs and (
             options.native_workspace or not is_within_any(root, policy.workspaces)
         )

@@ -1,7 +1,8 @@
 """Decides whether a writable folder can be bound natively, and which of its folders then need the overlay again.
 
 Only a top-level folder can be such a *cover*. A bind over a file vanishes when the host replaces the file,
-and a bind over a nested folder is sidestepped by renaming its parent.
+and a bind over a nested folder is sidestepped by renaming its parent. The exception is an agent's file that is judged
+by its keys, such as the login beside opencode's database: the agent writes it in place.
 """
 
 from collections.abc import Callable, Iterable
@@ -12,6 +13,7 @@ from guardfs.base.paths import child
 from guardfs.base.terms import Verdict
 from guardfs.core.policy.globs import State, step
 from guardfs.core.policy.rules import Layer, Rule
+from guardfs.core.policy.settings_keys import key_rules
 from guardfs.core.policy.verdicts import Access, Policy, restricts
 
 _ACCESSES: tuple[Access, ...] = ("read", "write")
@@ -23,7 +25,7 @@ class Covering(NamedTuple):
     obstacle: str | None = None  # a glob that keeps the whole folder on the overlay
 
 
-def covering(policy: Policy, root: str, is_folder: Callable[[str], bool]) -> Covering:
+def covering(policy: Policy, root: str, is_folder: Callable[[str], bool], is_link: Callable[[str], bool]) -> Covering:
     for decision in (policy.judge_write(root, folder=True), policy.judge_read(root)):
         if decision.verdict is not Verdict.ALLOW:
             return Covering([], [], decision.rule)
@@ -34,7 +36,7 @@ def covering(policy: Policy, root: str, is_folder: Callable[[str], bool]) -> Cov
             path, rules = child(root, name), _restricting(following)
             if not all(rule.floating for rule in rules):
                 rules = _not_lifted(rules, (each for each in step(states, name) if each.repeats))
-            if rules and is_folder(path):
+            if rules and (is_folder(path) or (_only_keys_count(policy, path, rules) and not is_link(path))):
                 covers.add(path)
             elif rules:
                 watched_only.add(path)
@@ -50,6 +52,11 @@ def covering(policy: Policy, root: str, is_folder: Callable[[str], bool]) -> Cov
     if unheld:
         return Covering([], [], min(rule.glob for rule in unheld))
     return Covering(sorted(covers), sorted(watched_only))
+
+
+def _only_keys_count(policy: Policy, path: str, rules: list[Rule]) -> bool:
+    by_keys = all(key_rules(policy, rule.table.get("content")) for rule in rules)
+    return by_keys and policy.judge_write(path).content is not None
 
 
 @cache
