@@ -76,7 +76,20 @@ class Desk:
         self.wait(
             lambda: "Downloading" not in self.screen.text() or "Failed" in self.screen.text(), "end of pi's start"
         )
-        self.screen.send("Enter")
+        self.enter(lambda: text in json.dumps(self.model.last_request), "request to the model")
+
+    def enter(self, has_acted, what):
+        """Presses Enter until the agent acts on it. opencode 2 can drop it while it starts."""
+        again_at = 0
+
+        def press():
+            nonlocal again_at
+            if not (acted := has_acted() or pending()) and time.monotonic() > again_at:
+                self.screen.send("Enter")
+                again_at = time.monotonic() + 5
+            return acted
+
+        self.wait(press, what)
 
     def wait(self, condition, what):
         deadline = time.monotonic() + 2 * PATIENCE
@@ -98,8 +111,10 @@ class Desk:
         assert not pending(), json.dumps(logged())
 
     def leave(self):
-        self.say(self.agent.quit)
-        self.wait(lambda: "ended with" in self.screen.text() or pending(), "end")
+        self.screen.send("-l", self.agent.quit)
+        self.wait(lambda: self.agent.quit in self.screen.text(), "command to quit")
+        settle()  # an Enter that follows at once counts as a part of a paste
+        self.enter(lambda: "ended with" in self.screen.text(), "end")
         assert not pending(), json.dumps(logged())
         assert "ended with 0\n" in self.screen.text()
 
