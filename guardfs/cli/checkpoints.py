@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from guardfs.base import client, own_changes
 from guardfs.base.errors import PolicyError, UsageError
 from guardfs.base.language import tr
-from guardfs.base.text import printable, shortened
+from guardfs.base.text import printable, say, shortened
 from guardfs.cli.parsing import Subcommands, confirmed, real_name
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ def history_here(folder: str = ".") -> "History":
     folder = os.path.realpath(os.path.expanduser(folder))
     if (history := History.holding(folder)) is None:
         raise no_checkpoints(folder)
+    if history.warning:
+        say(history.warning)
     return history
 
 
@@ -64,11 +66,13 @@ def list_checkpoints(options: argparse.Namespace) -> int:
         print(printable(str(no_checkpoints(folder))), file=sys.stderr if options.json else sys.stdout)
         return 0
     with closing(history):
+        if history.warning:
+            say(history.warning)
         checkpoints = history.checkpoints(options.session and printable(options.session))
         if options.json:
             sys.stdout.writelines(json.dumps(reports.to_json(each, history.workspace)) + "\n" for each in checkpoints)
             return 0
-        commands = {run.session: shortened(printable(run.command), 100) for run in history.runs()}
+        commands = {run.session: shortened(printable(run.command), 100) for run in history.timeline.runs()}
         for session, group in groupby(checkpoints, lambda each: each.session):
             own = list(group)
             day = time.strftime("%Y-%m-%d", time.localtime(own[0].time))
@@ -107,7 +111,7 @@ def rewind_workspace(options: argparse.Namespace) -> int:
                 print(tr("Nothing was changed. `--yes` skips the question."), file=sys.stderr)
                 return 1
             own_changes.announce(step.path for step in plan.steps if is_protected(step))
-            result = rewind(history, plan, now_and_then(_print_progress))
+            result = rewind(history, plan, now_and_then(print_progress))
             print(tr("Done. `guardfs rewind {id}` takes this rewind back.", id=result.before.id))
             left = result.left
     return _report_left(reports.left_lines(left, workspace))
@@ -140,5 +144,5 @@ def _report_left(lines: list[str]) -> int:
     return 1 if lines else 0
 
 
-def _print_progress(done: int, total: int) -> None:
+def print_progress(done: int, total: int) -> None:
     print(tr("{done} of {total} steps taken back", done=done, total=total), file=sys.stderr, flush=True)

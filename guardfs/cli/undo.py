@@ -5,20 +5,19 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from guardfs.base.errors import StorageError, UsageError
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within_any, lineage
-from guardfs.base.text import printable, shortened
+from guardfs.base.terms import HOOK_SESSION_PREFIX
+from guardfs.base.text import printable, say, shortened
+from guardfs.cli.checkpoints import history_here, print_progress
 from guardfs.cli.parsing import Subcommands, confirmed, real_name, require_outside_sandbox
-from guardfs.history.location import has_store
 
 if TYPE_CHECKING:
-    from guardfs.history.changes.diffs import Difference
-    from guardfs.history.changes.steps import Step, UndoStore
+    from guardfs.history.changes.steps import Step, Steps
     from guardfs.history.changes.undo import Result
     from guardfs.log.store import Log, Row
 
@@ -40,39 +39,24 @@ def register(commands: Subcommands) -> None:
 
 def show_diff(options: argparse.Namespace) -> int:
     from guardfs.cli.paging import page_diff
-    from guardfs.history.changes.steps import UndoStore
+    from guardfs.history.changes.steps import Steps
+    from guardfs.history.diffs import step_lines
 
     if options.old is not None:
         return _compare_checkpoints(options)
     if options.new is not None:
         raise UsageError(tr("`--to` needs `--from`."))
-    with closing(UndoStore()) as store:
+    with closing(Steps()) as store:
         session, steps = _chosen(store, options)
         print(_run_title(session) if steps else tr("There are no changes to show."), file=sys.stderr)
         if steps:
-            page_diff(_diff_lines(store, session, steps, options))
+            page_diff(step_lines(store, session, steps, fold=not options.paths, stat=options.stat))
         else:
             _point_to_another_run(store, options)
     return 0
 
 
-def _diff_lines(store: "UndoStore", session: str, steps: list["Step"], options: argparse.Namespace) -> Iterator[str]:
-    from guardfs.history.changes.diffs import differences, folded, unified
-
-    found = differences(steps)
-    for difference, count in [(each, 0) for each in found] if options.paths else folded(found):
-        if count or options.stat:
-            yield ("" if options.stat else "# ") + _folded_summary(difference, count)
-        else:
-            yield from unified(store, session, difference)
-
-
-def _folded_summary(difference: "Difference", count: int) -> str:
-    return difference.summary + ("/ " + tr("({count} files)", count=count) if count else "")
-
-
 def _compare_checkpoints(options: argparse.Namespace) -> int:
-    from guardfs.cli.checkpoints import history_here
     from guardfs.cli.paging import page_diff
     from guardfs.history.diffs import stat_lines, unified
 
@@ -89,13 +73,15 @@ def _compare_checkpoints(options: argparse.Namespace) -> int:
 
 
 def undo_changes(options: argparse.Namespace) -> int:
-    from guardfs.history.changes.diffs import differences, folded
-    from guardfs.history.changes.steps import UndoStore
+    from guardfs.history.changes.moves import moved_out, record_deletions
+    from guardfs.history.changes.steps import Steps
     from guardfs.history.changes.undo import undo
+    from guardfs.history.diffs import step_lines
+    from guardfs.history.location import has_store
     from guardfs.history.progress import now_and_then
     from guardfs.log.store import Log
 
-    with closing(UndoStore()) as store:
+    with closing(Steps()) as store:
         session, steps = _chosen(store, options)
         if not steps:
             print(tr("There is nothing to undo."), flush=True)
@@ -103,30 +89,29 @@ def undo_changes(options: argparse.Namespace) -> int:
                 print(tr("`guardfs rewind` takes back what a run did inside the workspace."), file=sys.stderr)
             _point_to_another_run(store, options)
             return 0
-        changes = folded(differences(steps))
-        print(_run_title(session))
-        for change, count in changes[:_LISTED_CHANGES]:
-            print(f"  {_folded_summary(change, count)}")
+        deletions = moved_out(store, session, steps)
+        steps += deletions.values()
+        changes = list(step_lines(store, session, steps, fold=True, stat=True))
+        print(_run_title(session), *(f"  {line}" for line in changes[:_LISTED_CHANGES]), sep="\n")
         if len(changes) > _LISTED_CHANGES:
             print("  " + tr("and {count} more: `guardfs diff` shows all", count=len(changes) - _LISTED_CHANGES))
         if not options.yes and not confirmed():
             print(tr("Nothing was changed. `--yes` skips the question."), file=sys.stderr)
             return 1
-        progress = now_and_then(_print_progress)
+        record_deletions(store, session, deletions)
+        progress = now_and_then(print_progress)
         result = undo(store, session, steps, lambda done: progress(done, len(steps)))
-    _print_result(result, had_new_files=any(step.before is None for step in steps))
+    _print_result(result)
     text = f"{len(result.restored)} taken back, {len(result.refusals)} left alone"
     with closing(Log()) as log:
         log.append(session, "session", {"event": "undone", "text": text})
     return 1 if result.refusals else 0
 
 
-def _print_result(result: "Result", had_new_files: bool) -> None:
+def _print_result(result: "Result") -> None:
     print(tr("Paths taken back: {count}.", count=len(result.restored)))
     if result.displaced:
         print(tr("What this replaced or removed stays in {folder} for now.", folder=printable(result.displaced)))
-        if had_new_files and any(map(has_store, lineage(os.path.realpath(".")))):
-            print(tr("If the run moved those files out of the workspace, `guardfs rewind` puts them back there."))
     seen: Counter[str] = Counter()
     for path, reason, copy in result.refusals:
         seen[reason] += 1
@@ -140,11 +125,16 @@ def _print_result(result: "Result", had_new_files: bool) -> None:
             print(tr("Left alone, {count} paths in all: {reason}.", count=count, reason=reason), file=sys.stderr)
 
 
-def _chosen(store: "UndoStore", options: argparse.Namespace) -> tuple[str, list["Step"]]:
+def _chosen(store: "Steps", options: argparse.Namespace) -> tuple[str, list["Step"]]:
     from guardfs.history.changes.undo import pending_steps
+    from guardfs.history.migration import migrate_changes
     from guardfs.log.store import Log
 
     require_outside_sandbox()
+    try:
+        migrate_changes(store)
+    except StorageError as error:
+        say(str(error))
     paths = _spellings(options.paths)
     session = _latest_run(store, paths) if options.session is None else printable(options.session)
     if session is None:
@@ -156,18 +146,29 @@ def _chosen(store: "UndoStore", options: argparse.Namespace) -> tuple[str, list[
     return session, pending_steps(store, session, paths)
 
 
-def _latest_run(store: "UndoStore", paths: list[str]) -> str | None:
-    """Never an older one in its place: `undo --yes` would take back what the person did not have in mind."""
+def _latest_run(store: "Steps", paths: list[str]) -> str | None:
+    """The latest in the workspace that holds the current folder, or outside any workspace, the latest of all.
+
+    Never an older one in its place: `undo --yes` would take back what the person did not have in mind.
+    """
     from guardfs.history.changes.undo import last_to_change
+    from guardfs.history.checkpoints.history import History
     from guardfs.log.store import Log
 
+    here, changers = os.path.realpath("."), store.sessions()
+    runs: dict[str, list[str]] = {}
     with suppress(StorageError), closing(Log()) as log:
-        if not paths and log.exists() and (session := log.latest_run(store.sessions())):
-            return session
-    return last_to_change(store, paths)
+        runs = log.runs() if log.exists() else {}
+    # A lone hook's call is no run, unless it changed something.
+    sessions = [each for each in runs if each in changers or not each.startswith(HOOK_SESSION_PREFIX)]
+    own = [each for each in sessions if is_within_any(here, runs[each])]
+    if not own and (history := History.holding(here)):  # the log is damaged, or has dropped those rows
+        with closing(history):
+            own = [run.session for run in reversed(history.timeline.runs())]
+    return (own or sessions)[0] if not paths and (own or sessions) else last_to_change(store, paths, own)
 
 
-def _point_to_another_run(store: "UndoStore", options: argparse.Namespace) -> None:
+def _point_to_another_run(store: "Steps", options: argparse.Namespace) -> None:
     from guardfs.history.changes.undo import last_to_undo
 
     if options.session is None and (other := last_to_undo(store, _spellings(options.paths))):
@@ -195,7 +196,3 @@ def _first_row(log: "Log", session: str) -> "Row | None":
     from guardfs.log.search import Filter
 
     return next(log.rows(Filter(session, kind="session")), None) if log.exists() else None
-
-
-def _print_progress(done: int, total: int) -> None:
-    print(tr("{done} of {total} steps taken back", done=done, total=total), file=sys.stderr, flush=True)

@@ -3,15 +3,8 @@
 import re
 from fnmatch import fnmatchcase
 
-REBUILDABLE_FOLDERS = frozenset(
-    {"node_modules", "bower_components", ".venv", "venv", ".tox", ".nox", ".eggs", "Pods", "DerivedData", ".dart_tool"}
-    | {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", "htmlcov", ".nyc_output"}
-    | {".cache", ".parcel-cache", ".turbo", ".vite", ".gradle", ".sass-cache", ".angular", ".zig-cache", ".stack-work"}
-    | {".next", ".nuxt", ".output", ".svelte-kit", ".astro", ".docusaurus", "storybook-static", "_site", "zig-out"}
-    | {"build", "_build", ".build", "dist", "dist-newstyle", "out", "target", "obj", "coverage", "CMakeFiles"}
-)
-_REBUILDABLE_ENDS = (".egg-info", ".dSYM")
-_REBUILDABLE_STARTS = ("cmake-build-", "bazel-")
+from guardfs.base.rebuildable import DELETED_UNASKED
+
 _DISPOSABLE_FILES = (
     "*.py[cod] *.[oad] *.so *.so.* *.l[oa] *.obj *.dylib *.dll *.exe *.class *.jar *.beam *.elc *.hi *.wasm *.map "
     "*.gc[dn][ao] *.gcov *.prof *.profraw *.tsbuildinfo *.whl *.out *.aux *.toc *.bbl *.blg *.fls *.fdb_latexmk "
@@ -25,7 +18,9 @@ _WORK_ENDINGS = (
 
 
 def is_rebuildable_folder(name: str) -> bool:
-    return name in REBUILDABLE_FOLDERS or name.endswith(_REBUILDABLE_ENDS) or name.startswith(_REBUILDABLE_STARTS)
+    return (
+        name in DELETED_UNASKED or name.endswith((".egg-info", ".dSYM")) or name.startswith(("cmake-build-", "bazel-"))
+    )
 
 
 def is_disposable_file(name: str) -> bool:

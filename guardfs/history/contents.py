@@ -1,153 +1,259 @@
 """Keeps each content once, under its digest, and checks it whenever it is read.
 
-A file is cut into chunks, so that appending to a large one stores only its end. A file of several chunks is stored
-as the list of their digests. A git object for which there is no room is kept as a hard link.
+A small content is a compressed row. A large one is a plain file, so it can be a reflink, and is freed at once. A git
+object for which there is no room is a hard link, and is checked against git's own checksum.
 """
 
 import os
+import time
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, BinaryIO
 
+from guardfs.base import places
+from guardfs.base.errors import StorageError
 from guardfs.base.language import tr
-from guardfs.history.git_objects import is_intact
-from guardfs.history.store import DamagedStoreError, Database
+from guardfs.base.nofollow import closing_descriptor, copy_content
+from guardfs.history import git_objects
+from guardfs.history.store import BATCH, GoOn, Store, pause, store_folder
 
-CHUNK_BYTES = 256 << 10
-_DIGEST_BYTES = 20
-_PLAIN, _DEFLATED, _LIST, _LINKED = range(4)
-_COMMIT_BYTES = 16 << 20  # keeps the write-ahead log small
+if TYPE_CHECKING:
+    from hashlib import blake2b
+
+Owner = int | str
+DIGEST_BYTES = 20
+PLAIN, DEFLATED, FILE, LINKED = range(4)
+_SMALL_BYTES = 256 << 10
+_ROW_BYTES = 200  # about what the rows that name a content take
+_BATCH_BYTES = 4 << 20
+_STRAY_SECONDS = 3600
+
+
+class DamagedCopyError(StorageError):
+    def __init__(self) -> None:
+        super().__init__(tr("its copy is missing or damaged"))
 
 
 class Contents:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._links = os.path.join(database.folder, "links")
-        self._uncommitted = 0
+    """A *hold* is a digest, followed by a tag where one owner keeps several copies of that content."""
 
-    def add(self, read: Callable[[int], bytes], limit: int, compress: bool = True) -> tuple[bytes, int]:
-        """Stores what `read` gives, and returns its digest and size. It stops once `limit` bytes are read."""
-        digests, size = [], 0
-        while size < limit and (chunk := read(min(CHUNK_BYTES, limit - size))):
-            digests.append(digest := _digest(chunk, _PLAIN))
-            size += len(chunk)
-            if not self._has(digest):
-                packed = _deflated(chunk) if compress else chunk
-                compress = len(packed) < 0.9 * len(chunk)  # if this chunk does not shrink, the next will not
-                self._put(digest, *((_DEFLATED, packed) if compress else (_PLAIN, chunk)))
-        if len(digests) == 1:
-            return digests[0], size
-        self._put(digest := _digest(listing := b"".join(digests), _LIST), _LIST, listing)
-        return digest, size
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
-    def link(self, folder: int, name: str, path: str, size: int) -> bytes:
-        """Keeps a git object as a hard link, which survives its deletion but not an overwrite."""
-        label = os.fsencode(f"{size} {'/'.join(path.split('/')[-2:])}")
-        digest = _digest(label, _LINKED)
-        os.makedirs(self._links, exist_ok=True)
-        draft = f"{self._links}/new"
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
-        os.link(name, draft, src_dir_fd=folder, follow_symlinks=False)
-        os.replace(draft, f"{self._links}/{digest.hex()}")
-        with suppress(FileNotFoundError):  # a rename between two names of one file leaves both
-            os.unlink(draft)
-        self._put(digest, _LINKED, label)
-        return digest
+    @contextmanager
+    def adding(self, owner: Owner, tagged: bool = False) -> Iterator["Batch"]:
+        """All that was added is stored once the block has ended."""
+        yield (batch := Batch(self._store, owner, tagged))
+        batch.flush()
 
-    def chunks(self, digest: bytes) -> Iterator[bytes]:
-        """Raises `DamagedStoreError` before it would yield a wrong byte."""
-        encoding, data = self._get(digest)
-        if encoding == _LIST:
-            yield from (self._get(part)[1] for part in _split(data))
-        elif encoding == _LINKED:
-            yield from self._linked_chunks(digest, os.fsdecode(data.partition(b" ")[2]))
-        else:
-            yield data
+    def read(self, hold: bytes, limit: int = -1) -> bytes:
+        """The whole content, or at least `limit` bytes of it."""
+        with self._checked(hold) as content:
+            return content if isinstance(content, bytes) else content.read(limit)
 
-    def read(self, digest: bytes, limit: int | None = None) -> bytes:
-        """The whole content, or at least `limit` + 1 bytes of it."""
-        content = bytearray()
-        for chunk in self.chunks(digest):
-            content += chunk
-            if limit is not None and len(content) > limit:
-                break
-        return bytes(content)
+    def write_to(self, hold: bytes, destination: int) -> None:
+        with self._checked(hold) as content, open(destination, "wb", closefd=False) as file:
+            if isinstance(content, bytes):
+                file.write(content)
+            else:
+                copy_content(content.fileno(), destination)
 
-    def drop_if_damaged(self, digest: bytes) -> bool:
-        """Removes a content's damaged chunks, so that the next copy of it is stored anew. Says if any is missing."""
-        try:
-            encoding, data = self._get(digest)
-        except DamagedStoreError:
-            self._database.execute("DELETE FROM chunks WHERE digest = ?", (digest,))
+    def is_intact(self, hold: bytes) -> bool:
+        with suppress(DamagedCopyError), self._checked(hold):
             return True
-        return encoding == _LIST and sum(map(self.drop_if_damaged, _split(data))) > 0
+        return False
 
-    def drop_unused(self) -> None:
-        execute = self._database.execute
-        used = {digest for (digest,) in execute("SELECT digest FROM entries")}
-        for digest, data in execute("SELECT digest, data FROM chunks WHERE encoding = ?", (_LIST,)).fetchall():
-            if digest in used:
-                used.update(_split(data))
-        unused = [row for row in execute("SELECT digest FROM chunks") if row[0] not in used]
-        self._database.executemany("DELETE FROM chunks WHERE digest = ?", unused)
-        self._database.commit()
-        for name in set(self._link_names()) - {digest.hex() for digest in used}:
-            os.unlink(f"{self._links}/{name}")
+    def holds(self, owner: Owner) -> set[bytes]:
+        return {
+            digest + tag for digest, tag in self._store.rows("SELECT digest, tag FROM holds WHERE owner = ?", owner)
+        }
 
-    def used_bytes(self) -> int:
+    def is_held(self, owner: Owner, hold: bytes) -> bool:
+        query = "SELECT 1 FROM holds WHERE owner = ? AND digest = ? AND tag = ?"
+        return bool(self._store.number(query, owner, hold[:DIGEST_BYTES], hold[DIGEST_BYTES:]))
+
+    def used_bytes(self, owner: Owner) -> int:
         """A hard link takes room only once the repository has dropped its own name for the file."""
-        linked = (os.lstat(f"{self._links}/{name}") for name in self._link_names())
-        return self._database.used_bytes() + sum(status.st_size for status in linked if status.st_nlink == 1)
+        size = self._store.number("SELECT size FROM usage WHERE owner = ?", owner)
+        query = "SELECT digest FROM contents CROSS JOIN holds USING (digest) WHERE encoding > 1 AND encoding = ?"
+        for (digest,) in self._store.rows(f"{query} AND owner = ?", LINKED, owner):
+            with suppress(FileNotFoundError):
+                size += found.st_size if (found := os.lstat(_place(digest))).st_nlink == 1 else 0
+        return size
 
-    def _link_names(self) -> list[str]:
-        return os.listdir(self._links) if os.path.isdir(self._links) else []
+    def release(self, owner: Owner, holds: Sequence[bytes], go_on: GoOn = lambda: True) -> bool:
+        """Frees the contents that nobody else holds. Returns whether it got through them all."""
+        for start in range(0, len(holds), BATCH):
+            if start and not pause(go_on):
+                return False
+            rows = [(owner, hold[:DIGEST_BYTES], hold[DIGEST_BYTES:]) for hold in holds[start : start + BATCH]]
+            freed = []
+            with self._store.writing() as connection:
+                connection.executemany("DELETE FROM holds WHERE owner = ? AND digest = ? AND tag = ?", rows)
+                for _, digest, _ in rows:
+                    if not connection.execute("SELECT 1 FROM holds WHERE digest = ?", (digest,)).fetchone():
+                        connection.execute("DELETE FROM contents WHERE digest = ?", (digest,))
+                        with suppress(FileNotFoundError):  # a rename is quick, so the lock is soon free again
+                            os.rename(_place(digest), draft := _draft())
+                            freed.append(draft)
+            for path in freed:
+                _unlink(path)
+        return True
 
-    def _linked_chunks(self, digest: bytes, name: str) -> Iterator[bytes]:
-        with suppress(OSError), open(f"{self._links}/{digest.hex()}", "rb", opener=_open_plain) as file:
-            if is_intact(name, file):
-                file.seek(0)
-                yield from iter(partial(file.read, CHUNK_BYTES), b"")
-                return
-        raise DamagedStoreError(self._database.folder, tr("a git object that was kept as a hard link has changed"))
+    def remove_strays(self) -> None:
+        """Removes the files that a killed process left with no row."""
+        with suppress(FileNotFoundError):
+            names = set(os.listdir(store_folder("contents")))
+            known = {digest.hex() for (digest,) in self._store.rows("SELECT digest FROM contents WHERE encoding > 1")}
+            for path in (store_folder("contents", name) for name in names - known):
+                with self._store.writing():  # so that nobody stores the same content meanwhile
+                    if os.lstat(path).st_ctime < time.time() - _STRAY_SECONDS:
+                        os.unlink(path)
 
-    def _has(self, digest: bytes) -> bool:
-        return self._database.execute("SELECT 1 FROM chunks WHERE digest = ?", (digest,)).fetchone() is not None
+    @contextmanager
+    def _checked(self, hold: bytes) -> Iterator[bytes | BinaryIO]:
+        digest = hold[:DIGEST_BYTES]
+        encoding, data = _row(self._store, digest)
+        if encoding in (PLAIN, DEFLATED):
+            if (content := unpacked(encoding, data)) is None or new_hash(content).digest() != digest:
+                raise DamagedCopyError
+            yield content
+            return
+        try:
+            descriptor = os.open(_place(digest), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except OSError as error:
+            raise DamagedCopyError from error
+        with open(descriptor, "rb") as file:
+            name = os.fsdecode(data.partition(b" ")[2])
+            if not (git_objects.is_intact(name, file) if encoding == LINKED else file_digest(descriptor) == digest):
+                raise DamagedCopyError
+            file.seek(0)
+            yield file
 
-    def _put(self, digest: bytes, encoding: int, data: bytes) -> None:
-        self._database.execute("INSERT OR IGNORE INTO chunks VALUES (?, ?, ?)", (digest, encoding, data))
-        self._uncommitted += len(data)
-        if self._uncommitted > _COMMIT_BYTES:
-            self._database.commit()
-            self._uncommitted = 0
 
-    def _get(self, digest: bytes) -> tuple[int, bytes]:
-        row = self._database.execute("SELECT encoding, data FROM chunks WHERE digest = ?", (digest,)).fetchone()
-        if row and row[0] in range(4) and isinstance(row[1], bytes):
-            with suppress(zlib.error):
-                encoding, data = (_PLAIN, zlib.decompress(row[1], -zlib.MAX_WBITS)) if row[0] == _DEFLATED else row
-                if _digest(data, encoding) == digest:
-                    return encoding, data
-        raise DamagedStoreError(self._database.folder, tr("a copy is missing or does not match its checksum"))
+class Batch:
+    """Adds contents for one owner. It reads, hashes and packs them with no lock held, and repairs a damaged one.
+
+    A tagged hold counts at its full size, and any other at the room that it takes.
+    """
+
+    def __init__(self, store: Store, owner: Owner, tagged: bool) -> None:
+        self._store, self._owner, self._tagged = store, owner, tagged
+        self._new: list[tuple[bytes, int, bytes]] = []
+        self._known: list[tuple[bytes, int, bytes]] = []  # another owner may yet release these before the flush
+        self._holds: list[tuple[Owner, bytes, bytes, int]] = []
+        self._bytes = 0
+
+    def add_bytes(self, content: bytes, compress: bool = True) -> bytes:
+        """Returns the hold."""
+        digest = new_hash(content).digest()
+        encoding, data = _row(self._store, digest)
+        if unpacked(encoding, data) == content:
+            self._known.append((digest, encoding, data))
+        else:
+            packed = _deflated(content) if compress else content
+            encoding, data = (DEFLATED, packed) if len(packed) < 0.9 * len(content) else (PLAIN, content)
+            self._new.append((digest, encoding, data))
+        hold = self._hold(digest, len(content) if self._tagged else len(data) + _ROW_BYTES)
+        self._bytes += len(data)
+        if self._bytes > _BATCH_BYTES or len(self._holds) >= BATCH:
+            self.flush()
+        return hold
+
+    def add_file(self, source: int, compress: bool = True) -> tuple[bytes, int]:
+        """Returns the hold and the size."""
+        if (size := os.fstat(source).st_size) <= _SMALL_BYTES:
+            content = os.pread(source, size, 0)
+            return self.add_bytes(content, compress), len(content)
+        with (
+            _drafting() as draft,
+            closing_descriptor(os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)) as copy,
+        ):
+            copy_content(source, copy)
+            size = os.fstat(copy).st_size  # the copy is measured, since the source may be changing
+            return self._place_file(draft, (file_digest(copy), FILE, b""), size), size
+
+    def add_link(self, folder: int, name: str, label: bytes) -> bytes:
+        """Keeps a git object as a hard link. `label` is its size, a space, and its path below `objects`."""
+        with _drafting() as draft:
+            os.link(name, draft, src_dir_fd=folder, follow_symlinks=False)
+            return self._place_file(draft, (new_hash(label, LINKED).digest(), LINKED, label), _ROW_BYTES)
+
+    def flush(self) -> None:
+        if self._holds:
+            with self._store.writing() as connection:
+                connection.executemany("INSERT OR REPLACE INTO contents VALUES (?, ?, ?)", self._new)
+                connection.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", self._known)
+                connection.executemany("INSERT INTO holds VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", self._holds)
+        self._new, self._known, self._holds, self._bytes = [], [], [], 0
+
+    def _place_file(self, draft: str, row: tuple[bytes, int, bytes], size: int) -> bytes:
+        self._new.append(row)
+        hold = self._hold(row[0], size)
+        with _drafting() as replaced, self._store.writing():  # the lock keeps a release from removing the new file
+            with suppress(FileNotFoundError):
+                os.link(_place(row[0]), replaced)  # so that its blocks are freed after the lock
+            os.rename(draft, _place(row[0]))
+            self.flush()
+        return hold
+
+    def _hold(self, digest: bytes, size: int) -> bytes:
+        tag = os.urandom(8) if self._tagged else b""
+        self._holds.append((self._owner, digest, tag, size))
+        return digest + tag
 
 
-def _digest(data: bytes, encoding: int) -> bytes:
+def new_hash(data: bytes = b"", encoding: int = PLAIN) -> "blake2b":
     from hashlib import blake2b  # loads OpenSSL, which a start with nothing to copy can do without
 
-    return blake2b(data, digest_size=_DIGEST_BYTES, person=bytes([encoding])).digest()
+    return blake2b(data, digest_size=DIGEST_BYTES, person=bytes([encoding]))
 
 
-def _deflated(chunk: bytes) -> bytes:
+def unpacked(encoding: int, data: bytes) -> bytes | None:
+    """A small content from its row. None for any other row."""
+    with suppress(zlib.error):
+        return zlib.decompress(data, -zlib.MAX_WBITS) if encoding == DEFLATED else data if encoding == PLAIN else None
+    return None
+
+
+def _row(store: Store, digest: bytes) -> tuple[int, bytes]:
+    found = store.rows("SELECT encoding, data FROM contents WHERE digest = ?", digest)
+    return found[0] if found and isinstance(found[0][1], bytes) else (FILE, b"")
+
+
+def file_digest(file: int) -> bytes:
+    found, position = new_hash(), 0
+    while block := os.pread(file, 1 << 20, position):
+        found.update(block)
+        position += len(block)
+    return found.digest()
+
+
+def _deflated(content: bytes) -> bytes:
     # Setting up zlib's full window would take longer than packing a small file.
-    bits = min(max(len(chunk).bit_length(), 9), zlib.MAX_WBITS)
+    bits = min(max(len(content).bit_length(), 9), zlib.MAX_WBITS)
     packer = zlib.compressobj(1, zlib.DEFLATED, -bits, bits - 7)
-    return packer.compress(chunk) + packer.flush()
+    return packer.compress(content) + packer.flush()
 
 
-def _split(listing: bytes) -> list[bytes]:
-    return [listing[start : start + _DIGEST_BYTES] for start in range(0, len(listing), _DIGEST_BYTES)]
+def _place(digest: bytes) -> str:
+    return store_folder("contents", digest.hex())
 
 
-def _open_plain(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+def _draft() -> str:
+    return store_folder("contents", f"draft-{os.urandom(8).hex()}")
+
+
+@contextmanager
+def _drafting() -> Iterator[str]:
+    places.make_private(store_folder("contents"))
+    try:
+        yield (draft := _draft())
+    finally:
+        _unlink(draft)
+
+
+def _unlink(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)

@@ -2,15 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
+from guardfs.base.errors import StorageError
 from guardfs.history.checkpoints.model import Entry, ancestors
-from guardfs.history.contents import Contents
 from guardfs.history.git_objects import ObjectSet, PackIndex, is_object_file, loose_id, object_hash
-from guardfs.history.store import DamagedStoreError
 
 _ID = rb"[0-9a-f]{40}(?:[0-9a-f]{24})?"
 _ESSENTIAL = ("objects", "refs", "refs/heads", "reftable/tables.list", "objects/info/alternates")
@@ -28,16 +27,16 @@ class Damage(NamedTuple):
 class RecordedRepository:
     """A repository as a state's entries show it."""
 
-    def __init__(self, git_dirs: Sequence[str], entries: Mapping[str, Entry], contents: Contents) -> None:
+    def __init__(self, git_dirs: Sequence[str], entries: Mapping[str, Entry], read: Callable[[Entry], bytes]) -> None:
         self.git_dir, self.common_dir = git_dirs
         self.entries = entries
-        self._contents = contents
+        self._read = read
 
     def read(self, path: str) -> bytes | None:
         entry = self.entries.get(path)
         if entry and entry.is_file and not entry.gap:
-            with suppress(DamagedStoreError):
-                return self._contents.read(entry.digest)
+            with suppress(StorageError):
+                return self._read(entry)
         return None
 
     @cached_property

@@ -1,23 +1,21 @@
-"""Where each workspace's store lies. This imports little, for a guard's start and the hooks use it."""
+"""Finds a workspace's checkpoints, without creating anything."""
 
 import os
 import zlib
+from contextlib import closing
 
 from guardfs.base import places
-
-DATABASE = "store.sqlite"
-
-
-def stores_folder() -> str:
-    return os.path.join(places.state_dir(), "checkpoints")
+from guardfs.history.store import Store
 
 
-def store_folder(workspace: str) -> str:
-    """A name that a person can recognise. The store holds the whole path, and checks it."""
+def version_1_folder(workspace: str) -> str:
+    """Where version 1 kept a workspace's checkpoints."""
     raw = os.fsencode(workspace)
-    name = os.fsdecode(os.path.basename(raw)[:64])
-    return os.path.join(stores_folder(), f"{name}-{zlib.crc32(raw):08x}{zlib.crc32(raw[::-1]):08x}")
+    name = f"{os.fsdecode(os.path.basename(raw)[:64])}-{zlib.crc32(raw):08x}{zlib.crc32(raw[::-1]):08x}"
+    return os.path.join(places.state_dir(), "checkpoints", name)
 
 
 def has_store(workspace: str) -> bool:
-    return os.path.exists(os.path.join(store_folder(workspace), DATABASE))
+    with closing(Store()) as store:
+        is_known = store.number("SELECT id FROM workspaces WHERE path = ?", os.fsencode(workspace))
+    return bool(is_known) or os.path.exists(f"{version_1_folder(workspace)}/store.sqlite")

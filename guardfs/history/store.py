@@ -1,188 +1,155 @@
-"""One workspace's SQLite database: its schema, its lock and its errors."""
+"""The one store behind checkpoints and approved changes: an SQLite file, and a folder of large contents."""
 
 import fcntl
-import json
 import os
-import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
-from guardfs.base import places
+from guardfs.base import places, suspension
 from guardfs.base.errors import StorageError
 from guardfs.base.language import tr
-from guardfs.history.location import DATABASE, store_folder, stores_folder
+from guardfs.base.nofollow import closing_descriptor
+from guardfs.log.database import DamagedError, Database
 
-VERSION = 1
-_PAGE_BYTES = 1024  # with the default of 4 KB, files of just over 2 KB would leave half of each page empty
-_SCHEMA = f"""
-PRAGMA page_size = {_PAGE_BYTES};
-PRAGMA auto_vacuum = INCREMENTAL;
-PRAGMA synchronous = OFF;
-PRAGMA journal_mode = WAL;
-BEGIN;
-CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
-CREATE TABLE chunks (digest BLOB NOT NULL UNIQUE, encoding INTEGER NOT NULL, data BLOB NOT NULL);
-CREATE TABLE folders (id INTEGER PRIMARY KEY, path BLOB NOT NULL UNIQUE, fingerprint INTEGER);
+VERSION = 2  # the separate stores of checkpoints and of undo data were each version 1
+BATCH = 1000  # rows a transaction, so that no other guard waits long
+GoOn = Callable[[], bool]  # asked between batches. Work that is cut short is taken up again later.
+_LOCK_SECONDS = 60
+# With the default pages of 4 KB, contents of just over 2 KB would leave half of each page empty.
+_PRAGMAS = "PRAGMA page_size = 1024; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 0"
+_SCHEMA = """
+-- A content stays while an owner holds it. An owner is a workspace's id, or the session of a run's approved changes.
+CREATE TABLE contents (digest BLOB NOT NULL UNIQUE, encoding INTEGER NOT NULL, data BLOB NOT NULL);
+CREATE INDEX contents_in_files ON contents (encoding, digest) WHERE encoding > 1;
+CREATE TABLE holds (owner, digest BLOB, tag BLOB, size INTEGER, PRIMARY KEY (owner, digest, tag)) WITHOUT ROWID;
+CREATE INDEX holds_digest ON holds (digest);
+CREATE TABLE usage (owner PRIMARY KEY, size INTEGER NOT NULL DEFAULT 0) WITHOUT ROWID;
+CREATE TRIGGER held AFTER INSERT ON holds BEGIN
+    INSERT INTO usage VALUES (new.owner, new.size) ON CONFLICT DO UPDATE SET size = size + new.size; END;
+CREATE TRIGGER released AFTER DELETE ON holds BEGIN
+    UPDATE usage SET size = size - old.size WHERE owner = old.owner; END;
+
+-- Checkpoints. No id or checksum depends on where a workspace lies.
+CREATE TABLE workspaces (id INTEGER PRIMARY KEY, path BLOB NOT NULL UNIQUE, active REAL NOT NULL);
+CREATE TABLE facts (workspace INTEGER, name TEXT, value TEXT NOT NULL, PRIMARY KEY (workspace, name)) WITHOUT ROWID;
+CREATE TABLE folders (id INTEGER PRIMARY KEY, owner INTEGER, path BLOB, fingerprint INTEGER, UNIQUE (owner, path));
 CREATE TABLE entries (
-    folder INTEGER NOT NULL, name BLOB NOT NULL, born INTEGER NOT NULL, died INTEGER,
-    mode INTEGER NOT NULL, size INTEGER NOT NULL, digest BLOB NOT NULL, gap INTEGER NOT NULL, stamp INTEGER NOT NULL,
+    workspace INTEGER, folder INTEGER, name BLOB, born INTEGER, died INTEGER,
+    mode INTEGER, size INTEGER, digest BLOB, gap INTEGER, stamp INTEGER,
+    link_group INTEGER, is_sparse INTEGER, -- null where they were not recorded
     PRIMARY KEY (folder, name, born)
 ) WITHOUT ROWID;
-CREATE INDEX entries_born ON entries (born) WHERE born > 1;
-CREATE INDEX entries_died ON entries (died) WHERE died IS NOT NULL;
-CREATE INDEX entries_gap ON entries (gap) WHERE gap > 0;
+CREATE INDEX entries_born ON entries (workspace, born);
+CREATE INDEX entries_died ON entries (workspace, died) WHERE died IS NOT NULL;
+CREATE INDEX entries_gap ON entries (workspace) WHERE gap > 0;
+-- Who changed a path in a version, and by which command. With no row, the author is unknown.
+CREATE TABLE authors (
+    workspace INTEGER, version INTEGER, folder INTEGER, name BLOB, author TEXT NOT NULL, session TEXT, command TEXT,
+    PRIMARY KEY (workspace, version, folder, name)
+) WITHOUT ROWID;
 CREATE TABLE checkpoints (
-    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, time REAL NOT NULL, session TEXT NOT NULL, kind TEXT NOT NULL,
-    command TEXT NOT NULL, added INTEGER NOT NULL, changed INTEGER NOT NULL, deleted INTEGER NOT NULL,
-    git_changed INTEGER NOT NULL, version INTEGER NOT NULL, checksum INTEGER NOT NULL, git_dirs TEXT NOT NULL
+    number INTEGER PRIMARY KEY, workspace INTEGER, id TEXT, time REAL, session TEXT, kind TEXT, command TEXT,
+    added INTEGER, changed INTEGER, deleted INTEGER, git_changed INTEGER, version INTEGER, checksum INTEGER,
+    git_dirs TEXT, UNIQUE (workspace, id)
 );
-CREATE TABLE runs (
-    number INTEGER PRIMARY KEY, session TEXT NOT NULL UNIQUE, command TEXT NOT NULL, time REAL NOT NULL,
-    start TEXT NOT NULL, active REAL NOT NULL
+CREATE INDEX checkpoints_order ON checkpoints (workspace);
+CREATE TABLE starts (
+    workspace INTEGER, session TEXT, command TEXT, time REAL, start TEXT, active REAL, pid INTEGER, ticks INTEGER,
+    PRIMARY KEY (workspace, session)
 );
-PRAGMA user_version = {VERSION};
-COMMIT;
+
+-- Approved changes.
+CREATE TABLE runs (session TEXT PRIMARY KEY, time REAL NOT NULL, seconds REAL NOT NULL, pid INTEGER, ticks INTEGER);
+CREATE TABLE steps (
+    id INTEGER PRIMARY KEY, session TEXT NOT NULL, touched REAL NOT NULL, path BLOB NOT NULL, target BLOB,
+    action TEXT NOT NULL, stage TEXT NOT NULL, before TEXT NOT NULL, after TEXT NOT NULL, copy BLOB, command TEXT
+);
+CREATE INDEX steps_session ON steps (session);
+CREATE INDEX steps_path ON steps (path);
+CREATE INDEX steps_target ON steps (target) WHERE target IS NOT NULL
 """
 
 
-class DamagedStoreError(StorageError):
-    def __init__(self, folder: str, cause: object) -> None:
-        text = tr(
-            "The checkpoint store {folder} is damaged: {cause}. Move it away to start afresh.",
-            folder=folder,
-            cause=cause,
-        )
-        super().__init__(text)
+class SetAsideError(StorageError):
+    """The store was damaged, and a new one has taken its place."""
 
 
-class Database:
-    """Use it only within `reading` or `writing`, which nest, and turn failures into `StorageError`."""
+def store_folder(*names: str) -> str:
+    return os.path.join(places.state_dir(), "history", *names)
 
-    def __init__(self, workspace: str) -> None:
-        self.folder = store_folder(workspace)
-        for folder in (places.state_dir(), stores_folder(), self.folder):
-            places.make_private(folder)
-        self._depth = 0
-        with self._explaining():
-            self._lock = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
-            self._connection = sqlite3.connect(
-                os.path.join(self.folder, DATABASE), timeout=30, isolation_level=None, check_same_thread=False
-            )
-            self.execute, self.executemany = self._connection.execute, self._connection.executemany
-            try:
-                self._prepare(workspace)
-            except BaseException:
-                self.close()
-                raise
 
-    def _prepare(self, workspace: str) -> None:
-        if not self.number("PRAGMA user_version"):
-            with self._locked():
-                if not self.number("PRAGMA user_version"):
-                    self._connection.executescript(_SCHEMA)
-        if self.number("PRAGMA user_version") != VERSION:
-            raise StorageError(
-                tr(
-                    "{folder} holds checkpoints in a newer format. Upgrade guardfs, or move it away.",
-                    folder=self.folder,
-                )
-            )
-        # With a write-ahead log, this loses the last commits to a power cut, but never the database.
-        self.execute("PRAGMA synchronous = NORMAL")
-        self.execute("PRAGMA wal_autocheckpoint = 4000")
-        self.execute("PRAGMA journal_size_limit = 0")
-        self.execute("PRAGMA cache_size = -8000")
-        if self.fact("workspace") is None:
-            with self.writing():
-                self.set_fact("workspace", workspace)
-        if self.fact("workspace") != workspace:
-            raise DamagedStoreError(self.folder, tr("it belongs to another workspace"))
+def undo_folder(*names: str) -> str:
+    """For each run, the files that `undo` has left for the person. Version 1 kept its undo data here too."""
+    return os.path.join(places.state_dir(), "undo", *names)
 
-    def close(self) -> None:
-        self._connection.close()
-        os.close(self._lock)
+
+class Store(Database):
+    """Any thread may use it. Nothing is created until something is written."""
+
+    def __init__(self) -> None:
+        super().__init__(store_folder("history.sqlite"), VERSION, _SCHEMA, _PRAGMAS)
+
+    def delete(self, table: str, key: str, condition: str, *values: object, go_on: GoOn = lambda: True) -> bool:
+        """Deletes rows in batches, and returns whether all are gone."""
+        found = self.rows(f"SELECT {key} FROM {table} WHERE {condition}", *values)
+        for start in range(0, len(found), BATCH):
+            if start and not pause(go_on):
+                return False
+            marks = ", ".join("?" * len(found[0]))
+            self.run_many(f"DELETE FROM {table} WHERE ({key}) = ({marks})", found[start : start + BATCH])
+        return True
+
+    def shrink(self, go_on: GoOn) -> None:
+        """Gives free pages back to the file system, a few at a time."""
+        while self.number("PRAGMA freelist_count") > BATCH and pause(go_on):
+            with suspension.postponed(), self.reading() as connection:
+                connection.executescript(f"PRAGMA incremental_vacuum({BATCH // 4})")
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Sees one consistent state, and waits for no writer."""
-        with self._transaction("BEGIN"):
-            yield
-
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Excludes other writers, also across `commit`."""
-        if self._depth:
-            yield
-            return
-        with self._locked(), self._transaction("BEGIN IMMEDIATE"):
-            yield
-
-    def commit(self) -> None:
-        """Saves what `writing` has written so far."""
-        self.execute("COMMIT")
-        self.execute("BEGIN IMMEDIATE")
-
-    def number(self, query: str, *values: object) -> int:
-        """The first value of the first row, or zero."""
-        row = self.execute(query, values).fetchone()
-        return int(row[0] or 0) if row else 0
-
-    def fact(self, name: str, default: Any = None) -> Any:
-        row = self.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
-        return json.loads(row[0]) if row else default
-
-    def set_fact(self, name: str, value: object) -> None:
-        if self.fact(name) != json.loads(text := json.dumps(value)):
-            self.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, text))
-
-    def used_bytes(self) -> int:
-        return (self.number("PRAGMA page_count") - self.number("PRAGMA freelist_count")) * _PAGE_BYTES
-
-    def shrink(self) -> None:
-        """Gives free pages back to the file system. Call it outside a transaction."""
-        with self._explaining(), self._locked():
-            self._connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            fcntl.flock(self._lock, fcntl.LOCK_UN)
-
-    @contextmanager
-    def _transaction(self, begin: str) -> Iterator[None]:
-        if self._depth:
-            yield
-            return
-        with self._explaining():
-            self.execute(begin)
-            self._depth = 1
-            try:
+    def locked(self, name: str, wait: bool = True) -> Iterator[None]:
+        """Excludes others from one workspace or migration. It waits only for a process that is at work."""
+        path = os.path.join(places.make_private(store_folder("locks")), name)
+        deadline = time.monotonic() + wait * _LOCK_SECONDS
+        with closing_descriptor(os.open(path, os.O_RDWR | os.O_CREAT, 0o600)) as lock:
+            while True:
+                with suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                holder = os.pread(lock, 10, 0).decode(errors="replace").strip()
+                if time.monotonic() >= deadline or _is_stopped(holder):
+                    raise StorageError(tr("Process {pid} is using the history. Resume or end it.", pid=holder))
+                time.sleep(0.01)
+            with suppress(OSError):  # a full disk must not stop a rewind here
+                os.pwrite(lock, b"%10d" % os.getpid(), 0)
+            with suspension.postponed():
                 yield
-                self.execute("COMMIT")
-            finally:
-                self._depth = 0
-                self._connection.rollback()
 
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            name = getattr(error, "sqlite_errorname", "")
-            if not name.startswith(
-                ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_BUSY")
-            ):
-                raise DamagedStoreError(self.folder, error) from error
-            raise StorageError(
-                tr(
-                    "Cannot use the checkpoint store {folder}: {cause}. Free some space, or check its owner.",
-                    folder=self.folder,
-                    cause=error,
-                )
-            ) from error
-        except (json.JSONDecodeError, UnicodeDecodeError) as error:
-            raise DamagedStoreError(self.folder, error) from error
+
+@contextmanager
+def setting_aside_if_damaged() -> Iterator[None]:
+    """For code that records. Code that only reads leaves a damaged store in place, since parts may still restore."""
+    try:
+        yield
+    except DamagedError as error:
+        aside = f"{store_folder()}-damaged-{error.inode}"
+        with suppress(FileNotFoundError), closing_descriptor(os.open(store_folder(), os.O_RDONLY)) as folder:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            if os.stat(store_folder("history.sqlite")).st_ino == error.inode:  # or another guard has done it
+                os.rename(store_folder(), aside)
+        text = tr("The history was damaged, so it was set aside as {folder}, and a new one begins.", folder=aside)
+        raise SetAsideError(text) from error
+
+
+def pause(go_on: GoOn = lambda: True) -> bool:
+    """Between two batches. SQLite's lock has no queue, so this leaves a gap for a guard that waits."""
+    time.sleep(0.002)
+    return go_on()
+
+
+def _is_stopped(pid: str) -> bool:
+    import psutil
+
+    with suppress(ValueError, psutil.Error):
+        return bool(psutil.Process(int(pid)).status() == psutil.STATUS_STOPPED)
+    return False

@@ -2,11 +2,12 @@
 
 import errno
 import fcntl
+import json
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from guardfs.base import places, suspension
 from guardfs.base.errors import StorageError
@@ -20,17 +21,22 @@ _BUSY_SECONDS = 3.0
 _BUSY_AGAIN_SECONDS = 0.05
 
 
-def undo_folder() -> str:
-    return os.path.join(places.state_dir(), "undo")
+class DamagedError(StorageError):
+    """The file is not the database that it should be. `inode` tells it from one that has since taken its place."""
+
+    def __init__(self, path: str, inode: int, cause: object) -> None:
+        super().__init__(f"{path} is damaged ({cause}). Move it away to start afresh.")
+        self.inode = inode
 
 
 class Database:
     """Opened on first use, and again after a failure. Every failure is a `StorageError`."""
 
-    def __init__(self, path: str, version: int, schema: str) -> None:
+    def __init__(self, path: str, version: int, schema: str, pragmas: str = "") -> None:
         self.path = path
         self._version = version
         self._schema = schema
+        self._pragmas = pragmas
         self._connection: Connection | None = None
         self._inode = 0
         self._patience = _BUSY_SECONDS
@@ -49,17 +55,17 @@ class Database:
                 yield self._connection
             except (sqlite3.Error, OSError) as error:
                 self.close()
-                if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
-                    self._patience = _BUSY_AGAIN_SECONDS  # its holder is stopped, so waiting for each row is no use
-                raise StorageError(self._explained(error)) from error
+                raise self._explained(error) from error
 
     @contextmanager
     def writing(self) -> Iterator["Connection"]:
-        """One transaction. Once the block has ended, it survives the death of this process."""
-        with self._lock, suspension.postponed():
-            if self._connection is not None and _inode(self.path) != self._inode:
-                self.close()  # the file was removed or moved away, and nobody would find what we add to it
-            with self.reading() as connection, connection:
+        """One transaction, which blocks within it share. Once it has ended, it survives the death of this process."""
+        with self._lock:
+            if self._connection is not None and self._connection.in_transaction:
+                yield self._connection
+                return
+            self._close_if_replaced()
+            with suspension.postponed(), self.reading() as connection, connection:
                 _require_room(self.path)
                 connection.execute("BEGIN IMMEDIATE")
                 if self._patience != _BUSY_SECONDS:
@@ -67,11 +73,48 @@ class Database:
                     connection.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
                 yield connection
 
+    def rows(self, query: str, *values: object) -> list[Any]:
+        """There are none while the file does not exist."""
+        with self._lock:
+            if self._connection is not None and self._connection.in_transaction:
+                return self._connection.execute(query, values).fetchall()
+            self._close_if_replaced()
+            if self._connection is None and not self.exists():
+                return []
+            with self.reading() as connection:
+                return connection.execute(query, values).fetchall()
+
+    def number(self, query: str, *values: object) -> int:
+        """The first value of the first row, or zero."""
+        return next((int(row[0] or 0) for row in self.rows(query, *values)), 0)
+
+    def run(self, statement: str, *values: object) -> None:
+        self.run_many(statement, [values])
+
+    def run_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        with self.writing() as connection:
+            connection.executemany(statement, rows)
+
+    def parsed(self, stored: str) -> Any:
+        """The value of a column that holds JSON."""
+        try:
+            return json.loads(stored)
+        except (ValueError, TypeError) as error:
+            raise self.damaged(error) from error
+
+    def damaged(self, cause: object) -> DamagedError:
+        return DamagedError(self.path, self._inode, cause)
+
     def close(self) -> None:
         with self._lock:
             if self._connection is not None:
                 self._connection.close()
                 self._connection = None
+
+    def _close_if_replaced(self) -> None:
+        """Nobody would find what we add to a file that was removed or moved away."""
+        if self._connection is not None and _inode(self.path) != self._inode:
+            self.close()
 
     def _open(self) -> "Connection":
         import sqlite3
@@ -89,8 +132,10 @@ class Database:
         self._inode = _inode(self.path)
         connection = sqlite3.connect(self.path, self._patience, isolation_level=None, check_same_thread=False)
         try:
-            connection.execute("PRAGMA synchronous = NORMAL")
-            if (found := connection.execute("PRAGMA user_version").fetchone()[0]) != self._version:
+            connection.executescript(f"PRAGMA synchronous = NORMAL; {self._pragmas}")
+            if not (found := connection.execute("PRAGMA user_version").fetchone()[0]):
+                raise self.damaged("it is empty")
+            if found != self._version:
                 raise StorageError(
                     tr(
                         "{path} is in format version {found}, and this guardfs reads version {version}. Upgrade "
@@ -117,21 +162,24 @@ class Database:
         connection = sqlite3.connect(draft, isolation_level=None)
         try:
             connection.executescript(
-                "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"
+                f"{self._pragmas}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"
                 f"BEGIN; {self._schema}; PRAGMA user_version = {self._version}; COMMIT"
             )
         finally:
             connection.close()
         os.rename(draft, self.path)
 
-    def _explained(self, error: Exception) -> str:
+    def _explained(self, error: Exception) -> StorageError:
         code = getattr(error, "sqlite_errorname", "")
         if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")):
-            return f"{self.path} is damaged ({error}). Move it away to start afresh."
+            return self.damaged(error)
         if code.startswith("SQLITE_BUSY"):
-            return f"{self.path} is locked by another program, such as a stopped guard. Resume or end it."
+            self._patience = _BUSY_AGAIN_SECONDS  # its holder is stopped, so waiting for each row is no use
+            return StorageError(f"{self.path} is locked by another program, such as a stopped guard. Resume or end it.")
         cause = getattr(error, "strerror", None) or error
-        return f"Cannot use {self.path}: {cause}. Free some disk space, or check the file's owner and mode."
+        return StorageError(
+            f"Cannot use {self.path}: {cause}. Free some disk space, or check the file's owner and mode."
+        )
 
 
 def _require_room(where: int | str) -> None:

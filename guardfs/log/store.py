@@ -4,12 +4,10 @@ import json
 import math
 import os
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from guardfs.base import places
-from guardfs.base.terms import HOOK_SESSION_PREFIX
 from guardfs.base.wire import Message
 from guardfs.log.database import Database
 from guardfs.log.limits import Limits
@@ -94,13 +92,13 @@ class Log:
         with self._database.reading() as connection:
             return int(connection.execute("SELECT coalesce(max(id), 0) FROM records").fetchone()[0])
 
-    def latest_run(self, changers: Collection[str]) -> str | None:
-        """The one that started or ended last. A lone hook's call counts only if it is among `changers`."""
-        query = "SELECT * FROM records WHERE kind = 'session' ORDER BY id DESC"
-        with self._database.reading() as connection, closing(connection.execute(query)) as found:
-            rows = (_row(*stored) for stored in found)
-            runs = (row.session for row in rows if row.details.get("event") in ("started", "ended"))
-            return next((run for run in runs if run in changers or not run.startswith(HOOK_SESSION_PREFIX)), None)
+    def runs(self) -> dict[str, list[str]]:
+        """Each run's workspaces. The run that started or ended last comes first."""
+        runs: dict[str, list[str]] = {}
+        for stored in self._database.rows("SELECT * FROM records WHERE kind = 'session' ORDER BY id DESC"):
+            if (row := _row(*stored)).details.get("event") in ("started", "ended"):
+                runs.setdefault(row.session, []).extend(row.details.get("workspaces", ()))
+        return runs
 
     def rows(self, wanted: Filter, after: int = 0, through: int | None = None) -> Iterator[Row]:
         """Oldest first. No read stays open between batches, so a pager cannot hold up the writers' checkpoints."""

@@ -20,7 +20,7 @@ from guardfs.core.approval.questions import Question
 from guardfs.core.approval.requests import Record, Request
 from guardfs.core.approval.tasks import Extent
 from guardfs.core.sandbox.plan import Kind
-from guardfs.history.pruning import prune
+from guardfs.history.eviction import prune
 from guardfs.log.run_log import RunLog
 from guardfs.log.store import Log, Row
 from guardfs.runtime.guard import Guard

@@ -24,7 +24,7 @@ from guardfs.frontends import attaching
 from guardfs.frontends.desktop.notifications import Desktop
 from guardfs.frontends.notifications_text import DENY
 from guardfs.frontends.phone.pusher import Pusher
-from guardfs.history.pruning import prune
+from guardfs.history.eviction import prune
 from guardfs.log.journald import Forwarder, journal_socket
 from guardfs.runtime.readiness import announce_ready
 from guardfs.service.idle_watcher import IdleWatcher

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from guardfs.base import own_changes
 from guardfs.base.errors import GuardfsError
 from guardfs.base.paths import lineage
-from guardfs.history.changes.steps import Action, Stage, Step, UndoStore
+from guardfs.history.changes.steps import Action, Stage, Step, Steps
 from guardfs.watch.snapshot import Stamp, came_with
 
 
@@ -13,7 +13,7 @@ def accounts_for(path: str, now: Stamp | None, since: float) -> bool:
     """Whether one of them is changing the name, or has left it like this since then."""
     if own_changes.was_announced(path, now.changed / 1e9 if now else None, since):
         return True
-    with suppress(GuardfsError), closing(UndoStore()) as store:
+    with suppress(GuardfsError), closing(Steps()) as store:
         for name in lineage(path):
             for session, touched, step in store.naming(name, since):
                 if step.stage in (Stage.OPEN, Stage.UNDOING) and (name == path or step.target is not None):

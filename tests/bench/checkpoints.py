@@ -9,7 +9,7 @@ import time
 
 import psutil
 
-from guardfs.history.location import store_folder
+from guardfs.history.store import store_folder
 from tests.bench.stage import GUARDFS, PYTHON, make_tree, scratch_home
 
 # Runs in the sandbox, and prints the median time that a command takes after so many edits.
@@ -60,7 +60,7 @@ def size_of(folder):
 def measure(files):
     with scratch_home() as workspace:
         make_tree(workspace / "src", files)
-        store, copy = store_folder(str(workspace)), f"--git-dir={workspace.parent}/copy.git"
+        store, copy = store_folder(), f"--git-dir={workspace.parent}/copy.git"
         start(OFF)
         first, git = [], []
         for _ in range(3):

@@ -76,6 +76,16 @@ def test_the_timeline_names_each_command_and_what_changed(run, workspace, mode):
     assert sorted(os.listdir(workspace)) == ["new", "old"]
 
 
+def test_the_timeline_holds_no_credential(run, home, workspace):
+    run("echo 1 > a; sleep 0.6; env true https://user:made-up-password@example.com/; true")
+
+    for shown in (guardfs("checkpoints", cwd=workspace), run([GUARDFS, "checkpoints", "--json"])):
+        assert "env true https://user:***@example.com/" in shown.stdout
+        assert "made-up-password" not in shown.stdout
+    files = (path for path in (home / ".local/state/guardfs/history").rglob("*") if path.is_file())
+    assert [path for path in files if b"made-up-password" in path.read_bytes()] == []
+
+
 def test_edits_alone_print_nothing_off_a_terminal(run, workspace):
     assert run("echo 1 > a").stderr == ""
     assert run("echo 2 > a", "--no-checkpoints").stderr == ""

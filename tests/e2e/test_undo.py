@@ -184,6 +184,40 @@ def test_a_move_out_of_the_workspace_is_taken_back_whole(run, home, workspace, m
     assert contents(home) == before
 
 
+def test_a_programs_move_out_of_the_workspace_is_taken_back_whole(run, home, workspace):
+    set_limit(home, "[checkpoints]\nmax_file_megabytes = 1")
+    (workspace / "data/empty").mkdir(parents=True)
+    for name, size in {"data/a": 1, "data/edited": 2, "data/nothing": 0, "big": 2 << 20, "file": 3, "gone": 4}.items():
+        (workspace / name).write_text("x" * size)
+    (workspace / "data/link").symlink_to("a")
+    script = """import os, shutil; os.remove('gone'); open('data/edited', 'a').write('more')
+for name, new in (('data', 'data'), ('big', 'big'), ('file', 'renamed')): shutil.move(name, '../' + new)"""
+    assert run([sys.executable, "-c", script], answer="approve").returncode == 0
+    moved = {name: (home / name).read_text() for name in ("data/a", "data/edited", "data/nothing", "big")}
+
+    assert guardfs("undo", "--yes", cwd=workspace).returncode == 0
+
+    assert {name: (workspace / name).read_text() for name in moved} == moved
+    assert sorted(path.name for path in workspace.iterdir()) == ["big", "data", "file"]
+    assert ((workspace / "data/empty").is_dir(), (workspace / "data/link").readlink().name) == (True, "a")
+    assert not any((home / name).exists() for name in ("data", "big", "renamed"))
+
+
+def test_diff_and_undo_keep_to_the_workspace_that_holds_the_current_folder(start, home, workspace):
+    for folder in (workspace / "below", home / "other"):
+        folder.mkdir()
+    for folder in (workspace, home / "other"):
+        start(f"echo made > ~/by-{folder.name}", cwd=folder, prompt="socket").finish("approve")
+    own, others = home / f"by-{workspace.name}", home / "by-other"
+
+    assert guardfs("diff", "--stat", cwd=workspace / "below").stdout == f"created  {own}\n"
+    assert guardfs("diff", "--stat", home, cwd=workspace).stdout == f"created  {own}\n"
+    assert guardfs("diff", "--stat", cwd=home).stdout == f"created  {others}\n"
+    (home / ".local/state/guardfs/log.sqlite").unlink()
+    assert guardfs("undo", "--yes", cwd=workspace).returncode == 0
+    assert (own.exists(), others.exists()) == (False, True)
+
+
 def test_what_undo_displaced_outlasts_the_size_limit(run, home):
     set_limit(home, "[undo]\nmax_megabytes = 1")
     run("head -c 2000000 /dev/zero > ~/only-copy", answer="approve")

@@ -58,7 +58,8 @@ def test_the_hosts_line_in_an_open_file_stays(start, home, workspace, afterwards
 def test_what_undo_sets_aside_keeps_its_tree(run, home, workspace):
     write(workspace, {"data/a/x": "1", "data/b/x": "2"})
     run(["python3", "-c", f"import shutil; shutil.move('data', '{home}/data')"], answer="approve")
-    assert "guardfs rewind" in guardfs("undo", "--yes", cwd=workspace).stdout
+    assert guardfs("undo", "--yes", cwd=workspace).returncode == 0
+    assert [(workspace / "data" / name).read_text() for name in ("a/x", "b/x")] == ["1", "2"]
     (aside,) = (home / ".local/state/guardfs/undo").glob(f"*/displaced{home}/data")
     assert [(aside / name).read_text() for name in ("a/x", "b/x")] == ["1", "2"]
 

@@ -14,7 +14,7 @@ from guardfs.base import places, settings
 from guardfs.base.language import language
 from guardfs.cli.main import main
 from guardfs.core.policy.loading import load_policy
-from guardfs.history.pruning import prune
+from guardfs.history.eviction import prune
 from guardfs.log.limits import undo_limits
 from guardfs.log.store import Log
 from tests.fixtures.release.record import tree

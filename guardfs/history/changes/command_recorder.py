@@ -10,12 +10,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from guardfs.base.nofollow import opened_parent
 from guardfs.base.paths import child, is_within_any, outermost
 from guardfs.base.rebuildable import is_in_rebuildable, looks_rebuildable
 from guardfs.core.approval.requests import Request
 from guardfs.core.policy.verdicts import Policy
 from guardfs.history.changes.copies import Copies
-from guardfs.history.changes.files import file_state, opened_parent, same
+from guardfs.history.changes.files import file_state, same
 from guardfs.history.changes.steps import Stage, Step
 from guardfs.history.git_queries import cleans, git_command, lost_to_git
 

@@ -38,6 +38,6 @@ class OwnWrites:
         return not is_own
 
     def _is_as_left(self, inode: int, size: int, modified: int) -> bool:
-        """An open can have emptied it."""
+        """Whether the file is as the run left it. An empty one counts, because `O_TRUNC` may just have emptied it."""
         left = self._left.get(inode)
         return left != _SHARED and (size == 0 or left in (None, (size, modified)))

@@ -6,7 +6,6 @@ from contextlib import closing, suppress
 
 import trio
 
-from guardfs.base.errors import StorageError
 from guardfs.base.kernel import pidfd_open
 from guardfs.base.language import tr
 from guardfs.base.text import printable, shortened
@@ -17,7 +16,7 @@ from guardfs.history.changes.command_recorder import CommandRecorder, Stakes
 from guardfs.history.changes.copies import Copies
 from guardfs.history.changes.file_recorder import FileRecorder
 from guardfs.history.changes.polling import changed_and_still
-from guardfs.history.changes.steps import Step, UndoStore
+from guardfs.history.changes.steps import Step, Steps
 from guardfs.history.progress import now_and_then
 from guardfs.log.limits import undo_limits
 
@@ -31,7 +30,7 @@ class UndoRecorder:
     def __init__(
         self, session: str, policy: Policy, nursery: trio.Nursery, updated: Callable[[Question], None]
     ) -> None:
-        self._copies = Copies(UndoStore(), session, undo_limits(policy))
+        self._copies = Copies(Steps(), session, undo_limits(policy))
         self.files = FileRecorder(self._copies)
         self._commands = CommandRecorder(self._copies, policy)
         self._nursery = nursery
@@ -69,7 +68,7 @@ class UndoRecorder:
             await trio.to_thread.run_sync(self._close)
 
     def summary(self) -> list[str]:
-        missed, dropped = list(self._copies.missed), [lot.path for lot in self._copies.dropped]
+        missed, dropped = list(self._copies.missed), [group.path for group in self._copies.dropped]
         lines = [_cannot_be_undone(missed)] if missed else []
         if dropped:
             lines.append(tr("For lack of room, the undo store dropped its copies of: {paths}", paths=_named(dropped)))
@@ -77,11 +76,8 @@ class UndoRecorder:
 
     def _close(self) -> None:
         self.files.close()
-        try:
-            self._copies.close()
-        except StorageError as error:
-            self._copies.troubles[str(error)] = None
-        self._copies.store.close()
+        self._copies.close()
+        self._copies.steps.close()
 
     async def _annotate_later(self, question: Question, request: Request, checking: str) -> None:
         stakes = await trio.to_thread.run_sync(self._commands.survey, request, abandon_on_cancel=True)
@@ -109,13 +105,13 @@ class UndoRecorder:
 
 
 def notes_with_no_guard(request: Request, policy: Policy) -> list[str]:
-    copies = Copies(UndoStore(), "", undo_limits(policy))
+    copies = Copies(Steps(), "", undo_limits(policy))
     return [note for part in request.parts for note in _notes(CommandRecorder(copies, policy).survey(part), copies)]
 
 
 def keep_with_no_guard(request: Request, session: str, policy: Policy) -> None:
     """For a hook that ends before its command starts. The steps stay open, so undo brings back only what is gone."""
-    with closing(UndoStore()) as store, closing(Copies(store, session, undo_limits(policy))) as copies:
+    with closing(Steps()) as steps, closing(Copies(steps, session, undo_limits(policy))) as copies:
         for part in request.parts:
             CommandRecorder(copies, policy).keep(part)
 

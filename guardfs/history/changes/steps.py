@@ -1,36 +1,23 @@
-"""The undo store: each run's steps in order, and copies of the files that they replaced."""
+"""Each run's approved changes in the store, as steps in order."""
 
 import fcntl
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
 from guardfs.base import places
-from guardfs.base.errors import StorageError
-from guardfs.base.language import tr
+from guardfs.base.nofollow import closing_descriptor
 from guardfs.core.process.procfs import Identity, identify, is_alive
-from guardfs.history.changes.files import FileState, copy_out, same
-from guardfs.log.database import Database, undo_folder
+from guardfs.history.changes.files import FileState, same
+from guardfs.history.contents import Contents
+from guardfs.history.store import BATCH, Store, undo_folder
 
-VERSION = 1
-DISPLACED = "displaced"
-_SCHEMA = """
-CREATE TABLE runs (session TEXT PRIMARY KEY, time REAL NOT NULL, size INTEGER NOT NULL, pid INTEGER, ticks INTEGER);
-CREATE TABLE steps (
-    id INTEGER PRIMARY KEY, session TEXT NOT NULL, touched REAL NOT NULL, path BLOB NOT NULL, target BLOB,
-    action TEXT NOT NULL, stage TEXT NOT NULL, before TEXT NOT NULL, after TEXT NOT NULL, copy TEXT
-);
-CREATE INDEX by_session ON steps (session);
-CREATE INDEX by_path ON steps (path);
-CREATE INDEX by_target ON steps (target) WHERE target IS NOT NULL
-"""
 _COLUMNS = "id, path, target, action, stage, before, after, copy"
-_BATCH = 500
 
 
 class Action(StrEnum):
@@ -54,11 +41,11 @@ class Step:
     path: str
     before: FileState | None
     after: FileState | None
-    copy: str | None = None  # names the copy of the earlier content
+    copy: bytes | None = None  # the run's hold on the earlier content
     target: str | None = None
     action: Action = Action.CHANGE
     stage: Stage = Stage.SETTLED
-    id: int = 0
+    id: int | None = None  # until it is stored
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -76,110 +63,80 @@ class Step:
         return not same(self.before, self.after) if self.target is None else self.after is not None
 
 
-class UndoStore:
-    """Any thread may use it. Nothing is created until something is kept."""
+class Steps:
+    """Any thread may use it."""
 
     def __init__(self) -> None:
-        self.folder = undo_folder()
-        self._database = Database(os.path.join(self.folder, "steps.sqlite"), VERSION, _SCHEMA)
+        self.store = Store()
+        self.contents = Contents(self.store)
 
     def close(self) -> None:
-        self._database.close()
+        self.store.close()
 
-    def begin_run(self, session: str) -> None:
-        """This process is the run's guard."""
-        identity = identify(os.getpid())
-        with self._database.writing() as connection:
-            values = (session, time.time(), *(identity[0] if identity else (None, None)))
-            connection.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, 0, ?, ?)", values)
-        places.make_private(self.place(session))
+    def begin_run(self, session: str, seconds: float) -> None:
+        """This process is the run's guard, and `seconds` its age limit. It does nothing if the run has begun."""
+        if not self.store.number("SELECT pid FROM runs WHERE session = ?", session):
+            guard = found[0] if (found := identify(os.getpid())) else (None, None)
+            self.store.run("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?)", session, time.time(), seconds, *guard)
 
     def end_run(self, session: str) -> None:
-        """Its age and size count from here."""
-        self.measure(session)
-        with self._database.writing() as connection:
-            connection.execute("UPDATE runs SET pid = NULL, time = ? WHERE session = ?", (time.time(), session))
+        """Its age counts from here."""
+        self.store.run("UPDATE runs SET pid = NULL, time = ? WHERE session = ?", time.time(), session)
 
-    def measure(self, session: str) -> None:
-        """What undo has displaced may exist nowhere else, so it goes only by its age, and does not count."""
-        size = 0
-        with suppress(FileNotFoundError), os.scandir(self.place(session)) as entries:
-            size = sum(entry.stat(follow_symlinks=False).st_size for entry in entries if entry.name != DISPLACED)
-        with self._database.writing() as connection:
-            connection.execute("UPDATE runs SET size = ? WHERE session = ?", (size, session))
-
-    def size(self) -> int:
-        """Of the runs that have ended."""
-        return sum(row[0] for row in self._select("SELECT size FROM runs WHERE pid IS NULL"))
+    def sizes_of_ended_runs(self) -> dict[str, int]:
+        query = "SELECT session, size FROM runs JOIN usage ON owner = +session WHERE pid IS NULL ORDER BY time"
+        return dict(self.store.rows(query))
 
     def has_dropped(self, session: str, step: Step) -> bool:
-        return step.copy is not None and not os.path.lexists(self.place(session, step.copy))
+        return step.copy is not None and not self.contents.is_held(session, step.copy)
 
     def is_running(self, session: str) -> bool:
-        found = self._select("SELECT pid, ticks FROM runs WHERE session = ? AND pid IS NOT NULL", session)
+        found = self.store.rows("SELECT pid, ticks FROM runs WHERE session = ? AND pid IS NOT NULL", session)
         return any(is_alive(Identity(*each)) for each in found)
 
     @contextmanager
-    def undoing(self, session: str) -> Iterator[None]:
+    def undoing(self, session: str, how: int = fcntl.LOCK_EX) -> Iterator[None]:
         """Waits for any other undo of this run."""
-        with self._locked(session, fcntl.LOCK_EX):
+        places.make_private(undo_folder())
+        with closing_descriptor(os.open(places.make_private(undo_folder(session)), os.O_RDONLY)) as folder:
+            fcntl.flock(folder, how)
             yield
 
     def is_being_undone(self, session: str) -> bool:
         try:
-            with self._locked(session, fcntl.LOCK_SH | fcntl.LOCK_NB):
+            with self.undoing(session, fcntl.LOCK_SH | fcntl.LOCK_NB):
                 return False
         except BlockingIOError:
             return True
 
-    def place(self, session: str, *names: str) -> str:
-        return os.path.join(self.folder, session, *names)
-
-    def keep_copy(self, session: str, folder: int, name: str) -> str:
-        copy = os.urandom(8).hex()
-        copy_out(folder, name, self.place(session, copy))
-        return copy
-
-    def drop_copy(self, session: str, step: Step) -> None:
-        if step.copy is not None:
-            with suppress(OSError):
-                os.unlink(self.place(session, step.copy))
-
     def add(self, session: str, steps: Sequence[Step]) -> None:
+        query = f"INSERT INTO steps VALUES (NULL{', ?' * 9}, NULL) RETURNING id"
         for batch in _batches(steps):
-            with self._database.writing() as connection:
+            with self.store.writing():
                 for step in batch:
                     names = (os.fsencode(step.path), step.target and os.fsencode(step.target))
                     states = (step.stage, json.dumps(step.before), json.dumps(step.after), step.copy)
-                    cursor = connection.execute(
-                        "INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                        (session, time.time(), *names, step.action, *states),
-                    )
-                    step.id = cursor.lastrowid or 0
+                    step.id = self.store.number(query, session, time.time(), *names, step.action, *states)
 
     def update(self, session: str, steps: Sequence[Step]) -> None:
         for batch in _batches(steps):
-            with self._database.writing() as connection:
-                connection.executemany(
-                    "UPDATE steps SET touched = ?, stage = ?, after = ? WHERE id = ? AND session = ?",
-                    [(time.time(), step.stage, json.dumps(step.after), step.id, session) for step in batch],
-                )
+            rows = [(time.time(), step.stage, json.dumps(step.after), step.id, session) for step in batch]
+            self.store.run_many("UPDATE steps SET touched = ?, stage = ?, after = ? WHERE id = ? AND session = ?", rows)
 
     def remove(self, session: str, steps: Sequence[Step]) -> None:
-        for batch in _batches(steps):
-            with self._database.writing() as connection:
-                rows = [(step.id, session) for step in batch]
-                connection.executemany("DELETE FROM steps WHERE id = ? AND session = ?", rows)
-            for step in batch:
-                self.drop_copy(session, step)
+        for batch in _batches([step for step in steps if step.id is not None]):
+            self.store.run_many(
+                "DELETE FROM steps WHERE id = ? AND session = ?", [(each.id, session) for each in batch]
+            )
+        self.contents.release(session, [step.copy for step in steps if step.copy])
 
     def sessions(self) -> list[str]:
         """Those with steps, the one that changed something last coming first."""
-        return [row[0] for row in self._select("SELECT session FROM steps GROUP BY session ORDER BY max(id) DESC")]
+        return [row[0] for row in self.store.rows("SELECT session FROM steps GROUP BY session ORDER BY max(id) DESC")]
 
-    def steps(self, session: str) -> list[Step]:
-        rows = self._select(f"SELECT {_COLUMNS} FROM steps WHERE session = ? ORDER BY id", session)
-        return [self._step(*row) for row in rows]
+    def of(self, session: str) -> list[Step]:
+        rows = self.store.rows(f"SELECT {_COLUMNS} FROM steps WHERE session = ? ORDER BY id", session)
+        return [*map(self._step, rows)]
 
     def naming(self, path: str, since: float) -> list[tuple[str, float, Step]]:
         """Every run's steps that name `path` and are unfinished, or were touched since then."""
@@ -187,72 +144,31 @@ class UndoStore:
             f"SELECT session, touched, {_COLUMNS} FROM steps WHERE (path = ?1 OR target = ?1) "
             "AND (touched >= ?2 OR stage IN ('open', 'undoing'))"
         )
-        return [(row[0], row[1], self._step(*row[2:])) for row in self._select(query, os.fsencode(path), since)]
+        return [(row[0], row[1], self._step(row[2:])) for row in self.store.rows(query, os.fsencode(path), since)]
 
-    def expire(self, seconds: float) -> dict[str, int]:
-        """Drops the runs that ended longer ago than that, and returns the sizes of the other ended ones."""
-        for (session,) in self._select("SELECT session FROM runs WHERE pid IS NOT NULL"):
+    def expire(self, seconds: float) -> None:
+        """Forgets the runs that ended longer ago than that, and than their own age limit."""
+        for (session,) in self.store.rows("SELECT session FROM runs WHERE pid IS NOT NULL"):
             if not self.is_running(session):
-                self.end_run(session)  # it was killed, and never said how much it had kept
-        sizes = {}
-        for session, moment, size in self._select(
-            "SELECT session, time, size FROM runs WHERE pid IS NULL ORDER BY time"
-        ):
-            if moment >= time.time() - seconds:
-                sizes[session] = size
-            elif not self.is_being_undone(session):
-                self._forget(session)
-        return sizes
+                self.end_run(session)  # it was killed
+        query = "SELECT session FROM runs WHERE pid IS NULL AND time + max(seconds, ?) < ?"
+        for (session,) in self.store.rows(query, seconds, time.time()):
+            if not self.is_being_undone(session):
+                import shutil
 
-    @contextmanager
-    def _locked(self, session: str, how: int) -> Iterator[None]:
-        folder = os.open(places.make_private(self.place(session)), os.O_RDONLY | os.O_DIRECTORY)
+                self.store.delete("steps", "id", "session = ?", session)
+                shutil.rmtree(undo_folder(session), ignore_errors=True)
+                self.store.run("DELETE FROM runs WHERE session = ?", session)
+
+    def _step(self, row: Sequence[Any]) -> Step:
+        number, path, target, action, stage, *states, copy = row
         try:
-            fcntl.flock(folder, how)
-            yield
-        finally:
-            os.close(folder)
-
-    def _forget(self, session: str) -> None:
-        import shutil
-
-        with self._database.writing() as connection:
-            connection.execute("DELETE FROM steps WHERE session = ?", (session,))
-        shutil.rmtree(self.place(session), ignore_errors=True)
-        with self._database.writing() as connection:
-            connection.execute("DELETE FROM runs WHERE session = ?", (session,))
-
-    def _select(self, query: str, *values: object) -> list[Any]:
-        if not self._database.exists():
-            return []
-        with self._database.reading() as connection:
-            return connection.execute(query, values).fetchall()
-
-    def _step(
-        self,
-        identifier: int,
-        path: bytes,
-        target: bytes | None,
-        action: str,
-        stage: str,
-        before: str,
-        after: str,
-        copy: str | None,
-    ) -> Step:
-        try:
-            moved_to = os.fsdecode(target) if target else None
-            states = _state(before), _state(after)
-            return Step(os.fsdecode(path), *states, copy, moved_to, Action(action), Stage(stage), identifier)
+            before, after = (fields and FileState(*fields) for fields in map(json.loads, states))
+            moved_to = target and os.fsdecode(target)
+            return Step(os.fsdecode(path), before, after, copy, moved_to, Action(action), Stage(stage), number)
         except (ValueError, TypeError) as error:
-            raise StorageError(
-                tr("{path} is damaged. Move it away to start afresh.", path=self._database.path)
-            ) from error
+            raise self.store.damaged(error) from error
 
 
-def _state(stored: str) -> FileState | None:
-    fields = json.loads(stored)
-    return None if fields is None else FileState(*fields)
-
-
-def _batches(steps: Sequence[Step]) -> Iterable[Sequence[Step]]:
-    return (steps[start : start + _BATCH] for start in range(0, len(steps), _BATCH))
+def _batches(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
+    return (steps[start : start + BATCH] for start in range(0, len(steps), BATCH))

@@ -1,15 +1,16 @@
 """Chooses the steps to take back, and takes them back, the last one first."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from guardfs.base.language import tr
+from guardfs.base.nofollow import opened_parent
 from guardfs.base.paths import lineage
-from guardfs.history.changes.files import file_state_in, opened_parent
+from guardfs.history.changes.files import file_state_in
 from guardfs.history.changes.restorer import LeftAlone, Restorer
-from guardfs.history.changes.steps import Stage, Step, UndoStore
+from guardfs.history.changes.steps import Stage, Step, Steps
 
 
 class Refusal(NamedTuple):
@@ -24,23 +25,23 @@ class Result(NamedTuple):
     displaced: str | None  # the folder that holds what was overwritten or removed
 
 
-def last_to_change(store: UndoStore, paths: Sequence[str]) -> str | None:
-    """The last run that changed these paths, or with none, anything. It may have been undone since."""
-    for session in store.sessions():
-        steps = [step for step in store.steps(session) if step.is_pending or step.stage is Stage.UNDONE]
+def last_to_change(store: Steps, paths: Sequence[str], among: Collection[str] = ()) -> str | None:
+    """The last run, of those `among` or of all, that changed these paths or anything. It may have been undone since."""
+    for session in (each for each in store.sessions() if not among or each in among):
+        steps = [step for step in store.of(session) if step.is_pending or step.stage is Stage.UNDONE]
         if any(not paths or _reaches(step, set(paths)) for step in steps):
             return session
     return None
 
 
-def last_to_undo(store: UndoStore, paths: Sequence[str]) -> str | None:
+def last_to_undo(store: Steps, paths: Sequence[str]) -> str | None:
     """The last run that left something to take back."""
     return next((session for session in store.sessions() if pending_steps(store, session, paths)), None)
 
 
-def pending_steps(store: UndoStore, session: str, paths: Sequence[str] = ()) -> list[Step]:
+def pending_steps(store: Steps, session: str, paths: Sequence[str] = ()) -> list[Step]:
     """With `paths`, the steps at or beneath them, those that a rename ties to them, and the folders that they need."""
-    steps = [step for step in store.steps(session) if step.is_pending]
+    steps = [step for step in store.of(session) if step.is_pending]
     if not paths:
         return steps
     wanted, moves = set(paths), [step for step in steps if step.target is not None]
@@ -51,7 +52,7 @@ def pending_steps(store: UndoStore, session: str, paths: Sequence[str] = ()) -> 
     return [step for step in steps if step in chosen or (step.path in above and _removed_a_folder(step))]
 
 
-def undo(store: UndoStore, session: str, steps: Sequence[Step], progress: Callable[[int], None]) -> Result:
+def undo(store: Steps, session: str, steps: Sequence[Step], progress: Callable[[int], None]) -> Result:
     """`progress` hears how many steps are done."""
     restorer = Restorer(store, session)
     with store.undoing(session):
@@ -64,12 +65,12 @@ def undo(store: UndoStore, session: str, steps: Sequence[Step], progress: Callab
         finally:
             if not is_running:
                 store.end_run(session)
-    kept = (step for step in reversed(steps) if step.path in refused and not store.has_dropped(session, step))
-    copies = {step.path: store.place(session, step.copy) for step in kept if step.copy}
+    earliest = {step.path: step for step in reversed(steps) if step.path in refused and step.copy}
+    copies = {path: restorer.export(step) for path, step in earliest.items()}
     return Result(
         [path for path in dict.fromkeys(step.path for step in steps) if path not in refused],
         [Refusal(path, reason, copies.get(path)) for path, reason in sorted(refused.items())],
-        restorer.displaced if restorer.has_displaced else None,
+        restorer.displaced,
     )
 
 

@@ -1,18 +1,17 @@
 """Copies the files that a scan found changed into the store, as far as the limits allow."""
 
-import io
+import errno
 import os
 import stat
 import time
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
+from contextlib import ExitStack, suppress
 
+from guardfs.base.nofollow import opened_file, opened_folder, set_mode
 from guardfs.history.checkpoints.entries import Entries, FolderUpdate
-from guardfs.history.checkpoints.folders import READING, closing_descriptor, open_folder, set_mode, stamp_of
 from guardfs.history.checkpoints.model import MEGABYTE, Entry, Gap, Limits, Progress
-from guardfs.history.checkpoints.scanner import is_settled
-from guardfs.history.contents import Contents
+from guardfs.history.checkpoints.scanner import is_settled, stamp_of
+from guardfs.history.contents import Batch
 from guardfs.history.git_objects import is_object_file
 
 _FILLED = 0.8  # of the size limit. The rest is for later changes.
@@ -21,37 +20,32 @@ _ALWAYS_FITS = 64 << 10
 
 
 class Copier:
-    """With `unlock`, a file that its owner may not read is opened up for the moment of opening it."""
+    """With `unlock`, a file that its owner may not read is opened up while it is copied."""
 
-    def __init__(self, entries: Entries, contents: Contents, limits: Limits, unlock: bool = False) -> None:
-        self._entries, self._contents, self._limits, self._unlock = entries, contents, limits, unlock
+    def __init__(self, entries: Entries, batch: Batch, limits: Limits, unlock: bool = False) -> None:
+        self._entries, self._batch, self._limits, self._unlock = entries, batch, limits, unlock
         self._no_room: set[str] = set()
 
-    def copy(self, updates: Sequence[FolderUpdate], progress: Progress | None = None) -> None:
+    def copy(self, updates: Sequence[FolderUpdate], used_bytes: int, progress: Progress | None = None) -> None:
         """Moves each update's `unread` names into its `found`."""
         done, total = 0, sum(len(update.unread) for update in updates)
-        if total:
-            self._no_room = self._without_room(updates)
+        self._no_room = self._without_room(updates, used_bytes)
         for update in (update for update in updates if update.unread):
-            try:
-                folder = open_folder(update.path)
-            except OSError:  # it has just gone, which the next scan will find
-                update.fingerprint = None
-                continue
-            with closing_descriptor(folder):
+            # If the folder has just gone, the next scan will find that.
+            with suppress(OSError), opened_folder(update.path) as folder:
                 for name in update.unread:
                     update.found[name] = self._entry(folder, name, f"{update.path}/{name}")
                     if progress:
                         progress(done := done + 1, total)
-            if not all(update.found[name][1] for name in update.unread):
+            if not all(name in update.found and update.found[name][1] for name in update.unread):
                 update.fingerprint = None
 
-    def _without_room(self, updates: Sequence[FolderUpdate]) -> set[str]:
+    def _without_room(self, updates: Sequence[FolderUpdate], used_bytes: int) -> set[str]:
         """Small files go first. Git's objects go last, since a hard link can stand in for their copy."""
         limit, largest = self._limits.max_megabytes * MEGABYTE, self._limits.max_file_megabytes * MEGABYTE
         sizes = [size for update in updates for size in update.unread.values()]
-        room = _FILLED * limit - self._contents.used_bytes()
-        if sum(sizes) <= max(room, _ALWAYS_FITS) and max(sizes) <= largest:
+        room = _FILLED * limit - used_bytes
+        if sum(sizes) <= max(room, _ALWAYS_FITS) and max(sizes, default=0) <= largest:
             return set()
         files = []
         for update in updates:
@@ -80,40 +74,34 @@ class Copier:
             entry = self._stored(folder, name, path, status)
         except FileNotFoundError:
             return None, 0
-        except OSError:
-            return _without_copy(status, Gap.UNREADABLE), 0
+        except OSError as error:
+            is_disk_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            return _without_copy(status, Gap.TOO_BIG if is_disk_full else Gap.UNREADABLE), 0
         return entry, stamp_of(status) if is_settled(status, now) else 0
 
     def _stored(self, folder: int, name: str, path: str, status: os.stat_result) -> Entry | None:
         mode = status.st_mode
         if stat.S_ISLNK(mode):
             target = os.readlink(os.fsencode(name), dir_fd=folder)
-            digest, size = self._contents.add(io.BytesIO(target).read, len(target))
-            return Entry(mode, size, digest)
+            return Entry(mode, len(target), self._batch.add_bytes(target))
         if not stat.S_ISREG(mode):
             return Entry(mode) if stat.S_ISFIFO(mode) else None  # a socket is nothing without its server
         if path in self._no_room:
             if is_object_file(path):
                 with suppress(OSError):  # the store is on another file system
-                    return Entry(mode, status.st_size, self._contents.link(folder, name, path, status.st_size))
+                    label = os.fsencode(f"{status.st_size} {'/'.join(path.split('/')[-2:])}")
+                    return Entry(mode, status.st_size, self._batch.add_link(folder, name, label))
             return _without_copy(status, Gap.TOO_BIG)
-        descriptor = self._open(folder, name, mode)
-        try:
-            digest, size = self._contents.add(partial(os.read, descriptor), status.st_size, ".git/objects/" not in path)
-        finally:
-            os.close(descriptor)
+        with ExitStack() as stack:
+            if self._unlock and not mode & stat.S_IRUSR:
+                set_mode(folder, name, mode | stat.S_IRUSR)
+                stack.callback(set_mode, folder, name, mode)
+            digest, size = self._batch.add_file(
+                stack.enter_context(opened_file(folder, name)), ".git/objects/" not in path
+            )
         return Entry(mode, size, digest)
-
-    def _open(self, folder: int, name: str, mode: int) -> int:
-        if not self._unlock or mode & stat.S_IRUSR:
-            return os.open(name, READING, dir_fd=folder)
-        set_mode(folder, name, mode | stat.S_IRUSR)
-        try:
-            return os.open(name, READING, dir_fd=folder)
-        finally:
-            set_mode(folder, name, mode)
 
 
 def _without_copy(status: os.stat_result, gap: Gap) -> Entry:
-    """The time stands in for the digest, so that a change to the file still shows."""
+    """Describes a file that was not copied. Its modification time replaces the digest, so changes are still noticed."""
     return Entry(status.st_mode, status.st_size, b"%d" % status.st_mtime_ns, gap)

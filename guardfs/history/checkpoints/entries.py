@@ -6,139 +6,176 @@ costs only as many rows as paths changed, and the changes between two states are
 
 import os
 import zlib
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
+from guardfs.base.errors import StorageError
 from guardfs.base.language import tr
 from guardfs.history.checkpoints.model import Change, Entry, Gap, State, ancestors
-from guardfs.history.store import DamagedStoreError, Database
+from guardfs.history.checkpoints.timeline import Timeline
+from guardfs.history.store import BATCH, GoOn, Store, pause
 
-_ROWS = "SELECT path, name, mode, size, digest, gap FROM entries {} JOIN folders ON id = folder WHERE "
-_ALIVE_AT = "born <= :at AND (died IS NULL OR died > :at)"
-_BENEATH = "folder IN (SELECT id FROM folders WHERE path = :top OR (path > :low AND path < :high))"
+_ALIVE_AT = "born <= ?2 AND (died IS NULL OR died > ?2)"
+_BENEATH = "owner = ?1 AND (path = ?3 OR (path > ?4 AND path < ?5)) AND path >= ?3 AND path < ?5"
+_KEY = "folder, name, born"
+_ROW_BYTES = 100
 
 
 class Entries:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, store: Store, timeline: Timeline, workspace: str) -> None:
+        self._store, self._timeline, self._id, self._workspace = store, timeline, timeline.id, workspace
 
     @property
     def current(self) -> State:
         """The state that the last scan found."""
-        return State(*self._database.fact("state", (0, 0)))
+        return State(*self._timeline.fact("state", (0, 0)))
 
     def all_at(self, state: State) -> dict[str, Entry]:
-        """Every entry of a state. Raises `DamagedStoreError` unless they match its checksum."""
-        found = dict(self._select(_ALIVE_AT, at=state.version))
-        if sum(_checksum(*each) for each in found.items()) != state.checksum:
-            raise DamagedStoreError(self._database.folder, tr("a list of files does not match its checksum"))
+        """Every entry of a state. Raises `StorageError` unless they match its checksum."""
+        found = dict(self._select(f"owner = ?1 AND {_ALIVE_AT}", state.version))
+        if sum(checksum_of(self._workspace, *each) for each in found.items()) != state.checksum:
+            text = tr("{path} is damaged. Move it away to start afresh.", path=os.path.dirname(self._store.path))
+            raise StorageError(text)
         return found
-
-    def beneath(self, folder: str, state: State) -> dict[str, Entry]:
-        return dict(self._select(f"{_BENEATH} AND {_ALIVE_AT}", at=state.version, **_bounds(folder)))
 
     def at(self, path: str, state: State) -> Entry | None:
         folder, _, name = os.fsencode(path).rpartition(b"/")
-        rows = self._select(f"path = :top AND name = :name AND {_ALIVE_AT}", top=folder, name=name, at=state.version)
+        rows = self._select(f"owner = ?1 AND path = ?3 AND name = ?4 AND {_ALIVE_AT}", state.version, folder, name)
         return next((entry for _, entry in rows), None)
 
     def gaps(self, state: State) -> dict[str, Entry]:
-        return dict(self._select(f"gap > 0 AND {_ALIVE_AT}", "entries_gap", at=state.version))
+        """The paths of which a state holds no copy."""
+        return dict(self._select(f"gap > 0 AND {_ALIVE_AT}", state.version, index="entries_gap"))
 
     def changes(self, old: State, new: State) -> list[Change]:
         """In order of path."""
         low, high = sorted((old.version, new.version))
-        gone = dict(self._select("died > :low AND died <= :high AND born <= :low", "entries_died", low=low, high=high))
-        come = dict(self._select(f"born > 1 AND born > :low AND {_ALIVE_AT}", "entries_born", low=low, at=high))
+        gone = dict(self._select("died > ?3 AND died <= ?2 AND born <= ?3", high, low, index="entries_died"))
+        come = dict(self._select(f"born > ?3 AND {_ALIVE_AT}", high, low, index="entries_born"))
         return changes_between(gone, come) if old.version == low else changes_between(come, gone)
 
     def fingerprints(self) -> dict[str, int | None]:
         """For each folder that some state covers, what its listing last looked like."""
-        rows = self._database.execute("SELECT path, fingerprint FROM folders")
+        rows = self._store.rows("SELECT path, fingerprint FROM folders WHERE owner = ?", self._id)
         return {os.fsdecode(path): fingerprint for path, fingerprint in rows}
 
-    def is_known_folder(self, path: str) -> bool:
-        return bool(self._database.number("SELECT id FROM folders WHERE path = ?", os.fsencode(path)))
+    def known_folder(self, path: str) -> int:
+        """Its id, or zero if no state covers it."""
+        return self._store.number("SELECT id FROM folders WHERE owner = ? AND path = ?", self._id, os.fsencode(path))
+
+    def folder_id(self, path: str, fingerprint: int | None = None) -> int:
+        """Makes a folder known. Call it within a transaction."""
+        query = "INSERT INTO folders VALUES (NULL, ?1, ?2, ?3) ON CONFLICT DO UPDATE SET fingerprint = ?3 RETURNING id"
+        return self._store.number(query, self._id, os.fsencode(path), fingerprint)
 
     def listing(self, folder: str, names: Iterable[str] | None = None) -> dict[str, tuple[Entry, int]]:
         """The current entries of one folder, or only those of `names`, with their stamps."""
         query = "SELECT name, mode, size, digest, gap, stamp FROM entries WHERE died IS NULL AND folder = ?"
-        execute = self._database.execute
-        if not (number := self._database.number("SELECT id FROM folders WHERE path = ?", os.fsencode(folder))):
+        if not (number := self.known_folder(folder)):
             return {}
-        rows: Iterable[Any]
         if names is None:
-            rows = execute(query, (number,))
+            rows = self._store.rows(query, number)
         else:
-            rows = [row for name in names for row in execute(f"{query} AND name = ?", (number, os.fsencode(name)))]
+            rows = [
+                row for name in names for row in self._store.rows(f"{query} AND name = ?", number, os.fsencode(name))
+            ]
         return {os.fsdecode(row[0]): (Entry(*row[1:5]), row[5]) for row in rows}
 
     def forget_stamps(self) -> None:
         """Makes the next scan read every file again."""
-        self._database.execute("UPDATE entries SET stamp = 0 WHERE died IS NULL")
-        self._database.execute("UPDATE folders SET fingerprint = NULL")
+        folders = self._store.rows("SELECT id FROM folders WHERE owner = ?", self._id)
+        for start in range(0, len(folders), 50):
+            with self._store.writing() as connection:
+                connection.executemany("UPDATE entries SET stamp = 0 WHERE folder = ?", some := folders[start:][:50])
+                connection.executemany("UPDATE folders SET fingerprint = NULL WHERE id = ?", some)
+            pause()
 
     def covered_bytes(self) -> int:
-        return self._database.number("SELECT sum(size) FROM entries WHERE died IS NULL AND gap = 0")
+        query = "SELECT sum(size) FROM entries WHERE workspace = ? AND died IS NULL AND gap = 0"
+        return self._store.number(query, self._id)
 
-    def update(self, folders: Iterable["FolderUpdate"]) -> State:
-        """Makes a new current state, if anything differs."""
-        before, execute, many = self.current, self._database.execute, self._database.executemany
-        version, checksum, changed = before.version + 1, before.checksum, False
-        for folder in folders:
-            (number,) = execute(
-                "INSERT INTO folders VALUES (NULL, ?1, ?2) ON CONFLICT DO UPDATE SET fingerprint = ?2 RETURNING id",
-                (os.fsencode(folder.path), folder.fingerprint),
-            ).fetchone()
-            born, died, stamped = [], [], []
-            for name, (new, stamp) in folder.found.items():
-                old = folder.recorded[name][0] if name in folder.recorded else None
-                path, key = f"{folder.path}/{name}", (number, os.fsencode(name))
-                if old == new:
-                    stamped += [(stamp, *key)] if new and stamp != folder.recorded[name][1] else []
-                    continue
-                if old:
-                    died.append((version, *key))
-                    checksum -= _checksum(path, old)
-                    if old.is_folder and not (new and new.is_folder and not new.gap):
-                        checksum -= self._end_all_beneath(path, before, version)
-                if new:
-                    born.append((*key, version, *new, stamp))
-                    checksum += _checksum(path, new)
-            many("UPDATE entries SET stamp = ? WHERE folder = ? AND name = ? AND died IS NULL", stamped)
-            many("UPDATE entries SET died = ? WHERE folder = ? AND name = ? AND died IS NULL", died)
-            many("INSERT INTO entries VALUES (?, ?, ?, NULL, ?, ?, ?, ?, ?)", born)
-            changed |= bool(born or died)
-        if changed:
-            self._database.set_fact("state", (version, checksum))
+    def used_bytes(self) -> int:
+        """About what the rows of earlier states take. Those of the current one are counted with their contents."""
+        query = "SELECT count(*) FROM entries WHERE workspace = ? AND died IS NOT NULL"
+        return _ROW_BYTES * self._store.number(query, self._id)
+
+    def unused_digests(self) -> list[bytes]:
+        query = "SELECT digest FROM holds WHERE owner = ?1 EXCEPT SELECT digest FROM entries WHERE workspace = ?1"
+        return [digest for (digest,) in self._store.rows(query, self._id)]
+
+    def insert(self, rows: Iterable[Sequence[object]]) -> None:
+        """Each is a folder's id, a name, the versions of its birth and death, an `Entry`'s fields, and a stamp."""
+        self._store.run_many(f"INSERT INTO entries VALUES ({self._id}{', ?' * 9}, NULL, NULL)", rows)
+
+    def update(self, folders: Sequence["FolderUpdate"]) -> State:
+        """Makes a new current state, if anything differs.
+
+        It commits in batches. Each leaves a valid state, since a folder is written before those in it.
+        """
+        before, waiting = self.current, list(folders)
+        version, checksum = before.version + 1, before.checksum
+        while waiting:
+            with self._store.writing():
+                rows = 0
+                while waiting and rows < BATCH:
+                    rows += 1 + len((folder := waiting.pop()).found)
+                    if (difference := self._update_folder(folder, before, version)) is not None:
+                        self._timeline.set_fact("state", (version, checksum := checksum + difference))
+            if waiting:
+                pause()
         return self.current
 
-    def keep_only(self, versions: Iterable[int]) -> None:
-        """Drops the rows that neither these versions nor the current one need."""
-        execute = self._database.execute
-        execute("CREATE TEMP TABLE kept (version INTEGER PRIMARY KEY)")
-        self._database.executemany("INSERT INTO kept VALUES (?)", [(version,) for version in set(versions)])
-        needed = "SELECT 1 FROM kept WHERE version >= born AND version < died"
-        execute(f"DELETE FROM entries WHERE died IS NOT NULL AND NOT EXISTS ({needed})")
-        execute("DROP TABLE kept")
-        execute("DELETE FROM folders WHERE NOT EXISTS (SELECT 1 FROM entries WHERE folder = id)")
+    def keep_only(self, versions: Iterable[int], go_on: GoOn) -> bool:
+        """Drops the rows that neither these versions nor the current one need. Returns whether it got through all."""
+        needed = "SELECT 1 FROM json_each(?) WHERE value >= born AND value < died"
+        unneeded = f"workspace = ? AND died IS NOT NULL AND NOT EXISTS ({needed})"
+        is_done = self._store.delete("entries", _KEY, unneeded, self._id, str([*versions]), go_on=go_on)
+        empty = "owner = ? AND NOT EXISTS (SELECT 1 FROM entries WHERE folder = id)"
+        return is_done and self._store.delete("folders", "id", empty, self._id, go_on=go_on)
+
+    def clear(self) -> None:
+        self._store.delete("entries", _KEY, "workspace = ?", self._id)
+        self._store.delete("folders", "id", "owner = ?", self._id)
+        self._timeline.set_fact("state", (0, 0))
+
+    def _update_folder(self, folder: "FolderUpdate", before: State, version: int) -> int | None:
+        """Returns what that adds to the checksum, or None if no entry has changed."""
+        number, checksum = self.folder_id(folder.path, folder.fingerprint), 0
+        born, died, stamped = [], [], []
+        for name, (new, stamp) in folder.found.items():
+            old = folder.recorded[name][0] if name in folder.recorded else None
+            path, key = f"{folder.path}/{name}", (number, os.fsencode(name))
+            if old == new:
+                stamped += [(stamp, *key)] if new and stamp != folder.recorded[name][1] else []
+                continue
+            if old:
+                died.append((version, *key))
+                checksum -= checksum_of(self._workspace, path, old)
+                if old.is_folder and not (new and new.is_folder and not new.gap):
+                    checksum -= self._end_all_beneath(path, before, version)
+            if new:
+                born.append((*key, version, None, *new, stamp))
+                checksum += checksum_of(self._workspace, path, new)
+        self._store.run_many("UPDATE entries SET stamp = ? WHERE folder = ? AND name = ? AND died IS NULL", stamped)
+        self._store.run_many("UPDATE entries SET died = ? WHERE folder = ? AND name = ? AND died IS NULL", died)
+        self.insert(born)
+        return checksum if born or died else None
 
     def _end_all_beneath(self, folder: str, current: State, version: int) -> int:
-        checksum = sum(_checksum(*each) for each in self.beneath(folder, current).items())
-        bounds = _bounds(folder)
-        self._database.execute(
-            f"UPDATE entries SET died = :at WHERE died IS NULL AND {_BENEATH}", bounds | {"at": version}
-        )
-        self._database.execute(
-            f"UPDATE folders SET fingerprint = NULL WHERE {_BENEATH.replace('folder ', 'id ', 1)}", bounds
-        )
+        top = os.fsencode(folder)
+        bounds = top, top + b"/", top + b"0"  # "0" follows "/"
+        ended = self._select(f"{_BENEATH} AND {_ALIVE_AT}", current.version, *bounds)
+        checksum = sum(checksum_of(self._workspace, *each) for each in ended)
+        beneath = f"folder IN (SELECT id FROM folders WHERE {_BENEATH})"
+        self._store.run(f"UPDATE entries SET died = ?2 WHERE died IS NULL AND {beneath}", self._id, version, *bounds)
+        self._store.run(f"UPDATE folders SET fingerprint = NULL WHERE {_BENEATH}", self._id, version, *bounds)
         return checksum
 
-    def _select(self, condition: str, index: str = "", **values: object) -> Iterator[tuple[str, Entry]]:
-        query = _ROWS.format(f"INDEXED BY {index}" if index else "") + condition
-        for folder, name, *fields in self._database.execute(query, values):
+    def _select(self, condition: str, *values: object, index: str = "") -> Iterator[tuple[str, Entry]]:
+        source = f"entries INDEXED BY {index} CROSS JOIN folders" if index else "folders CROSS JOIN entries"
+        query = f"SELECT path, name, mode, size, digest, gap FROM {source} ON id = folder WHERE {condition}"
+        for folder, name, *fields in self._store.rows(query + bool(index) * " AND workspace = ?1", self._id, *values):
             if tuple(map(type, (folder, name, *fields))) != (bytes, bytes, int, int, bytes, int):
-                raise DamagedStoreError(self._database.folder, tr("a list of files does not match its checksum"))
+                raise self._store.damaged("an entry is malformed")
             yield os.fsdecode(folder + b"/" + name), Entry(*fields)
 
 
@@ -164,10 +201,6 @@ def changes_between(old: dict[str, Entry], new: dict[str, Entry]) -> list[Change
     return [change for change in changes if unknown.isdisjoint(ancestors(change.path))] if unknown else changes
 
 
-def _checksum(path: str, entry: Entry) -> int:
-    return zlib.crc32(b"%b\0%d %d %b %d" % (os.fsencode(path), *entry))
-
-
-def _bounds(folder: str) -> dict[str, Any]:
-    top = os.fsencode(folder)
-    return {"top": top, "low": top + b"/", "high": top + b"0"}  # "0" follows "/"
+def checksum_of(workspace: str, path: str, entry: Entry) -> int:
+    """An entry's share of its state's checksum, wherever the workspace lies."""
+    return zlib.crc32(b"%b\0%d %d %b %d" % (os.fsencode(path.removeprefix(workspace)), *entry))

@@ -4,24 +4,24 @@ Any number of processes may hold a `History` of the same workspace. One thread a
 """
 
 import os
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from typing import Self
 
-from guardfs.base.errors import UsageError
+from guardfs.base.errors import StorageError, UsageError
 from guardfs.base.language import tr
+from guardfs.base.nofollow import opened_parent, set_mode
 from guardfs.base.paths import is_within, is_within_any, lineage
 from guardfs.base.text import printable
 from guardfs.core.policy.git_layout import Repository
 from guardfs.history.checkpoints.copier import Copier
 from guardfs.history.checkpoints.entries import Entries
-from guardfs.history.checkpoints.folders import closing_descriptor, open_folder, set_mode
-from guardfs.history.checkpoints.model import Change, Checkpoint, Counts, Entry, Gap, Kind, Limits, Progress, Run, State
+from guardfs.history.checkpoints.model import Change, Checkpoint, Counts, Entry, Gap, Kind, Limits, Progress, State
 from guardfs.history.checkpoints.scanner import Scanner, Touched, Watch
 from guardfs.history.checkpoints.timeline import Timeline
 from guardfs.history.contents import Contents
-from guardfs.history.location import has_store
-from guardfs.history.store import Database
+from guardfs.history.location import has_store, version_1_folder
+from guardfs.history.store import Store
 
 
 class History:
@@ -29,11 +29,18 @@ class History:
 
     def __init__(self, workspace: str, watch: Watch | None = None) -> None:
         self.workspace = workspace
-        self.database = Database(workspace)
-        self.contents = Contents(self.database)
-        self.entries = Entries(self.database)
-        self.timeline = Timeline(self.database)
+        self.store = Store()
+        self.contents = Contents(self.store)
+        self.timeline = Timeline.of(self.store, workspace)
+        self.entries = Entries(self.store, self.timeline, workspace)
+        self.growth = 0  # the most bytes that one scan after a run's first has added to the store
+        self.warning: str | None = None  # why the checkpoints of an earlier guardfs are not among these
         self._watch = watch
+        self._is_locked = False
+        if os.path.exists(version_1_folder(workspace)):
+            from guardfs.history.migration import migrate_checkpoints
+
+            self.warning = migrate_checkpoints(self)
 
     @classmethod
     def holding(cls, folder: str) -> Self | None:
@@ -42,34 +49,41 @@ class History:
 
         def latest_start(workspace: str) -> float:
             with closing(cls(workspace)) as history:
-                return max((run.time for run in history.runs()), default=0)
+                return max((run.time for run in history.timeline.runs()), default=0)
 
         return cls(max(workspaces, key=latest_start) if workspaces[1:] else workspaces[0]) if workspaces else None
 
     def close(self) -> None:
-        self.database.close()
+        self.store.close()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps others from changing this workspace's history. Other workspaces go on. Blocks may nest."""
+        if self._is_locked:
+            yield
+            return
+        with self.store.locked(str(self.timeline.id)):
+            self.timeline.require_present()
+            self._is_locked = True
+            try:
+                yield
+            finally:
+                self._is_locked = False
 
     # Reading
 
     def checkpoints(self, session: str | None = None) -> list[Checkpoint]:
         """The oldest first. A run that changed nothing shares its start with the checkpoint before."""
-        with self.database.reading():
-            if session is None:
-                return self.timeline.all()
-            own = [each for each in self.timeline.all() if each.session == session]
-            start = self.timeline.start_of(session)
-            return own if start is None or start in own else [start._replace(session=session), *own]
-
-    def runs(self) -> list[Run]:
-        """The latest comes last."""
-        with self.database.reading():
-            return self.timeline.runs()
+        if session is None:
+            return self.timeline.all()
+        own = [each for each in self.timeline.all() if each.session == session]
+        start = self.timeline.start_of(session)
+        return own if start is None or start in own else [start._replace(session=session), *own]
 
     def find(self, name: str | None = None) -> Checkpoint:
         """A checkpoint by its id, or a run's start by its session. With no name, the start of the latest run."""
-        with self.database.reading():
-            wanted = printable(name) if name is not None else next((run.start for run in self.runs()[::-1]), "")
-            found = self.timeline.get(wanted) or self.timeline.start_of(wanted)
+        wanted = printable(name) if name is not None else next((run.start for run in self.timeline.runs()[::-1]), "")
+        found = self.timeline.get(wanted) or self.timeline.start_of(wanted)
         if found is None and name is None:
             raise no_checkpoints(self.workspace)
         if found is None:
@@ -78,21 +92,25 @@ class History:
 
     def changes(self, old: Checkpoint, new: Checkpoint | None = None, git: bool = False) -> list[Change]:
         """What differs between two checkpoints, or one and the present. With `git`, the repository's files too."""
-        present = new.state if new else self.scan(git_dirs=old.git_dirs)
-        with self.database.reading():
-            changes = self.entries.changes(old.state, present)
+        changes = self.entries.changes(old.state, new.state if new else self.scan(git_dirs=old.git_dirs))
         git_dirs = (*old.git_dirs, *(new.git_dirs if new else ()))
         return changes if git else [change for change in changes if self.is_work(change.path, git_dirs)]
 
     def read(self, entry: Entry, limit: int | None = None) -> bytes:
         """A file's content or a link's target: all of it, or at least `limit` + 1 bytes."""
-        with self.database.reading():
-            return self.contents.read(entry.digest, limit) if entry.digest and not entry.gap else b""
+        size = -1 if limit is None else limit + 1
+        return self.contents.read(entry.digest, size) if entry.digest and not entry.gap else b""
 
     def gaps(self, checkpoint: Checkpoint) -> dict[str, Entry]:
         """The paths of which a checkpoint holds no copy."""
-        with self.database.reading():
-            return self.entries.gaps(checkpoint.state)
+        if self.timeline.get(checkpoint.id) is None:
+            raise StorageError(
+                tr("There is no checkpoint {name}. `guardfs checkpoints` lists them.", name=checkpoint.id)
+            )
+        return self.entries.gaps(checkpoint.state)
+
+    def used_bytes(self) -> int:
+        return self.contents.used_bytes(self.timeline.id) + self.entries.used_bytes()
 
     def covers(self, path: str, checkpoint: Checkpoint) -> bool:
         """Whether a checkpoint holds all that was then at a real path and beneath it, or a tool can rebuild it."""
@@ -110,7 +128,7 @@ class History:
     @property
     def limits(self) -> Limits:
         """Those of the latest run."""
-        return Limits(*self.database.fact("limits", ()))
+        return Limits(*self.timeline.fact("limits", ()))
 
     def roots(self, git_dirs: Sequence[str] = ()) -> list[str]:
         """The workspace, then the repository's folders that lie outside it."""
@@ -130,16 +148,17 @@ class History:
         progress: Progress | None = None,
     ) -> Checkpoint:
         """Takes a run's first checkpoint. `repository` must have been verified: a rewind writes there."""
-        with self.database.writing():
+        with self.locked():
             if (limits := limits or Limits()) != self.limits:
-                self.database.set_fact("limits", limits)
+                self.timeline.set_fact("limits", limits)
                 self.entries.forget_stamps()  # what was too big may fit now
             previous = self.timeline.newest()
             git_dirs: tuple[str, ...] = (repository.git_dir, repository.common_dir) if repository else ()
             git_dirs = git_dirs or (previous.git_dirs if previous else ())
             start = self.add(session, "start", None, self.scan(git_dirs=git_dirs, progress=progress), git_dirs)
-            self.timeline.add_run(session, command, start)
+            self.timeline.begin_run(session, command, start)
             self.set_baseline(None)
+            self.growth = 0
             return start
 
     def take(self, session: str, command: str | None = None, touched: Touched | None = None) -> Checkpoint:
@@ -152,9 +171,10 @@ class History:
 
     def end_run(self, session: str, touched: Touched | None = None) -> Checkpoint:
         """Takes a run's last checkpoint. Later changes count as the person's."""
-        with self.database.writing():
+        with self.locked():
             end = self._take(session, "end", None, touched)
             self.set_baseline(self.entries.current)
+            self.timeline.end_run(session)
             earlier = self.timeline.before(end)
             if end.kind == "start" and earlier and earlier.state.checksum == end.state.checksum:
                 self.timeline.remove(end, stand_in=earlier)
@@ -163,7 +183,7 @@ class History:
 
     def name_command(self, session: str, command: str) -> None:
         """Like `take`, for a caller who knows that nothing has changed."""
-        with self.database.writing():
+        with self.locked():
             if last := self.timeline.newest(session):
                 self.timeline.set_command(last, command)
             self.set_baseline(None)
@@ -177,7 +197,7 @@ class History:
     ) -> State:
         """Records the present state, without making it a checkpoint. `unlock` also reads what mode 000 hides."""
         unlocked: dict[str, int] = {}
-        with self.database.writing():
+        with self.locked():
             limits, roots = self.limits, self.roots(git_dirs)
             try:
                 scanner = Scanner(self.entries, roots, limits.max_files, self._watch, unlocked if unlock else None)
@@ -186,16 +206,20 @@ class History:
                 if touched is None or scanner.met_hard_link:
                     scanner.updates.clear()
                     scanner.scan_all()
-                Copier(self.entries, self.contents, limits, unlock).copy(scanner.updates, progress)
+                if any(update.unread for update in scanner.updates):
+                    used = self.used_bytes()
+                    with self.contents.adding(self.timeline.id) as batch:
+                        Copier(self.entries, batch, limits, unlock).copy(scanner.updates, used, progress)
+                    self.growth = max(self.growth, self.used_bytes() - used)
             finally:
                 for path, mode in reversed(unlocked.items()):
-                    with suppress(OSError), closing_descriptor(open_folder(os.path.dirname(path))) as folder:
-                        set_mode(folder, os.path.basename(path), mode)
+                    with suppress(OSError), opened_parent(path) as place:
+                        set_mode(*place, mode)
             return self.entries.update(scanner.updates)
 
     def add(self, session: str, kind: Kind, command: str | None, state: State, git_dirs: tuple[str, ...]) -> Checkpoint:
         """Makes a state the newest checkpoint."""
-        with self.database.writing():
+        with self.locked():
             return self.count(self.timeline.add(session, kind, command, state, git_dirs))
 
     def count(self, checkpoint: Checkpoint) -> Checkpoint:
@@ -212,30 +236,27 @@ class History:
 
         While a run or a rewind is under way there is no baseline.
         """
-        self.database.set_fact("baseline", state)
-        self.database.set_fact("edited", edited)
+        self.timeline.set_fact("baseline", state)
+        self.timeline.set_fact("edited", edited)
 
     def edited_by_person(self, present: State) -> set[str]:
         """The paths that have changed since the last run or rewind ended."""
-        baseline = self.database.fact("baseline")
+        baseline = self.timeline.fact("baseline")
         changes = self.entries.changes(State(*baseline), present) if baseline else []
         # A file that could not be read at the end may only seem to have changed.
         certain = (change for change in changes if not (change.old and change.old.gap and change.new))
-        return {*self.database.fact("edited", ()), *(change.path for change in certain)}
+        return {*self.timeline.fact("edited", ()), *(change.path for change in certain)}
 
     def _take(self, session: str, kind: Kind, command: str | None, touched: Touched | None) -> Checkpoint:
-        with self.database.writing():
+        with self.locked():
             last = self.timeline.newest(session)
             known = last or self.timeline.newest()
             git_dirs = known.git_dirs if known else ()
             state = self.scan(touched, git_dirs)
             self.set_baseline(None)
             if last is None or last.state.checksum != state.checksum:
-                self.timeline.note_activity(session)
                 return self.add(session, kind, command, state, git_dirs)
-            if command is not None:
-                self.timeline.set_command(last, command)
-            return last._replace(command=command or last.command)
+            return last if command is None else self.timeline.set_command(last, command)
 
 
 def covered(changes: Sequence[Change]) -> list[Change]:

@@ -22,11 +22,14 @@ def take_for_hook(policy: Policy, agent: str, session: str, command: str) -> Non
     sys.stdout.flush()
     if os.fork() == 0:
         try:
+            from guardfs.history.store import setting_aside_if_damaged
+
             os.setsid()
             for stream in (0, 1, 2):
                 os.dup2(os.open(os.devnull, os.O_RDWR), stream)
             for workspace in policy.workspaces:
-                _take(policy, workspace, agent, session, command)
+                with setting_aside_if_damaged():
+                    _take(policy, workspace, agent, session, command)
         except GuardfsError as error:
             os.write(writing, os.fsencode(tr("A checkpoint is missing: {cause}", cause=error)))
         finally:
@@ -43,22 +46,19 @@ def _take(policy: Policy, workspace: str, agent: str, session: str, command: str
     from guardfs.history.checkpoints.history import History
     from guardfs.history.checkpoints.model import Limits
     from guardfs.history.checkpoints.scanner import TooManyFilesError
-    from guardfs.history.checkpoints.thinning import thin
+    from guardfs.history.eviction import thin
 
     with closing(History(workspace)) as history:
-        with history.database.reading():
-            has_begun, is_too_big = history.timeline.start_of(session), history.database.fact("too_big") == session
-        if is_too_big:
+        if history.timeline.fact("too_big") == session:
             return
         try:
-            if has_begun:
+            if history.timeline.start_of(session):
                 history.take(session, command)
             else:
                 limits = Limits.from_table(policy.section("checkpoints"))
                 history.begin_run(session, agent, find_repository(workspace, policy.home), limits)
                 history.name_command(session, command)
         except TooManyFilesError:
-            with history.database.writing():
-                history.database.set_fact("too_big", session)
+            history.timeline.set_fact("too_big", session)
             raise
         thin(history)

@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import Literal, NamedTuple
 
 MEGABYTE = 1 << 20
+DAY = 86_400
 Progress = Callable[[int, int], None]  # files done, and files in all
 Kind = Literal["start", "command", "end", "rewind"]
 

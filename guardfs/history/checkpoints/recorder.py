@@ -18,8 +18,9 @@ from guardfs.history.checkpoints.dirty_names import DirtyNames
 from guardfs.history.checkpoints.history import History, covered
 from guardfs.history.checkpoints.model import Change, Checkpoint, Gap, Limits, Progress, State, leaves
 from guardfs.history.checkpoints.scanner import TooManyFilesError
-from guardfs.history.checkpoints.thinning import remove_abandoned_stores, thin
+from guardfs.history.eviction import for_a_moment, thin
 from guardfs.history.git_damage import RecordedRepository, damage_between
+from guardfs.history.store import GoOn, SetAsideError, setting_aside_if_damaged
 
 MANY_FILES = 10
 _SHARING_SECONDS = 0.5  # commands closer together than this may share a checkpoint
@@ -39,7 +40,8 @@ class Recorder:
         self.notices: dict[str, None] = {}
         self._session, self._alert = session, alert
         self._dirty = DirtyNames()
-        self._history = History(workspace, self._dirty.watch)
+        self._history: History  # once the run has a start
+        self._lost_starts = 0
         self._lock = threading.RLock()
         self._last: Checkpoint | None = None  # None while no checkpoints are taken
         self._end: Checkpoint | None = None
@@ -50,16 +52,27 @@ class Recorder:
         self._was_clean = False  # when `is_due` last looked
         self._has_unsaved_scan = False  # a scan has seen changes that no checkpoint holds
         self._stopping = os.eventfd(0, os.EFD_CLOEXEC)
-        self._lookout = threading.Thread(target=self._look_out, name="checkpoints", daemon=True)
+        self._monitor = threading.Thread(target=self._watch_for_losses, name="checkpoints", daemon=True)
 
     def begin(self, command: str, repository: Repository | None, limits: Limits, progress: Progress) -> None:
-        with self._trying():
+        def begin() -> None:
+            self._history = History(self.workspace, self._dirty.watch)
+            self.notices |= dict.fromkeys(filter(None, [self._history.warning]))
             self._dirty.first_scan()
-            earlier = self._history.checkpoints()[-1:]
+            earlier = self._history.timeline.newest()
             self.start = self._last = self._history.begin_run(self._session, command, repository, limits, progress)
             self._dirty.first_scan_done()
-            self._name_gaps(earlier[0] if earlier else None, self.start)
-            self._lookout.start()
+            self._name_gaps(earlier, self.start)
+
+        with self._trying():
+            try:
+                with setting_aside_if_damaged():
+                    begin()
+            except SetAsideError as error:
+                self.notices[str(error)] = None
+                self.start = self._last = None
+                begin()
+            self._monitor.start()
 
     def is_due(self) -> bool:
         """Whether a harmless command must wait for `before_command`. If not, `note_command` will do for it."""
@@ -88,33 +101,35 @@ class Recorder:
                 self._command, self._command_at = command, began
                 return
             last = self._last
-            with self._history.database.writing():
+            with self._history.locked():
                 self._store_command()
                 self._last = self._history.take(self._session, command, touched)
             self._has_unsaved_scan, self._is_sound = False, True
             self._alert_if_destructive(last, self._last.state)
+            self._thin()
             self._taken_at = self._command_at = now = time.monotonic()
             self._resting_until = now + _REST_FACTOR * (now - began)
 
     def end(self) -> None:
         os.eventfd_write(self._stopping, 1)
-        if self._lookout.is_alive():
-            self._lookout.join()
+        if self._monitor.is_alive():
+            self._monitor.join()
         with self._trying():
             if self.start is not None and self._last is not None:
-                with self._history.database.writing():
+                with self._history.locked():
                     self._store_command()
                     end = self._end = self._history.end_run(self._session, self._dirty.take())
                     self.start = self._history.find(self._session)
                 self.changes = covered(self._history.changes(self.start, end))
                 self.is_repository_damaged = self._is_damaged(self.start, end.state)
                 self._name_gaps(self.start, end)
-                if lost := thin(self._history):
-                    self.notices[reports.thinned(lost)] = None
-                remove_abandoned_stores(self._history.limits)
+                self._thin(for_a_moment())
         with self._lock:
             self._last = None
-            self._history.close()
+            if self._lost_starts:
+                self.notices[reports.thinned(self._lost_starts)] = None
+            if self.start is not None:
+                self._history.close()
             self._dirty.close()
             os.close(self._stopping)
 
@@ -150,7 +165,7 @@ class Recorder:
         """It also works after `end`."""
         if self.start is None or not is_within(path, self.workspace):
             return None
-        with suppress(GuardfsError), closing(History(self.workspace)) as history, history.database.reading():
+        with suppress(GuardfsError), closing(History(self.workspace)) as history:
             entry = history.entries.at(path, self.start.state)
             return entry and history.read(entry, MAX_JUDGED_BYTES)
         return None
@@ -166,7 +181,8 @@ class Recorder:
     def _trying(self) -> Iterator[None]:
         with self._lock:
             try:
-                yield
+                with setting_aside_if_damaged():
+                    yield
             except TooManyFilesError as error:
                 self._last = None
                 self.notices[str(error)] = None
@@ -174,6 +190,9 @@ class Recorder:
                 self._dirty.distrust()
                 self._is_sound = False
                 self.notices[tr("A checkpoint is missing: {cause}", cause=error)] = None
+
+    def _thin(self, go_on: GoOn = lambda: True) -> None:
+        self._lost_starts += thin(self._history, go_on)
 
     def _store_command(self) -> None:
         if self._command is not None and self._last is not None:
@@ -183,12 +202,12 @@ class Recorder:
     def _name_gaps(self, earlier: Checkpoint | None, checkpoint: Checkpoint) -> None:
         """Each is named once, by the run that first meets it."""
         if earlier is None or earlier.state.checksum != checkpoint.state.checksum:
-            known = self._history.gaps(earlier) if earlier else {}
+            known = self._history.entries.gaps(earlier.state) if earlier else {}
             gaps = self._history.gaps(checkpoint).items()
             new = {path: entry for path, entry in gaps if entry.gap != Gap.REBUILDABLE and path not in known}
             self.notices |= dict.fromkeys(reports.gap_lines(new, self.workspace))
 
-    def _look_out(self) -> None:
+    def _watch_for_losses(self) -> None:
         stopping = select.poll()
         stopping.register(self._stopping, select.POLLIN)
         if stopping.poll(_QUIET_SECONDS * 1000):
@@ -212,19 +231,13 @@ class Recorder:
             return False
         if self._dirty.has_missed_names:
             return True
-        with self._history.database.reading():
-            recorded = (
-                f"{folder}/{name}"
-                for folder, names in self._dirty.names.items()
-                for name in self._history.entries.listing(folder, names)
-            )
-            return any(not os.path.lexists(path) for path in recorded)
+        listing, touched = self._history.entries.listing, self._dirty.names.items()
+        return any(not os.path.lexists(f"{top}/{name}") for top, names in touched for name in listing(top, names))
 
     def _alert_if_destructive(self, before: Checkpoint, state: State) -> None:
         if self._alerted == before.id or before.state.checksum == state.checksum:
             return
-        with self._history.database.reading():
-            changes = leaves(covered(self._history.entries.changes(before.state, state)))
+        changes = leaves(covered(self._history.entries.changes(before.state, state)))
         work = [change for change in changes if self._history.is_work(change.path, before.git_dirs)]
         moved = {change.new.digest for change in work if change.new and not change.old}
         deleted = sum(not change.new and change.old is not None and change.old.digest not in moved for change in work)
@@ -239,13 +252,9 @@ class Recorder:
     def _is_damaged(self, before: Checkpoint, state: State) -> bool:
         if not before.git_dirs or before.state.checksum == state.checksum:
             return False
-        with self._history.database.reading():
-            entries = self._history.entries
-            changes = entries.changes(before.state, state)
-            if not any(not each.new and not self._history.is_work(each.path, before.git_dirs) for each in changes):
-                return False
-            then, now = (
-                RecordedRepository(before.git_dirs, entries.all_at(each), self._history.contents)
-                for each in (before.state, state)
-            )
-            return bool(damage_between(then, now))
+        entries, read = self._history.entries, self._history.read
+        changes = entries.changes(before.state, state)
+        if not any(not each.new and not self._history.is_work(each.path, before.git_dirs) for each in changes):
+            return False
+        then, now = (RecordedRepository(before.git_dirs, entries.all_at(each), read) for each in (before.state, state))
+        return bool(damage_between(then, now))

@@ -1,20 +1,25 @@
 """Plans a rewind, and carries it out."""
 
+import errno
+import os
+import stat
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
-from guardfs.base.errors import UsageError
+from guardfs.base.errors import StorageError, UsageError
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within, is_within_any
+from guardfs.core import restore
 from guardfs.history.checkpoints.entries import changes_between
 from guardfs.history.checkpoints.history import History
 from guardfs.history.checkpoints.model import Change, Checkpoint, Entry, Gap, Progress, State, ancestors
-from guardfs.history.checkpoints.restorer import Restorer
 from guardfs.history.git_damage import RecordedRepository, damage_between
 
 # "left": it differs but is sound, and stays. "repaired": what it lost comes back, and no branch moves.
 GitOutcome = Literal["same", "left", "repaired", "restored"]
+_DRAFT = ".guardfs-rewind"
 
 
 class Plan(NamedTuple):
@@ -38,7 +43,7 @@ def plan_rewind(
     history: History, target: Checkpoint, paths: Sequence[str] = (), git: bool = False, force: bool = False
 ) -> Plan:
     """Works out what a rewind would do. It changes nothing, and takes no checkpoint."""
-    with history.database.writing():
+    with history.locked():
         present = history.scan(git_dirs=target.git_dirs, unlock=True)
         return _Planner(history, Plan(target, tuple(paths), git, force, [], {}, [], "same"), present).plan()
 
@@ -46,11 +51,11 @@ def plan_rewind(
 def rewind(history: History, shown: Plan, progress: Progress | None = None) -> Result:
     """Records the present as the newest checkpoint, then takes those steps of the plan that still apply."""
     git_dirs = shown.target.git_dirs
-    with history.database.writing():
+    with history.locked():
         history.find(shown.target.id)  # it may have been thinned out meanwhile
         present = history.scan(git_dirs=git_dirs, unlock=True)
         replaced = (step.old.digest for step in shown.steps if step.old and step.old.digest and not step.old.gap)
-        if sum(map(history.contents.drop_if_damaged, replaced)):
+        if not all(map(history.contents.is_intact, replaced)):  # copying them again repairs that
             history.entries.forget_stamps()
             present = history.scan(git_dirs=git_dirs, unlock=True)
         scanned = time.time_ns()
@@ -64,10 +69,53 @@ def rewind(history: History, shown: Plan, progress: Progress | None = None) -> R
         left = plan.left | {step.path: tr("it changed during the rewind") for step in set(plan.steps) - set(steps)}
         edited = sorted(history.edited_by_person(present) - {step.path for step in steps})
         history.set_baseline(None, edited)
-        history.database.commit()
-        left |= Restorer(history, history.roots(git_dirs), scanned).apply(steps, progress)
+        left |= _take_steps(history, steps, scanned, progress)
         history.set_baseline(history.scan(git_dirs=git_dirs, unlock=True), edited)
     return Result(before, [step for step in steps if step.path not in left], left)
+
+
+def _take_steps(history: History, steps: Sequence[Change], scanned: int, progress: Progress | None) -> dict[str, str]:
+    """Returns why each path that failed did so. `scanned` is when the scan that found each `old` ended."""
+    failures: dict[str, str] = {}
+    unlinked: set[tuple[int, int]] = set()
+
+    def require_unchanged(place: restore.Place, old: Entry | None) -> None:
+        """There is no copy of a file that has changed since the scan."""
+        try:
+            status = os.lstat(place.name, dir_fd=place.folder)
+        except FileNotFoundError:
+            return
+        if stat.S_ISSOCK(status.st_mode) or (stat.S_ISDIR(status.st_mode) and old and old.is_folder):
+            return
+        inode = status.st_dev, status.st_ino
+        changed_at = status.st_mtime_ns if inode in unlinked else status.st_ctime_ns  # losing a name changes the ctime
+        if not old or (old.mode, old.size) != (status.st_mode, status.st_size) or changed_at > scanned:
+            raise OSError(errno.ESTALE, tr("it changed during the rewind"))
+        if status.st_nlink > 1:
+            unlinked.add(inode)
+
+    # Removals come first, to make room, and a folder's after those in it.
+    ordered = [step for step in reversed(steps) if not step.new] + [step for step in steps if step.new]
+    for done, (path, old, new) in enumerate(ordered, 1):
+        try:
+            with restore.reached(path) as place:
+                if new is None:
+                    require_unchanged(place, old)
+                    restore.remove(place)
+                elif old and old.is_folder and new.is_folder:
+                    restore.set_metadata(place, _wanted(history, new))
+                else:
+                    restore.replace(place, _wanted(history, new), _DRAFT, partial(require_unchanged, place, old))
+        except (OSError, StorageError) as error:
+            failures[path] = getattr(error, "strerror", None) or str(error).removesuffix(".")
+        if progress:
+            progress(done, len(ordered))
+    return failures
+
+
+def _wanted(history: History, entry: Entry) -> restore.Wanted:
+    fill = partial(history.contents.write_to, entry.digest)
+    return restore.Wanted(entry.mode, fill, history.read(entry) if entry.is_link else b"")
 
 
 def _is_routine(history: History, shown: Plan, step: Change) -> bool:
@@ -151,9 +199,7 @@ class _Planner:
         if paths and not wanted and not any(is_within_any(folder, paths) for folder in self._git_dirs):
             chosen = [change for change in changes if is_within_any(change.path, paths)]
             return (self._copied(self._chosen(changes)), "repaired") if chosen else ([], "same")
-        then, now = (
-            RecordedRepository(self._git_dirs, each, self._history.contents) for each in (self._then, self._now)
-        )
+        then, now = (RecordedRepository(self._git_dirs, each, self._history.read) for each in (self._then, self._now))
         damage = damage_between(then, now)
         if damage.is_broken or wanted:
             if not self._has_new_commits(now):

@@ -11,11 +11,11 @@ from functools import cached_property
 from guardfs.base import places
 from guardfs.base.errors import GuardfsError
 from guardfs.base.language import tr
+from guardfs.base.nofollow import LISTING, opened_folder, set_mode
 from guardfs.base.paths import is_within_any
 from guardfs.base.rebuildable import looks_rebuildable
 from guardfs.core.policy.git_index import TrackedFolders
 from guardfs.history.checkpoints.entries import Entries, FolderUpdate
-from guardfs.history.checkpoints.folders import LISTING, closing_descriptor, open_folder, set_mode, stamp_of
 from guardfs.history.checkpoints.model import Entry, Gap, ancestors
 
 MAX_DEPTH = 200
@@ -27,6 +27,11 @@ _COARSE_CLOCK_TICK = 2_000_000_000  # on file systems that keep whole seconds
 
 class TooManyFilesError(GuardfsError):
     pass
+
+
+def stamp_of(status: os.stat_result) -> int:
+    """A number that changes whenever the file does. No program can set a ctime."""
+    return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode))
 
 
 def is_settled(status: os.stat_result, now: int) -> bool:
@@ -83,13 +88,13 @@ class Scanner:
         subfolders: dict[str, Entry] = {}
         with (
             suppress(FileNotFoundError, NotADirectoryError, PermissionError),
-            closing_descriptor(open_folder(folder)) as descriptor,
+            opened_folder(folder) as descriptor,
         ):
             statuses = _statuses(descriptor, names)
             subfolders = self._scan_subfolders(descriptor, folder, statuses)
         files = (status for status in statuses.values() if not stat.S_ISDIR(status.st_mode))
         self.met_hard_link |= ".git/" not in folder and any(status.st_nlink > 1 for status in files)
-        # A write through `mmap` may leave the stamp as it was, so the kernel's word counts for more.
+        # A write through `mmap` may leave the stamp as it was, so a name that inotify reported is read again.
         self._compare(update, statuses, subfolders, trust_stamps=False)
 
     def _scan_subfolders(self, descriptor: int, path: str, statuses: dict[str, os.stat_result]) -> dict[str, Entry]:
@@ -140,7 +145,7 @@ class Scanner:
             looks_rebuildable(path, names)
             and path not in self._roots
             and not is_within_any(path, self._roots[1:])
-            and not self._entries.is_known_folder(path)
+            and not self._entries.known_folder(path)
             and path not in self._tracked
         )
 

@@ -1,84 +1,146 @@
-"""The lists of a workspace's checkpoints and runs. Text is stored as JSON, since a command may hold any bytes."""
+"""One workspace's checkpoints, runs and settings in the store. Text is stored as JSON, as it may hold any bytes."""
 
 import json
 import os
 import time
-from typing import Any
+from typing import Any, Self
 
-from guardfs.history.checkpoints.model import Checkpoint, Counts, Kind, Run, State
-from guardfs.history.store import Database
+from guardfs.base.language import tr
+from guardfs.base.masking import mask_credentials
+from guardfs.core.process.procfs import Identity, identify, is_alive
+from guardfs.history.checkpoints.model import DAY, Checkpoint, Counts, Kind, Limits, Run, State
+from guardfs.history.store import SetAsideError, Store
 
 MAX_COMMAND = 4096
 
 
 class Timeline:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, store: Store, number: int) -> None:
+        self._store, self.id = store, number
+
+    @classmethod
+    def of(cls, store: Store, workspace: str) -> Self:
+        """A new workspace's id is random, so that it means nothing in a store that replaces a damaged one."""
+        query, path = "SELECT id FROM workspaces WHERE path = ?", os.fsencode(workspace)
+        while not (number := store.number(query, path)):
+            with store.writing():
+                number = int.from_bytes(os.urandom(4)) // 2 + 1
+                store.run("INSERT OR IGNORE INTO workspaces VALUES (?, ?, ?)", number, path, time.time())
+                store.run("INSERT OR IGNORE INTO usage VALUES (?, 0)", number)
+        return cls(store, number)
+
+    def require_present(self) -> None:
+        if not self._store.number("SELECT 1 FROM workspaces WHERE id = ?", self.id):
+            raise SetAsideError(tr("The history was set aside or removed during the run."))
+
+    def fact(self, name: str, default: Any = None) -> Any:
+        found = self._store.rows("SELECT value FROM facts WHERE workspace = ? AND name = ?", self.id, name)
+        return self._store.parsed(found[0][0]) if found else default
+
+    def set_fact(self, name: str, value: object) -> None:
+        if self.fact(name) != json.loads(text := json.dumps(value)):
+            self._store.run("INSERT OR REPLACE INTO facts VALUES (?, ?, ?)", self.id, name, text)
 
     def all(self) -> list[Checkpoint]:
         """The oldest first."""
-        return [_checkpoint(row) for row in self._database.execute("SELECT * FROM checkpoints ORDER BY number")]
+        return self._select("1 ORDER BY number")
+
+    def oldest_time(self) -> float:
+        return next((each.time for each in self._select("1 ORDER BY number LIMIT 1")), time.time())
 
     def newest(self, session: str | None = None) -> Checkpoint | None:
-        return self._one("?1 IS NULL OR session = ?1", session)
+        return self._last("?2 IS NULL OR session = ?2", session)
 
     def get(self, checkpoint_id: str) -> Checkpoint | None:
-        return self._one("id = ?", checkpoint_id)
+        return self._last("id = ?2", checkpoint_id)
 
     def before(self, checkpoint: Checkpoint) -> Checkpoint | None:
-        return self._one("number < (SELECT number FROM checkpoints WHERE id = ?)", checkpoint.id)
+        return self._last("number < (SELECT number FROM checkpoints WHERE workspace = ?1 AND id = ?2)", checkpoint.id)
+
+    def start_of(self, session: str) -> Checkpoint | None:
+        return self._last("id = (SELECT start FROM starts WHERE workspace = ?1 AND session = ?2)", session)
+
+    def needed(self) -> set[str]:
+        """The ids that never go: the newest, the latest run's start, and each live run's first and last."""
+        live = self._live_sessions()
+        found = [self.newest(), *map(self.start_of, live), *map(self.newest, live)]
+        return {each.id for each in found if each} | {run.start for run in self.runs()[-1:]}
 
     def add(self, session: str, kind: Kind, command: str | None, state: State, git_dirs: tuple[str, ...]) -> Checkpoint:
-        while self.get(checkpoint_id := f"c{os.urandom(3).hex()}"):
+        while self.get(name := f"c{os.urandom(3).hex()}"):
             pass
-        self._database.execute(
-            "INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, ?, ?, 0, 0, 0, 0, ?, ?, ?)",
-            (checkpoint_id, time.time(), session, kind, _stored(command), *state, json.dumps(git_dirs)),
-        )
-        return Checkpoint(checkpoint_id, time.time(), session, kind, command, Counts(), False, state, git_dirs)
+        with self._store.writing():
+            values = (self.id, name, now := time.time(), session, kind, stored(command), *state, json.dumps(git_dirs))
+            self._store.run("INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, ?, ?, ?, 0, 0, 0, 0, ?, ?, ?)", *values)
+            self._store.run("UPDATE workspaces SET active = ? WHERE id = ?", now, self.id)
+            if kind != "rewind":
+                self._set("starts", "active = ?3", "session = ?2", session, now)
+        return self._select("id = ?2", name)[0]
 
-    def set_command(self, checkpoint: Checkpoint, command: str) -> None:
-        self._database.execute("UPDATE checkpoints SET command = ? WHERE id = ?", (_stored(command), checkpoint.id))
+    def set_command(self, checkpoint: Checkpoint, command: str) -> Checkpoint:
+        self._set("checkpoints", "command = ?3", "id = ?2", checkpoint.id, text := stored(command))
+        return checkpoint._replace(command=json.loads(text))
 
     def set_counts(self, checkpoint: Checkpoint, counts: Counts, git_changed: bool) -> None:
-        query = "UPDATE checkpoints SET added = ?, changed = ?, deleted = ?, git_changed = ? WHERE id = ?"
-        self._database.execute(query, (*counts, git_changed, checkpoint.id))
+        columns = "added = ?3, changed = ?4, deleted = ?5, git_changed = ?6"
+        self._set("checkpoints", columns, "id = ?2", checkpoint.id, *counts, git_changed)
 
     def remove(self, checkpoint: Checkpoint, stand_in: Checkpoint | None = None) -> None:
         """The runs that started there start at `stand_in` instead, or are forgotten."""
-        self._database.execute("DELETE FROM checkpoints WHERE id = ?", (checkpoint.id,))
-        if stand_in:
-            self._database.execute("UPDATE runs SET start = ? WHERE start = ?", (stand_in.id, checkpoint.id))
-        self._database.execute("DELETE FROM runs WHERE start = ?", (checkpoint.id,))
+        with self._store.writing():
+            self._store.run("DELETE FROM checkpoints WHERE workspace = ? AND id = ?", self.id, checkpoint.id)
+            if stand_in:
+                self._set("starts", "start = ?3", "start = ?2", checkpoint.id, stand_in.id)
+            self._store.run("DELETE FROM starts WHERE workspace = ? AND start = ?", self.id, checkpoint.id)
 
     def runs(self) -> list[Run]:
         """The one that was last active comes last."""
-        rows = self._database.execute("SELECT session, command, time, start FROM runs ORDER BY active")
-        return [Run(session, json.loads(command), started, start) for session, command, started, start in rows]
+        query = "SELECT session, command, time, start FROM starts WHERE workspace = ? ORDER BY active"
+        return [Run(row[0], self._store.parsed(row[1]), *row[2:]) for row in self._store.rows(query, self.id)]
 
-    def start_of(self, session: str) -> Checkpoint | None:
-        return self._one("id = (SELECT start FROM runs WHERE session = ?)", session)
+    def begin_run(self, session: str, command: str, start: Checkpoint) -> None:
+        """This process is the run's guard."""
+        guard = found[0] if (found := identify(os.getpid())) else (None, None)
+        values = (self.id, session, stored(command), start.time, start.id, start.time, *guard)
+        self._store.run("INSERT OR REPLACE INTO starts VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *values)
 
-    def add_run(self, session: str, command: str, start: Checkpoint) -> None:
-        values = (session, _stored(command), start.time, start.id, start.time)
-        self._database.execute("INSERT OR REPLACE INTO runs VALUES (NULL, ?, ?, ?, ?, ?)", values)
+    def end_run(self, session: str) -> None:
+        self._set("starts", "pid = NULL", "session = ?2", session)
 
-    def note_activity(self, session: str) -> None:
-        self._database.execute("UPDATE runs SET active = ? WHERE session = ?", (time.time(), session))
+    def is_abandoned(self) -> bool:
+        expiry = time.time() - Limits(*self.fact("limits", ())).max_days * DAY
+        is_old = self._store.number("SELECT active < ? FROM workspaces WHERE id = ?", expiry, self.id)
+        return bool(is_old) and not self._live_sessions()
 
-    def _one(self, condition: str, *values: object) -> Checkpoint | None:
-        query = f"SELECT * FROM checkpoints WHERE {condition} ORDER BY number DESC LIMIT 1"
-        row = self._database.execute(query, values).fetchone()
-        return _checkpoint(row) if row else None
+    def forget(self) -> None:
+        """Its entries and contents are then nobody's, and eviction frees them."""
+        with self._store.writing():
+            for table in ("facts", "checkpoints", "starts", "authors"):
+                self._store.run(f"DELETE FROM {table} WHERE workspace = ?", self.id)
+            self._store.run("DELETE FROM workspaces WHERE id = ?", self.id)
+
+    def _live_sessions(self) -> list[str]:
+        rows = self._store.rows("SELECT session, pid, ticks FROM starts WHERE workspace = ? AND pid", self.id)
+        return [session for session, *guard in rows if is_alive(Identity(*guard))]
+
+    def _set(self, table: str, columns: str, condition: str, *values: object) -> None:
+        self._store.run(f"UPDATE {table} SET {columns} WHERE workspace = ?1 AND {condition}", self.id, *values)
+
+    def _last(self, condition: str, *values: object) -> Checkpoint | None:
+        return next(iter(self._select(f"({condition}) ORDER BY number DESC LIMIT 1", *values)), None)
+
+    def _select(self, condition: str, *values: object) -> list[Checkpoint]:
+        found = []
+        for row in self._store.rows(
+            f"SELECT * FROM checkpoints WHERE workspace = ?1 AND {condition}", self.id, *values
+        ):
+            _, _, name, taken, session, kind, command, *counts, git, version, checksum, git_dirs = row
+            command, git_dirs = self._store.parsed(command), tuple(self._store.parsed(git_dirs))
+            state = State(version, checksum)
+            found.append(Checkpoint(name, taken, session, kind, command, Counts(*counts), bool(git), state, git_dirs))
+        return found
 
 
-def _stored(command: str | None) -> str:
-    return json.dumps(command and command[:MAX_COMMAND])
-
-
-def _checkpoint(row: tuple[Any, ...]) -> Checkpoint:
-    _, checkpoint_id, taken, session, kind, command, added, changed, deleted, git, version, checksum, git_dirs = row
-    counts, state = Counts(added, changed, deleted), State(version, checksum)
-    return Checkpoint(
-        checkpoint_id, taken, session, kind, json.loads(command), counts, bool(git), state, tuple(json.loads(git_dirs))
-    )
+def stored(command: str | None) -> str:
+    """Every command enters the timeline through here. It is masked first, as a cut could break a token's shape."""
+    return json.dumps(command and mask_credentials(command)[:MAX_COMMAND])

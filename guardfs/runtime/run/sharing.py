@@ -10,14 +10,13 @@ import trio
 from guardfs.base import places
 from guardfs.base.errors import ProtocolError
 from guardfs.base.language import tr
-from guardfs.base.paths import segments
+from guardfs.base.nofollow import LISTING, closing_descriptor, copy_content, opened_file, opened_folder
 from guardfs.base.text import printable
 from guardfs.base.wire import Message, text_field
 from guardfs.core.approval.server import Connection
 from guardfs.core.sandbox.bubblewrap import Sources
 from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
 from guardfs.core.sandbox.streams import SHARED_INSIDE
-from guardfs.history.checkpoints.folders import LISTING, READING, closing_descriptor
 from guardfs.runtime.guard import Guard
 
 MAX_SHARED_BYTES = 1 << 30
@@ -59,11 +58,10 @@ class Sharing:
         kept = os.path.join(places.state_dir(), "unsaved", f"tmp-{self._session}")
         with suppress(OSError), closing_descriptor(os.open(self._tmp, LISTING)) as folder:
             for name in [name for name in os.listdir(folder) if name.lower().endswith(_FOR_A_PERSON)][:_MAX_KEPT]:
-                with suppress(OSError), open(os.open(name, READING, dir_fd=folder), "rb") as file:
-                    found = os.fstat(file.fileno())
-                    if stat.S_ISREG(found.st_mode) and found.st_size <= _MAX_KEPT_BYTES:
+                with suppress(OSError), opened_file(folder, name) as file:
+                    if os.fstat(file).st_size <= _MAX_KEPT_BYTES:
                         with open(os.path.join(places.make_private(kept), name), "wb") as copy:
-                            shutil.copyfileobj(file, copy)
+                            copy_content(file, copy.fileno())
         if not os.path.isdir(kept) or not os.isatty(2):
             return []
         return [tr("Pictures and documents from the sandbox's /tmp are kept in {folder}.", folder=printable(kept))]
@@ -71,18 +69,15 @@ class Sharing:
 
 def _link(root: str, relative: str, target: str) -> None:
     """Makes a link beneath a folder that the sandbox can write, and so follows none on the way."""
-    *folders, name = segments(relative)
-    folder = os.open(root, LISTING)
-    try:
-        for each in folders:
-            with suppress(FileExistsError):
-                os.mkdir(each, dir_fd=folder)
-            outer, folder = folder, os.open(each, LISTING, dir_fd=folder)
-            os.close(outer)
+
+    def make(folder: int, name: str) -> None:
+        with suppress(FileExistsError):
+            os.mkdir(name, dir_fd=folder)
+
+    above, name = os.path.split(relative)
+    with opened_folder(above, root, make) as folder:
         try:
             os.symlink(target, name, dir_fd=folder)
         except FileExistsError:
             if os.readlink(name, dir_fd=folder) != target:
                 raise
-    finally:
-        os.close(folder)

@@ -9,7 +9,7 @@ from guardfs.base.terms import Operation
 from guardfs.core.approval.changes import Change
 from guardfs.history.changes.copies import Copies
 from guardfs.history.changes.file_recorder import FileRecorder
-from guardfs.history.changes.steps import UndoStore
+from guardfs.history.changes.steps import Steps
 from guardfs.history.changes.undo import pending_steps, undo
 from guardfs.log.limits import MEGABYTE, Limits
 
@@ -19,7 +19,7 @@ class Run:
 
     def __init__(self, session="run1", size=MEGABYTE, observers=()):
         self.session = session
-        self.store = UndoStore()
+        self.store = Steps()
         self.copies = Copies(self.store, session, Limits(3600, size))
         self.files = FileRecorder(self.copies)
         self.observers = [self.files, *observers]
@@ -70,6 +70,10 @@ class Run:
     def end(self):
         self.files.close()
         self.copies.close()
+
+    def held(self, session=None):
+        """The contents of a run's copies."""
+        return [self.store.contents.read(hold) for hold in self.store.contents.holds(session or self.session)]
 
     def steps(self, *paths):
         return pending_steps(self.store, self.session, [str(path) for path in paths])

@@ -93,8 +93,8 @@ async def test_a_file_that_the_overlay_kept_too_comes_back_once(run, repository,
 def test_only_what_the_command_destroyed_stays_in_the_store(run, repository):
     approve(run, repository, "find src -name edited -delete", repository / "src")
 
-    assert [step.path for step in run.store.steps(run.session)] == [str(repository / "src/edited")]
-    assert len(os.listdir(run.store.place(run.session))) == 1
+    assert [step.path for step in run.store.of(run.session)] == [str(repository / "src/edited")]
+    assert len(run.held()) == 1
 
 
 def test_nothing_outside_is_copied_through_a_link(run, workspace, outside):

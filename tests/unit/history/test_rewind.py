@@ -15,8 +15,8 @@ from guardfs.history.checkpoints.history import History
 from guardfs.history.checkpoints.model import Gap, Limits
 from guardfs.history.checkpoints.recorder import Recorder
 from guardfs.history.checkpoints.rewind import plan_rewind, rewind
-from guardfs.history.checkpoints.thinning import thin
-from guardfs.history.location import DATABASE, store_folder
+from guardfs.history.eviction import thin
+from guardfs.history.store import store_folder
 
 NAMES = [
     "a",
@@ -177,7 +177,7 @@ def test_a_damaged_store_never_restores_wrong_bytes(seed, workspace):
         for path in contents:
             path.unlink()
         history.end_run("run")
-    store = os.path.join(store_folder(str(workspace)), DATABASE)
+    store = store_folder("history.sqlite")
     with closing(sqlite3.connect(store)) as connection:
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     with open(store, "r+b") as file:

@@ -8,12 +8,14 @@ import pytest
 
 from guardfs.base.errors import StorageError
 from guardfs.base.terms import Operation
+from guardfs.core import restore
 from guardfs.core.approval.changes import Change
-from guardfs.history.changes import restorer
-from guardfs.history.changes.diffs import differences, unified
-from guardfs.history.changes.steps import UndoStore
+from guardfs.history.changes.steps import Steps
 from guardfs.history.changes.undo import last_to_change, last_to_undo, undo
-from guardfs.history.eviction import prune
+from guardfs.history.contents import Contents
+from guardfs.history.diffs import step_lines
+from guardfs.history.eviction import prune_changes
+from guardfs.history.store import store_folder
 from guardfs.log.limits import Limits
 
 
@@ -84,9 +86,10 @@ async def test_undo_that_is_interrupted_again_and_again_still_finishes(run, outs
 
         return call
 
-    for name in ("set_metadata", "renameat2", "copy_content", "_remove"):
-        monkeypatch.setattr(restorer, name, interruptible(getattr(restorer, name)))
-    monkeypatch.setattr(UndoStore, "update", interruptible(UndoStore.update))
+    for name in ("set_metadata", "renameat2", "remove"):
+        monkeypatch.setattr(restore, name, interruptible(getattr(restore, name)))
+    monkeypatch.setattr(Contents, "write_to", interruptible(Contents.write_to))
+    monkeypatch.setattr(Steps, "update", interruptible(Steps.update))
     while run.steps():
         with suppress(KeyboardInterrupt):
             assert undo(run.store, run.session, run.steps(), lambda done: None).refusals == []
@@ -184,7 +187,7 @@ async def test_many_appends_keep_one_copy(run, outside):
     for _ in range(20):
         await run.write(outside / "file", b"+", "ab")
 
-    assert len(os.listdir(run.store.place(run.session))) == 1
+    assert len(run.held()) == 1
 
 
 async def test_a_lock_file_that_needed_no_approval_is_not_brought_back(run, outside):
@@ -229,7 +232,7 @@ async def test_a_change_that_was_kept_but_never_made_leaves_nothing(run, outside
     await run.files.keep(Change(Operation.RENAME, str(outside / "file"), str(outside / "other")))
     run.end()
 
-    assert (run.store.steps(run.session), os.listdir(run.store.place(run.session))) == ([], [])
+    assert (run.store.of(run.session), run.held()) == ([], [])
 
 
 async def test_one_path_comes_back_with_the_folders_and_the_rename_that_it_needs(run, outside):
@@ -253,22 +256,28 @@ async def test_a_file_too_big_to_keep_is_reported_and_left(new_run, outside):
     assert (outside / "big").read_text() == "new"
 
 
-async def test_a_damaged_copy_is_not_put_in_place(run, outside):
-    (outside / "file").write_text("old")
+@pytest.mark.parametrize("size", [3, 1 << 19], ids=["in a row", "in a file"])
+async def test_a_damaged_copy_is_not_put_in_place(run, outside, size):
+    (outside / "file").write_text("o" * size)
     await run.write(outside / "file", b"new")
-    Path(run.store.place(run.session, run.steps()[0].copy)).write_text("o")
+    run.store.store.run("UPDATE contents SET data = x'6f6c64' WHERE encoding = 0")
+    for copy in Path(store_folder()).glob("contents/*"):
+        copy.write_text("o" * (size - 1) + "x")
 
     assert len(run.undo().refusals) == 1
     assert (outside / "file").read_text() == "new"
 
 
-async def test_a_damaged_store_refuses_the_change(run, outside):
-    os.makedirs(run.store.folder)
-    Path(run.store.folder, "steps.sqlite").write_text("rubbish" * 1000)
+async def test_a_damaged_store_refuses_the_change_and_makes_way_for_a_new_one(run, outside):
+    os.makedirs(store_folder())
+    Path(store_folder("history.sqlite")).write_text("rubbish" * 1000)
 
-    with pytest.raises(StorageError, match=r"damaged.*Move it away"):
+    with pytest.raises(StorageError, match=r"damaged.*set aside"):
         await run.write(outside / "file", b"new")
     assert not (outside / "file").exists()
+
+    await run.write(outside / "file", b"new")
+    assert run.undo().restored == [str(outside / "file")]
 
 
 async def test_a_run_can_be_undone_while_it_goes_on(run, outside):
@@ -318,12 +327,12 @@ async def test_old_runs_are_pruned_by_size_and_then_by_age(new_run, outside, mon
         await run.remove(outside / session)
         run.end()
 
-    prune(run.store, Limits(3600, 250))
-    assert [len(os.listdir(run.store.place(session))) for session in ("first", "second", "third")] == [0, 1, 1]
+    prune_changes(run.store, Limits(3600, 250))
+    assert [len(run.held(session)) for session in ("first", "second", "third")] == [0, 1, 1]
 
     later = time.time() + 3601
     monkeypatch.setattr(time, "time", lambda: later)
-    prune(run.store, Limits(3600, 250))
+    prune_changes(run.store, Limits(3600, 250))
     assert run.store.sessions() == []
 
 
@@ -333,7 +342,7 @@ async def test_the_diff_follows_a_file_through_a_move_and_stays_text(run, outsid
     await run.write(outside / "old/笔记", b"same\r\n\ttwo\x1b[2J\xff")
     await run.rename(outside / "old", outside / "new")
 
-    lines = [line for each in differences(run.steps()) for line in unified(run.store, run.session, each)]
+    lines = list(step_lines(run.store, run.session, run.steps(), fold=True, stat=False))
 
     assert lines == [
         f"# changed  {outside}/old/笔记",

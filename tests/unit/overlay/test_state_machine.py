@@ -12,7 +12,6 @@ import subprocess
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from types import SimpleNamespace
 
 import pyfuse3
@@ -39,7 +38,7 @@ from guardfs.core.process.tree import ProcessTree
 from guardfs.hints.hints import KnownHabits
 from guardfs.history.changes.copies import Copies
 from guardfs.history.changes.file_recorder import FileRecorder
-from guardfs.history.changes.steps import UndoStore
+from guardfs.history.changes.steps import Steps
 from guardfs.log.limits import Limits
 from guardfs.log.run_log import RunLog
 from guardfs.log.search import Filter
@@ -92,7 +91,7 @@ class Machine:
     def __init__(self, folder, workspace, pids, chance, clock, nursery):
         self.folder, self.pids, self.chance, self.clock, self.nursery = folder, pids, chance, clock, nursery
         self.broker, self.programs = Broker(folder.name, str(folder.parent)), Programs()
-        self.log, self.store = Log(), UndoStore()
+        self.log, self.store = Log(), Steps()
         self.broker.recorders.append(RunLog(self.log, folder.name, ["agent"], [], lambda row: None).record)
         self.broker.listeners.append(self.hear)
         self.recorder = FileRecorder(Copies(self.store, folder.name, Limits(3600, 1 << 30)))
@@ -257,7 +256,7 @@ class Machine:
             approval.ends = now + 2 if len(approvals) == 1 and approval.program != pid else max(approval.ends, now + 2)
         if not any(row.decision == "allow" for row in self.log.rows(Filter(path=str(self.folder / name)))):
             raise Violation(f"{kind} {name} is not in the log")
-        copies = (copy.read_text() for copy in Path(self.store.place(self.folder.name)).glob("*"))
+        copies = (self.store.contents.read(hold).decode() for hold in self.store.contents.holds(self.folder.name))
         if (content := self.unsaved.pop(name, None)) and content not in copies:
             raise Violation(f"{kind} {name} left no copy of {content!r}, after {self.trail[-25:]}")
         self.changes += 1
