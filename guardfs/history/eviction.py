@@ -86,13 +86,13 @@ def drop_copies(
 def thin(history: History, go_on: GoOn = lambda: True) -> int:
     """Drops a workspace's checkpoints until its limits hold. Returns how many starts of runs went for lack of room.
 
-    Those past the age limit go first, then the oldest from within runs, and last the oldest starts. Those from within
-    runs also make room for another checkpoint as large as the last, so that the limit holds while it is taken.
+    Those past the age limit go first, then the oldest from within runs, and last the oldest starts. Once a run has
+    twice added much, those from within runs also make room for a third time, so that the limit holds meanwhile.
     """
     with history.locked():
         limits, timeline, lost_starts = history.limits, history.timeline, 0
         limit, expiry = limits.max_megabytes * MEGABYTE, time.time() - limits.max_days * DAY
-        roomy = limit - min(history.growth, _MAX_HEADROOM * limit)
+        roomy = limit - min(*history.growths, _MAX_HEADROOM * limit)
         if history.used_bytes() <= roomy and timeline.oldest_time() >= expiry:
             return 0
         starts, needed = {run.start for run in timeline.runs()}, timeline.needed()

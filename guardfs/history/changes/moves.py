@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from itertools import pairwise
 
 from guardfs.base.diffs import common_length
+from guardfs.base.errors import GuardfsError
 from guardfs.base.nofollow import opened_file, opened_parent
 from guardfs.base.paths import lineage
 from guardfs.history.changes.files import FileState, file_state, same
@@ -67,7 +68,7 @@ def _deleted(store: Steps, session: str) -> dict[str, Entry]:
     deleted: dict[str, Entry] = {}
     query = "SELECT path FROM workspaces JOIN starts ON id = workspace WHERE session = ?"
     for (workspace,) in store.store.rows(query, session):
-        with closing(History(os.fsdecode(workspace))) as history:
+        with suppress(GuardfsError), closing(History(os.fsdecode(workspace))) as history:
             checkpoints = history.checkpoints(session)
             has_end = len(checkpoints) > 1 and checkpoints[-1].kind in ("end", "rewind")
             for old, new in pairwise([*checkpoints, *([] if has_end else [None])]):

@@ -33,7 +33,7 @@ class History:
         self.contents = Contents(self.store)
         self.timeline = Timeline.of(self.store, workspace)
         self.entries = Entries(self.store, self.timeline, workspace)
-        self.growth = 0  # the most bytes that one scan after a run's first has added to the store
+        self.growths = [0, 0]  # the two largest numbers of bytes that scans of the run under way have added
         self.warning: str | None = None  # why the checkpoints of an earlier guardfs are not among these
         self._watch = watch
         self._is_locked = False
@@ -158,7 +158,7 @@ class History:
             start = self.add(session, "start", None, self.scan(git_dirs=git_dirs, progress=progress), git_dirs)
             self.timeline.begin_run(session, command, start)
             self.set_baseline(None)
-            self.growth = 0
+            self.growths = [0, 0]
             return start
 
     def take(self, session: str, command: str | None = None, touched: Touched | None = None) -> Checkpoint:
@@ -175,6 +175,7 @@ class History:
             end = self._take(session, "end", None, touched)
             self.set_baseline(self.entries.current)
             self.timeline.end_run(session)
+            self.growths = [0, 0]
             earlier = self.timeline.before(end)
             if end.kind == "start" and earlier and earlier.state.checksum == end.state.checksum:
                 self.timeline.remove(end, stand_in=earlier)
@@ -210,7 +211,7 @@ class History:
                     used = self.used_bytes()
                     with self.contents.adding(self.timeline.id) as batch:
                         Copier(self.entries, batch, limits, unlock).copy(scanner.updates, used, progress)
-                    self.growth = max(self.growth, self.used_bytes() - used)
+                    self.growths = sorted([*self.growths, self.used_bytes() - used])[1:]
             finally:
                 for path, mode in reversed(unlocked.items()):
                     with suppress(OSError), opened_parent(path) as place:
