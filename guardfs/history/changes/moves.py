@@ -25,8 +25,13 @@ def moved_out(store: Steps, session: str, steps: Sequence[Step]) -> dict[str, St
     """For each path that undo would remove and that came from a workspace, a step that deleted it there."""
     last = {step.names[-1]: step.after for step in steps}
     made = {path: state for path, state in last.items() if state and same(file_state(path), state)}
-    taken = {step.path for step in store.of(session) if step.after is None}
-    deleted = {path: entry for path, entry in _deleted(store, session).items() if path not in taken} if made else {}
+    # What a step has deleted or renamed comes back by that step.
+    deleted_by_steps = {step.path for step in store.of(session) if step.after is None}
+    renamed = {step.path for step in store.of(session) if step.target}
+    gone = _deleted(store, session).items() if made else ()
+    deleted = {
+        path: entry for path, entry in gone if path not in deleted_by_steps and renamed.isdisjoint(lineage(path))
+    }
     by_content = defaultdict(list)
     for path, entry in deleted.items():
         by_content[entry.size, entry.digest].append(path)
