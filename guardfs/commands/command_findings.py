@@ -193,7 +193,7 @@ class CommandJudge:
         if not kind or call.remote:
             return ()
         if kind == "work_folder":
-            from guardfs.commands.repository import work_tree
+            from guardfs.commands.git_paths import work_tree
 
             return tuple(filter(None, [work_tree(invocation, call.cwd, self._disk)]))
         paths = [absolute(operand, call.cwd) for operand in _removed(rule, invocation) if operand]
@@ -202,9 +202,9 @@ class CommandJudge:
     def _stakes(self, rule: Rule, invocation: Invocation, call: Call, discards: Sequence[str]) -> str:
         if rule.table.get("discards") != "work_folder":
             return tr("At stake: {paths}.", paths=shortened(", ".join(discards), _MAX_SHOWN))
-        from guardfs.commands.repository import named_paths
+        from guardfs.commands.git_paths import named_paths
 
-        paths = shortened(shown(", ".join(named_paths(invocation, call.cwd, discards[0]))), _MAX_SHOWN)
+        paths = shortened(shown(", ".join(named_paths(invocation, call.cwd, discards[0], self._disk))), _MAX_SHOWN)
         if invocation.words[:1] == ["clean"]:
             return tr("At stake: untracked files in {paths}.", paths=paths)
         return tr("At stake: uncommitted changes in {paths}.", paths=paths)

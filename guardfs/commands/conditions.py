@@ -108,7 +108,7 @@ def _find_removes(situation: Situation) -> bool:
 
 def _path_operand(situation: Situation) -> bool:
     """Whether `git checkout NAME` names files. Only what is neither a ref nor on disk is judged by its spelling."""
-    from guardfs.commands.repository import Repository, start_folder
+    from guardfs.commands.git_paths import refs_of, start_folder
 
     invocation, call, _, disk = situation
     if len(invocation.words) != 2 or (name := invocation.words[1]) in ("", "-", "HEAD"):
@@ -116,7 +116,7 @@ def _path_operand(situation: Situation) -> bool:
     if EVERY in name or name in (".", ".."):
         return True
     if not call.remote and is_known(name):
-        if Repository.of(invocation, call.cwd, disk).has_ref(name):
+        if refs_of(invocation, call.cwd, disk).has_ref(name):
             return False
         if disk.exists(normalised(name, start_folder(invocation, call.cwd))):
             return True
@@ -125,16 +125,16 @@ def _path_operand(situation: Situation) -> bool:
 
 def _existing_branch(situation: Situation) -> bool:
     """Whether the branch that it creates by force is there already, and is not the one that it starts from."""
-    from guardfs.commands.repository import Repository
+    from guardfs.commands.git_paths import refs_of
 
     invocation, call, _, disk = situation
     name = invocation.arguments.value("-B", "-C", "--force-create")
     if name is None and len(invocation.words) > 2:
         return invocation.words[1] != invocation.words[2]  # The forced form with two names has no other use.
-    repository = Repository.of(invocation, call.cwd, disk)
-    start = invocation.words[1] if name and invocation.words[1:] else repository.branch
+    refs = refs_of(invocation, call.cwd, disk)
+    start = invocation.words[1] if name and invocation.words[1:] else refs.branch
     name = name or invocation.words[-1]
-    return name != start and repository.has_branch(name)
+    return name != start and refs.has_branch(name)
 
 
 def _http_delete(situation: Situation) -> bool:

@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 from itertools import islice
 
+from guardfs.base.files import Files, read_regular_file
 from guardfs.commands.shell.values import is_known
-from guardfs.core.policy.documents import read_regular_file
 
 _MAX_MATCHES = 512
 _MAX_WILDCARD_LEVELS = 2
@@ -17,7 +17,7 @@ def _is_usable(path: str) -> bool:
     return len(path) < _MAX_PATH and is_known(path) and "\0" not in path
 
 
-class Disk:
+class Disk(Files):
     _variables: Mapping[str, str] = {}
 
     def real_path(self, path: str) -> str:
@@ -36,13 +36,6 @@ class Disk:
     def exists(self, path: str) -> bool:
         return _is_usable(path) and os.path.lexists(path)
 
-    def names_in(self, folder: str) -> list[str]:
-        try:
-            with os.scandir(folder) as entries:
-                return sorted(entry.name for entry in islice(entries, _MAX_MATCHES))
-        except (OSError, ValueError):
-            return []
-
     def matches(self, pattern: str, cwd: str) -> list[str]:
         """What a wildcard expands to. Empty where that is nothing, or too much to list."""
         levels = sum(any(wildcard in level for wildcard in "*?[") for level in pattern.split("/"))
@@ -58,14 +51,6 @@ class Disk:
             return read_regular_file(path, _MAX_FILE_BYTES).decode("utf-8-sig", "replace")
         except (OSError, ValueError):
             return None
-
-    def data(self, path: str, limit: int) -> bytes | None:
-        """A whole file. None where it cannot be read, or is longer than `limit`."""
-        try:
-            content = read_regular_file(path, limit)
-        except (OSError, ValueError):
-            return None
-        return content if len(content) <= limit else None
 
     def predates_run(self, path: str) -> bool:
         """Whether a file is as it was before the agent started. Outside a run, every file counts as such."""
@@ -83,11 +68,3 @@ class Disk:
         changed = copy(self)
         changed._variables = variables
         return changed
-
-    def nearest(self, name: str, folder: str) -> str | None:
-        """The first folder from here upwards that holds `name`."""
-        while not self.exists(os.path.join(folder, name)):
-            if folder == os.path.dirname(folder):
-                return None
-            folder = os.path.dirname(folder)
-        return folder

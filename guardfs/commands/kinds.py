@@ -57,10 +57,11 @@ def is_rebuildable(path: str, workspaces: Sequence[str], disk: Disk) -> bool:
         if name == ".git":
             break
         if is_rebuildable_folder(name):
-            from guardfs.commands.repository import Repository
+            from guardfs.git.index import Index
+            from guardfs.git.layout import repository_at
 
             top = disk.nearest(".git", folder)
             if top is None:
                 return True
-            return top != folder and not Repository(f"{top}/.git", disk).may_track(posixpath.relpath(folder, top))
+            return top != folder and not Index(repository_at(f"{top}/.git", disk), disk).may_track(folder)
     return False

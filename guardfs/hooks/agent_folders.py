@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from guardfs.base import places
+from guardfs.base.files import read_regular_file
 from guardfs.base.wire import Message
-from guardfs.core.policy.documents import read_regular_file
 
 MAX_SETTINGS_BYTES = 64 << 20
 SUPPLIED_HOOK_SECONDS = 14 * 24 * 3600  # the guard's own time-out comes first; Node's timers end at 24 days

@@ -12,11 +12,11 @@ from typing import Any
 
 from guardfs.base.diffs import common_length, hunks
 from guardfs.base.errors import StorageError
+from guardfs.base.files import read_regular_file
 from guardfs.base.language import tr
 from guardfs.base.masking import mask_credentials
 from guardfs.base.storage import replace_file
 from guardfs.base.text import shortened
-from guardfs.core.policy.documents import read_regular_file
 from guardfs.hooks.agent_folders import MAX_SETTINGS_BYTES
 
 Settings = MutableMapping[str, Any]

@@ -5,10 +5,10 @@ import os
 from contextlib import suppress
 
 from guardfs.base import places
+from guardfs.base.files import read_regular_file
 from guardfs.base.paths import is_within
-from guardfs.core.policy.documents import read_regular_file
-from guardfs.core.policy.git_layout import find_repository
 from guardfs.core.policy.trust import PROJECT_FILE
+from guardfs.git.layout import find_repository
 from guardfs.hooks.dialects import Event
 
 _FIRST_RECORD_BYTES = 256 << 10

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 
-from guardfs.core.policy.git_index import TrackedFolders
 from guardfs.core.policy.globs import State, plain_start, step
 from guardfs.core.policy.own_files import hidden_folders
 from guardfs.core.policy.rules import Rule
 from guardfs.core.policy.verdicts import Policy, matching, restricts
+from guardfs.git.index import TrackedFolders
 
 _PACKAGE_FOLDERS = frozenset({"node_modules", "site-packages"})
 _GIT_DATA = frozenset({"objects", "refs", "logs", "lfs", "reftable", "rr-cache"})

@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
+from guardfs.base.files import read_regular_file
 from guardfs.base.language import tr
 from guardfs.base.terms import Operation
 from guardfs.core.policy.contents import MAX_JUDGED_BYTES, WRITTEN_IN_PLACE, is_harmless
-from guardfs.core.policy.documents import read_regular_file
 from guardfs.core.policy.verdicts import Policy
 from guardfs.watch.deep_names import changed_since
 from guardfs.watch.expected_changes import ExpectedChanges, is_unchanged

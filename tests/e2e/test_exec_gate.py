@@ -293,3 +293,14 @@ def test_a_package_that_the_agent_adds_to_the_manifest_still_asks(run, workspace
 
     assert result.stdout == "ran old\n"
     assert [question["raw_command"] for question in result.questions] == ["./uvx new"]
+
+
+def test_a_question_about_git_clean_counts_an_ignored_folder(start, workspace):
+    write(workspace, {".gitignore": "out/\n*.log\n", "out/a": "", "out/b": "", "c.log": ""})
+    subprocess.run(["git", "init", "-q"], cwd=workspace, check=True, timeout=30)
+    running = start(["git", "clean", "-fX", "out/a", "c.log"])
+    question = running.question()
+
+    wait_for(lambda: any("It removes 3 file(s): out/, c.log" in each["notes"] for each in pending()))
+    answer(question, "deny")
+    assert running.finish().returncode == 126

@@ -1,12 +1,12 @@
 """A file operation in a person's words."""
 
 from guardfs.base.diffs import hunks
+from guardfs.base.files import read_regular_file
 from guardfs.base.language import tr
 from guardfs.base.terms import Operation
 from guardfs.base.text import printable, shortened
 from guardfs.core.approval.changes import Change
 from guardfs.core.approval.requests import Effect
-from guardfs.core.policy.documents import read_regular_file
 
 MAX_COMPARED_BYTES = 256 << 10
 MAX_COMPARED_LINES = 500

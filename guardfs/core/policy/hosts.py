@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from guardfs.base.files import read_regular_file
 from guardfs.base.hosts import Destination, HostPattern, destination_of_url, parse_pattern
 from guardfs.base.language import translated
 from guardfs.base.terms import Verdict
 from guardfs.core.policy.anchoring import Anchors
-from guardfs.core.policy.documents import read_regular_file
 from guardfs.core.policy.rules import Document, Layer, Table
 from guardfs.core.policy.verdicts import Policy
 

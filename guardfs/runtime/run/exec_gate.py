@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from guardfs.commands.classifier import Classifier
 from guardfs.core.approval.questions import Question
@@ -19,7 +20,8 @@ from guardfs.runtime.run.unattended import Unattended
 def gate_commands(
     guard: Guard, sandbox: Sandbox, view: SandboxView, unattended: Unattended | None, catch_up: Callable[[], None]
 ) -> ExecGate:
-    command = [os.fsdecode(word) for word in sandbox.job["argv"]]
+    argv: Any = sandbox.job["argv"]
+    command = [os.fsdecode(word) for word in argv]
     agent = find_agent(command)
     classifier = Classifier(guard.policy, view, command=command[: agent[1] + 1] if agent else ())
     gate = ExecGate(
@@ -41,7 +43,15 @@ def gate_commands(
 
     sandbox.on("ready", note_ready)
     guard.broker.annotators.append(partial(_show_scripts, classifier))
+    guard.broker.annotators.append(partial(_note_removals, guard))
     return gate
+
+
+def _note_removals(guard: Guard, question: Question) -> None:
+    if "clean" in question.request.raw_command:
+        from guardfs.runtime.clean_notes import note_removals
+
+        guard.nursery.start_soon(note_removals, question, guard.policy.git_dirs, guard.broker.updated)
 
 
 def _show_scripts(classifier: Classifier, question: Question) -> None:

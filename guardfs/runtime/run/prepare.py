@@ -14,7 +14,6 @@ from guardfs.base.programs import find_program
 from guardfs.base.terms import NetworkMode
 from guardfs.base.text import say
 from guardfs.core.overlay.device import mount_device
-from guardfs.core.policy.git_layout import find_repository
 from guardfs.core.policy.loading import load_policy, network_mode, profile_for
 from guardfs.core.policy.own_files import can_be_opened, code_paths
 from guardfs.core.policy.verdicts import SCRATCH_FOLDERS, Policy
@@ -22,6 +21,7 @@ from guardfs.core.sandbox.bubblewrap import Sources, mount_arguments, prepare_so
 from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
 from guardfs.core.sandbox.spawn import spawn
 from guardfs.core.sandbox.streams import inherited
+from guardfs.git.layout import find_repository
 from guardfs.hooks import supply
 from guardfs.runtime.advice import with_advice
 from guardfs.runtime.footprint import Footprint

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from guardfs.core.policy.contents import is_harmless
-from guardfs.core.policy.git_config import GitConfigError, parse_git_config
 from guardfs.core.policy.loading import load_policy
+from guardfs.git.config import GitConfigError, parse_git_config
 
 HEADERS = ["[core]", "[Core]", '[remote "O r"]', '[a "b\\"c"]', "[a.B]", '[a ""]', "[core] "]
 SETTINGS = ["k=v", "\tKey = a b ", "flag", 'k = "a;b" # c', "k = a\\\n b", "k = \\t\\n", "k =", "; x", "# x \\"]
