@@ -12,19 +12,19 @@ from guardfs.base.language import tr
 from guardfs.base.paths import is_within, lineage
 from guardfs.base.terms import Operation, RiskType, Verdict
 from guardfs.base.text import printable, shortened
+from guardfs.commands.git_paths import start_folder
 from guardfs.commands.invocation import Invocation
-from guardfs.commands.repository import start_folder
 from guardfs.core.approval.requests import Kind, Need, Request
 from guardfs.core.approval.tasks import Extent, Reach, Task
 from guardfs.core.overlay.descriptions import MAX_DIFF_LINES
-from guardfs.core.policy.git_layout import find_repository
 from guardfs.core.policy.rules import Decision
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Actor, Launch
 from guardfs.core.sandbox.plan import Kind as MountKind
 from guardfs.core.sandbox.plan import MountPlan
+from guardfs.git.layout import find_repository
+from guardfs.git.sandboxed import Ask, ask_git
 from guardfs.hints.tasks import repository_top
-from guardfs.history.git_queries import Ask, ask_git
 
 _MAX_NEEDS = 200
 _PLAIN_DIFF = ("diff", "--no-renames", "--no-ext-diff", "--no-textconv", "--no-color", "--no-relative")

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from guardfs.base.errors import SetupError
+from guardfs.base.files import read_regular_file
 from guardfs.base.hosts import Destination, destination_of_url
 from guardfs.base.programs import find_program, run_program, trusted_path
-from guardfs.core.policy.documents import read_regular_file
 
 # For each family of tools: the variables, the files in the home, and the command that prints the setting in force.
 _SOURCES = {

@@ -6,17 +6,18 @@ from collections.abc import Sequence
 from guardfs.base.paths import is_within_any
 from guardfs.base.terms import RiskType
 from guardfs.commands.disk import Disk
+from guardfs.commands.git_paths import start_folder
 from guardfs.commands.invocation import Invocation
 from guardfs.commands.kinds import is_rebuildable
 from guardfs.commands.programs import base_name
 from guardfs.commands.report import Finding
-from guardfs.commands.repository import start_folder
 from guardfs.core.approval.exemptions import Claim
-from guardfs.core.policy.git_layout import find_repository
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import SHELLS, Actor, Launch, Process
+from guardfs.git.layout import find_repository
+from guardfs.git.sandboxed import ask_git
 from guardfs.hints.tasks import below_the_agent
-from guardfs.history.git_queries import ask_git, lost_to_git
+from guardfs.history.git_queries import lost_to_git
 
 _BUILD_TOOLS = frozenset(
     {"make", "gmake", "just", "task", "ninja", "cmake", "rake", "tox", "nox", "turbo", "nx"}

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from guardfs.base.files import read_regular_file
 from guardfs.base.language import tr
 from guardfs.base.long_paths import lstat, status
 from guardfs.base.paths import is_within_any
@@ -19,7 +20,6 @@ from guardfs.core.approval.requests import Effect
 from guardfs.core.overlay.descriptions import diff_between
 from guardfs.core.overlay.hints import Hints
 from guardfs.core.policy.contents import MAX_JUDGED_BYTES, WRITTEN_IN_PLACE, is_harmless, split_by_keys
-from guardfs.core.policy.documents import read_regular_file
 from guardfs.core.policy.moves import Finding, at_both_ends, beneath_a_move
 from guardfs.core.policy.rules import Decision
 from guardfs.core.policy.settings_keys import Split, key_rules

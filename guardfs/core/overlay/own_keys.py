@@ -12,11 +12,11 @@ from contextlib import suppress
 
 from guardfs.base import places
 from guardfs.base.errors import GuardfsError
+from guardfs.base.files import read_regular_file
 from guardfs.base.storage import replace_file
 from guardfs.base.terms import Verdict
 from guardfs.core.overlay.inodes import STAGED, Node, NodeTable, proc_path
 from guardfs.core.policy.contents import MAX_JUDGED_BYTES
-from guardfs.core.policy.documents import read_regular_file
 from guardfs.core.policy.settings_keys import UNREADABLE, Edit, KeyRules, Split, key_rules
 from guardfs.core.policy.verdicts import Policy
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from guardfs.base import own_mount
 from guardfs.base.paths import is_within_any
-from guardfs.core.policy.git_config import Entry, GitConfigError, parse_git_config
 from guardfs.core.policy.settings_keys import UNREADABLE, Split, key_rules
 from guardfs.core.policy.verdicts import Policy
+from guardfs.git.config import Entry, GitConfigError, parse_git_config
 
 Check = Callable[[Policy, str, bytes, bytes], bool]
 MAX_JUDGED_BYTES = 16 << 20

@@ -2,29 +2,19 @@
 
 import marshal
 import os
-import stat
 import sys
 import zlib
 from contextlib import suppress
 
 from guardfs import __version__
-from guardfs.base import own_mount, places
+from guardfs.base import places
 from guardfs.base.errors import GuardfsError, PolicyError
+from guardfs.base.files import read_regular_file
 from guardfs.base.language import tr
 from guardfs.base.storage import replace_file
 from guardfs.core.policy.rules import Table
 
 MAX_POLICY_BYTES = 1 << 20
-
-
-def read_regular_file(path: str, limit: int) -> bytes:
-    """Up to `limit` + 1 bytes. The agent may have put a FIFO there, which must not stall the guard."""
-    if own_mount.leads_into_it(path):
-        raise OSError(0, "A link into the guard's own mount")
-    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOCTTY)) as file:
-        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-            raise OSError(0, "Not a regular file")
-        return file.read(limit + 1)
 
 
 def read_document(path: str, project: bool = False) -> Table:

@@ -7,12 +7,12 @@ from functools import partial
 
 from guardfs.base import own_mount, places, settings
 from guardfs.base.errors import UsageError
+from guardfs.base.files import read_regular_file
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within, is_within_any
 from guardfs.base.terms import NetworkMode
 from guardfs.core.policy.anchoring import Anchors, anchored_rules
-from guardfs.core.policy.documents import read_document, read_regular_file
-from guardfs.core.policy.git_layout import Repository, find_repository, read_settings
+from guardfs.core.policy.documents import read_document
 from guardfs.core.policy.globs import Glob
 from guardfs.core.policy.own_files import own_rules
 from guardfs.core.policy.profiles import profile_file
@@ -21,6 +21,7 @@ from guardfs.core.policy.profiles import profile_names as profile_names
 from guardfs.core.policy.rules import Document, Layer, Rule
 from guardfs.core.policy.trust import project_documents
 from guardfs.core.policy.verdicts import Policy
+from guardfs.git.layout import Repository, find_repository, read_settings
 
 _SHIPPED_LAYERS = (("defaults", Layer.ALLOWANCE), ("protected", Layer.BUILT_IN), ("commands", Layer.BUILT_IN))
 _SEARCHED_BYTES = 1 << 20

@@ -6,9 +6,9 @@ from functools import partial
 from typing import NamedTuple
 
 from guardfs.base import places
+from guardfs.base.files import read_regular_file
 from guardfs.base.paths import segments
 from guardfs.base.storage import replace_file
-from guardfs.core.policy.documents import read_regular_file
 from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
 
 ISOLATION = (
