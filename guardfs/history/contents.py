@@ -15,7 +15,7 @@ from guardfs.base import places
 from guardfs.base.errors import StorageError
 from guardfs.base.language import tr
 from guardfs.base.nofollow import closing_descriptor, copy_content
-from guardfs.history import git_objects
+from guardfs.git import objects as git_objects
 from guardfs.history.store import BATCH, GoOn, Store, pause, store_folder
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from guardfs.base.errors import StorageError
+from guardfs.git.objects import ObjectSet, PackIndex, is_object_file, loose_id, object_hash
 from guardfs.history.checkpoints.model import Entry, ancestors
-from guardfs.history.git_objects import ObjectSet, PackIndex, is_object_file, loose_id, object_hash
 
 _ID = rb"[0-9a-f]{40}(?:[0-9a-f]{24})?"
 _ESSENTIAL = ("objects", "refs", "refs/heads", "reftable/tables.list", "objects/info/alternates")

@@ -2,20 +2,14 @@
 
 import os
 import shlex
-import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
-from guardfs.base.errors import SetupError
 from guardfs.base.paths import is_within, lineage
-from guardfs.base.programs import run_program
 from guardfs.commands.invocation import Invocation
+from guardfs.git.sandboxed import Ask, ask_git
 
-_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
-_SYSTEM_FOLDERS = ("/usr", "/bin", "/lib", "/lib64", "/etc")
-_SECONDS = 20
 _MAX_REVISIONS = 2
-Ask = Callable[..., list[str] | None]
 
 
 def git_command(command: str) -> Invocation | None:
@@ -69,19 +63,3 @@ def _in_the_way_of(path: str, top: str) -> str:
     """Git replaces a file or link that stands where it needs a folder."""
     folders = [each for each in lineage(os.path.dirname(path)) if is_within(each, top)][::-1]
     return next((each for each in folders if os.path.islink(each) or os.path.isfile(each)), path)
-
-
-def ask_git(top: str, git_dirs: Sequence[str], *arguments: str) -> list[str] | None:
-    """The entries that it prints, or None if it failed. It can write nothing, and has no network."""
-    bubblewrap = shutil.which("bwrap", path=_SYSTEM_PATH)
-    if bubblewrap is None:
-        return None
-    shown = [word for folder in (*_SYSTEM_FOLDERS, top, *git_dirs) for word in ("--ro-bind-try", folder, folder)]
-    sandbox = [bubblewrap, "--unshare-all", "--die-with-parent", "--new-session", "--dev", "/dev", *shown]
-    git = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", top, *arguments]
-    environment = {"PATH": _SYSTEM_PATH, "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}
-    try:
-        done = run_program([*sandbox, "--", *git], environment, _SECONDS)
-    except (OSError, SetupError):
-        return None
-    return None if done.returncode else [os.fsdecode(entry) for entry in done.stdout.split(b"\0") if entry]

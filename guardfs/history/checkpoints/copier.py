@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from guardfs.base.nofollow import opened_file, opened_folder, set_mode
+from guardfs.git.objects import is_object_file
 from guardfs.history.checkpoints.entries import Entries, FolderUpdate
 from guardfs.history.checkpoints.model import MEGABYTE, Entry, Gap, Limits, Progress
 from guardfs.history.checkpoints.scanner import is_settled, stamp_of
 from guardfs.history.contents import Batch
-from guardfs.history.git_objects import is_object_file
 
 _FILLED = 0.8  # of the size limit. The rest is for later changes.
 _ONE_STEP = 0.1  # of the size limit: what a checkpoint may add to a full store, which is thinned afterwards

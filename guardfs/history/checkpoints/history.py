@@ -13,7 +13,7 @@ from guardfs.base.language import tr
 from guardfs.base.nofollow import opened_parent, set_mode
 from guardfs.base.paths import is_within, is_within_any, lineage
 from guardfs.base.text import printable
-from guardfs.core.policy.git_layout import Repository
+from guardfs.git.layout import Repository
 from guardfs.history.checkpoints.copier import Copier
 from guardfs.history.checkpoints.entries import Entries
 from guardfs.history.checkpoints.model import Change, Checkpoint, Counts, Entry, Gap, Kind, Limits, Progress, State

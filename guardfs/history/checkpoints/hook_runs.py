@@ -8,8 +8,8 @@ from contextlib import closing, suppress
 from guardfs.base.errors import GuardfsError
 from guardfs.base.language import tr
 from guardfs.base.text import say
-from guardfs.core.policy.git_layout import find_repository
 from guardfs.core.policy.verdicts import Policy
+from guardfs.git.layout import find_repository
 
 _PATIENCE_SECONDS = 10
 

@@ -12,7 +12,7 @@ from guardfs.base.errors import GuardfsError
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within
 from guardfs.core.policy.contents import MAX_JUDGED_BYTES
-from guardfs.core.policy.git_layout import Repository
+from guardfs.git.layout import Repository
 from guardfs.history.checkpoints import reports
 from guardfs.history.checkpoints.dirty_names import DirtyNames
 from guardfs.history.checkpoints.history import History, covered

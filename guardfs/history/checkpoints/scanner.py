@@ -14,7 +14,7 @@ from guardfs.base.language import tr
 from guardfs.base.nofollow import LISTING, opened_folder, set_mode
 from guardfs.base.paths import is_within_any
 from guardfs.base.rebuildable import looks_rebuildable
-from guardfs.core.policy.git_index import TrackedFolders
+from guardfs.git.index import TrackedFolders
 from guardfs.history.checkpoints.entries import Entries, FolderUpdate
 from guardfs.history.checkpoints.model import Entry, Gap, ancestors
 

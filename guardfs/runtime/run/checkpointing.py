@@ -17,7 +17,7 @@ from guardfs.base.wire import Message
 from guardfs.core.approval.authorize import decide
 from guardfs.core.approval.questions import Question
 from guardfs.core.approval.server import Connection
-from guardfs.core.policy.git_layout import find_repository
+from guardfs.git.layout import find_repository
 from guardfs.history.checkpoints import reports
 from guardfs.history.checkpoints.model import Counts, Limits
 from guardfs.history.checkpoints.recorder import Recorder
