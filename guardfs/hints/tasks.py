@@ -126,6 +126,8 @@ def _hooks(processes: Sequence[Process], policy: Policy, change: Change, decisio
     if len(argv) > 2 and argv[-2].lower() == "core.hookspath":
         folder = os.path.normpath(os.path.join(processes[0].cwd, argv[-1]))
         is_inside = is_within_any(os.path.dirname(folder), policy.workspaces)
+        if folder.endswith("/.husky/_") and "init" in installer.argv:  # it also writes a first hook, one folder up
+            folder = os.path.dirname(folder)
         return Task(installer, (Reach(folder, Extent.HOOKS),)) if is_inside else None
     hooks = [Reach(f"{os.path.dirname(path)}/hooks", Extent.HOOKS)] if "install" in installer.argv else []
     return Task(installer, (*hooks, Reach(path, Extent.FILE))) if hooks else None

@@ -67,9 +67,9 @@ def husky(home, workspace):
     return "node vendor/husky/bin.js"
 
 
-@pytest.mark.parametrize(("scope", "linger"), [("task", 0), ("once", 1)])
-def test_an_approved_husky_install_is_no_escape(run, husky, workspace, scope, linger):
-    result = run(f"{husky}; sleep {linger}", answer="approve", fields={"scope": scope})
+@pytest.mark.parametrize(("scope", "rest"), [("task", ""), ("once", "; sleep 1"), ("task", "init")])
+def test_an_approved_husky_install_is_no_escape(run, husky, workspace, scope, rest):
+    result = run(f"{husky} {rest}", answer="approve", fields={"scope": scope})
 
     assert (workspace / ".husky/_/pre-push").exists()
     assert (len(result.questions), escapes()) == (1, [])
