@@ -57,6 +57,9 @@ class Overlay(WriteOps):
         self.nodes.give_fd(node, os.open(proc_path(fd), os.O_PATH))
         authorization.note_new_name()
         file = self.track(fd, node, flags, ctx.pid, authorization)
+        if not self.locks.take(node, fd, flags):  # the host was quicker to lock the new file
+            self._close(fd)
+            return await self._open_what_appeared(parent, name, flags, ctx.pid)
         if authorization.intent.judges_writes:
             file.judged_whole = file.remove_if_empty = True
         node.lookups += 1

@@ -12,12 +12,15 @@ import trio
 from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
 
 from guardfs.base.kernel import memfd_create
+from guardfs.base.language import tr
 from guardfs.base.paths import is_within_any
-from guardfs.core.overlay.authorizer import Authorization, DiscardError
+from guardfs.base.text import printable
+from guardfs.core.overlay.authorizer import Authorization, DiscardError, Plan
 from guardfs.core.overlay.estale_retry import calls_by_path
 from guardfs.core.overlay.handles import OpenFile
 from guardfs.core.overlay.inodes import ABSENT, STAGED, Node, changed_lately, proc_path
 from guardfs.core.overlay.intents import Intent, Judge
+from guardfs.core.overlay.locks import HostLocks, is_flock_command
 from guardfs.core.overlay.read_ops import ReadOps, handler
 
 FORWARDED_FLAGS = os.O_ACCMODE | os.O_TRUNC | os.O_SYNC | os.O_DSYNC
@@ -28,6 +31,10 @@ class WriteOps(ReadOps):
     def late_questions(self) -> set[trio.Event]:
         """One event for each question that no process waits for."""
         return set()
+
+    @cached_property
+    def locks(self) -> HostLocks:
+        return HostLocks()
 
     def track(self, fd: int, node: Node, flags: int, tid: int, authorization: Authorization | None = None) -> OpenFile:
         """Register an open file. `authorization` has begun, and ends when the file is closed."""
@@ -68,19 +75,18 @@ class WriteOps(ReadOps):
             self.staging.mirror(node)
             return file_info(file)
         with self._held(node):
-            had_name = changing and os.fstat(node.fd).st_nlink
             try:
-                authorization = await self.authorizer.admit(tid, plan)
+                fd, authorization = await self._open_locked(node, flags, tid, plan)
             except DiscardError:
                 return file_info(self.track(memfd_create("discarded"), node, flags, tid))
-            if had_name and not os.fstat(node.fd).st_nlink:
-                raise OSError(errno.ESTALE, "the host replaced it during the pause")
             judged = authorization.intent.judges_writes
             authorization.begin()
             try:
                 with authorization.applying():
-                    fd = os.open(proc_path(node.fd), flags & FORWARDED_FLAGS & ~(os.O_TRUNC if judged else 0))
+                    if flags & os.O_TRUNC and not judged:
+                        os.close(os.open(proc_path(fd), os.O_WRONLY | os.O_TRUNC))
             except OSError:
+                self.locks.close(node, fd)
                 authorization.end()
                 raise
             file = self.track(fd, node, flags, tid, authorization)
@@ -96,12 +102,41 @@ class WriteOps(ReadOps):
             node.size = 0
         return file_info(file)
 
+    async def _open_locked(self, node: Node, flags: int, tid: int, plan: Plan) -> tuple[int, Authorization]:
+        """Admits and opens a file, without truncating it. A writer first waits for the host's locks on it."""
+        needs_lock = flags & (os.O_ACCMODE | os.O_TRUNC) or is_flock_command(tid)
+        had_name = needs_lock and os.fstat(node.fd).st_nlink
+        authorization = await self.authorizer.admit(tid, plan)
+        fd = os.open(proc_path(node.fd), flags & FORWARDED_FLAGS & ~os.O_TRUNC)
+        try:
+            if needs_lock and not self.locks.take(node, fd, flags):
+                if not await self.locks.wait(node, fd, flags, tid):
+                    path = printable(self.nodes.path(node))
+                    self.report_fault(
+                        tr(
+                            "A program outside the sandbox has locked {path}, so it could not be opened. "
+                            "Close that program, or share the file's folder with `guardfs run --allow`.",
+                            path=path,
+                        )
+                    )
+                    raise OSError(errno.EBUSY, "the host has locked it")
+                authorization = await self.authorizer.admit(tid, plan)  # the lock's holder may have changed the file
+            if had_name and not os.fstat(fd).st_nlink:
+                raise OSError(errno.ESTALE, "the host replaced it during the pause")
+            if needs_lock and not flags & os.O_TRUNC:  # the size that the kernel has is from before the lock
+                with suppress(FileNotFoundError):
+                    pyfuse3.invalidate_inode(pyfuse3.InodeT(node.id), attr_only=True)
+        except BaseException:
+            self.locks.close(node, fd)
+            raise
+        return fd, authorization
+
     @handler
     async def open(self, inode: int, flags: int, ctx: RequestContext) -> FileInfo:
         self.check_handle_limit(ctx.pid)
         node = self.nodes.by_id[inode]
         self.check_fresh(node, found := os.fstat(self.nodes.fd(node)))
-        only_reads = not flags & (os.O_ACCMODE | os.O_TRUNC) and not node.aliases
+        only_reads = not flags & (os.O_ACCMODE | os.O_TRUNC) and not node.aliases and not is_flock_command(ctx.pid)
         if not (only_reads and self.authorizer.reads_freely(self.nodes.path(node))):
             node.pages = 0
             return await self.open_node(node, flags, ctx.pid)
@@ -193,10 +228,11 @@ class WriteOps(ReadOps):
         inode = 0
         with suppress(OSError):
             inode = os.fstat(fh).st_ino if file.writable else 0
-        with suppress(OSError):
-            os.close(fh)
-        for authorization in file.authorizations:
-            authorization.end(inode=inode)
+        try:
+            for authorization in file.authorizations:
+                authorization.end(inode=inode)
+        finally:
+            self.locks.close(file.node, fh)  # last, so that the host's next write is not recorded as the sandbox's
         self.nodes.let_go(file.node)
 
     @handler
