@@ -194,7 +194,8 @@ class Watcher:
                 return None
         if is_accounted_for or (now is None and lost_its_repository(path)):
             return None
-        if decision.rewritable and any(each.accounts_for(path, now) for each in self.expected.hook_installs):
+        is_installed = any(each.accounts_for(path, now) for each in self.expected.hook_installs)
+        if is_installed and self._policy.is_only_a_hook(path):
             return None
         return _operation(old, now)
 
