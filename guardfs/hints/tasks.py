@@ -12,10 +12,10 @@ from guardfs.base.terms import Operation, Verdict
 from guardfs.base.text import printable
 from guardfs.core.approval.changes import Change
 from guardfs.core.approval.tasks import Extent, Reach, Task
-from guardfs.core.policy.git_layout import find_repository
 from guardfs.core.policy.rules import Decision
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import SHELLS, Actor, Process
+from guardfs.git.layout import find_repository
 from guardfs.hints.temp_names import is_temp_name
 
 _ONLY_MAKE_A_FOLDER = frozenset({"mkdir", "mktemp"})
