@@ -24,9 +24,9 @@ def mcp(options: argparse.Namespace) -> int:
     import anyio
 
     from guardfs.base.errors import sole_error
-    from guardfs.core.policy.documents import read_document
     from guardfs.frontends.mcp.backends import Inside, Outside
     from guardfs.frontends.mcp.server import serve
+    from guardfs.schema.reader import read_document
 
     ask_socket = _enclosing_ask_socket()
     workspace = os.path.realpath(os.path.expanduser(options.workspace))

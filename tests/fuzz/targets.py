@@ -18,11 +18,11 @@ from guardfs.core.approval.requests import Kind, Need, Request
 from guardfs.core.policy.anchoring import Anchors, anchored_rules
 from guardfs.core.policy.contents import is_harmless
 from guardfs.core.policy.loading import load_policy
-from guardfs.core.policy.models import validated
 from guardfs.core.policy.rules import Document, Layer
 from guardfs.core.policy.verdicts import Policy
 from guardfs.hooks import dialects
 from guardfs.hooks.judge import CallJudge
+from guardfs.schema.policy_file import validated
 
 PATCH = "*** Begin Patch\n*** Update File: a\n*** Move to: ../b\n*** Delete File: c\n*** End Patch"
 TOOLS = [

@@ -12,7 +12,7 @@ from guardfs.base.language import tr
 from guardfs.base.paths import child, is_within_any
 from guardfs.core.policy.globs import ANY_DEPTH, Glob, is_literal, parse_glob
 from guardfs.core.policy.rules import Document, Generator, Layer, Rule, Table
-from guardfs.core.policy.tools import fixed_words
+from guardfs.schema.tool_templates import fixed_words
 
 XDG_DEFAULTS = {
     "XDG_CONFIG_HOME": ".config",

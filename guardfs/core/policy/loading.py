@@ -12,7 +12,6 @@ from guardfs.base.language import tr
 from guardfs.base.paths import is_within, is_within_any
 from guardfs.base.terms import NetworkMode
 from guardfs.core.policy.anchoring import Anchors, anchored_rules
-from guardfs.core.policy.documents import read_document
 from guardfs.core.policy.globs import Glob
 from guardfs.core.policy.own_files import own_rules
 from guardfs.core.policy.profiles import profile_file
@@ -22,6 +21,7 @@ from guardfs.core.policy.rules import Document, Layer, Rule
 from guardfs.core.policy.trust import project_documents
 from guardfs.core.policy.verdicts import Policy
 from guardfs.git.layout import Repository, find_repository, read_settings
+from guardfs.schema.reader import read_document
 
 _SHIPPED_LAYERS = (("defaults", Layer.ALLOWANCE), ("protected", Layer.BUILT_IN), ("commands", Layer.BUILT_IN))
 _SEARCHED_BYTES = 1 << 20
@@ -164,24 +164,17 @@ def _real(paths: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(os.path.realpath(os.path.expanduser(path)) for path in paths))
 
 
-def _file_holds(documents: Sequence[Document], path: str, pattern: str) -> bool:
-    """Whether a rule's `contains` is found in the file. In doubt it counts as found, unless it only allows."""
-    uses = [
-        (document.shipped, table.get("read"))
-        for document in documents
-        for table in document.content.get("path", ())
-        if table.get("contains") == pattern
-    ]
-    in_doubt = any(verdict != "allow" for _, verdict in uses)
+def _file_holds(documents: Sequence[Document], path: str, pattern: str) -> bool | None:
+    """Whether a rule's `contains` is found in the file. None if the file or the search is past a limit."""
     try:
         content = read_regular_file(path, _SEARCHED_BYTES)
     except OSError:
-        return in_doubt and (own_mount.leads_into_it(path) or os.path.isfile(path))
+        return None if own_mount.leads_into_it(path) or os.path.isfile(path) else False
     if len(content) > _SEARCHED_BYTES:
-        return in_doubt
-    if any(is_shipped for is_shipped, _ in uses):
+        return None
+    shipped = (table for document in documents if document.shipped for table in document.content.get("path", ()))
+    if any(table.get("contains") == pattern for table in shipped):
         return re.search(pattern.encode(), content) is not None
     from guardfs.core.policy.expressions import search
 
-    found = search(pattern.encode(), [content])
-    return in_doubt if found is None else found
+    return search(pattern.encode(), [content])

@@ -5,13 +5,14 @@ So an edit can tighten the rules at once, but never loosen them.
 """
 
 import os
+from collections.abc import Iterable
 
 from guardfs.base import places
 from guardfs.base.errors import PolicyError, StorageError
 from guardfs.base.language import tr
 from guardfs.base.storage import editing_store, read_store
-from guardfs.core.policy.documents import read_document
 from guardfs.core.policy.rules import Document, Layer, Table
+from guardfs.schema.reader import read_document
 
 PROJECT_FILE = ".guardfs.toml"
 VERSION = 1
@@ -96,3 +97,13 @@ def trust(workspace: str, content: Table) -> None:
     """Make `content` the project's only rules."""
     with editing_store(_store_path(), VERSION) as store:
         _projects(store)[workspace] = {"trusted": content, "seen": []}
+
+
+def declared_tools(documents: Iterable[Document], workspace: str) -> dict[str, Table]:
+    """The tools of trusted files by name, each with its `folder`. A project cannot replace a tool of the user's."""
+    return {
+        table["name"]: table | {"folder": document.workspace or workspace}
+        for document in sorted(documents, key=lambda document: document.layer is not Layer.PROJECT)
+        if document.trusted
+        for table in document.content.get("tool", ())
+    }

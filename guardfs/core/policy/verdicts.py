@@ -37,7 +37,7 @@ class Policy:
         git_dirs: Sequence[str] = (),
         private: Sequence[str] = (),
         documents: Sequence[Document] = (),
-        file_holds: Callable[[str, str], bool] = lambda path, pattern: True,
+        file_holds: Callable[[str, str], bool | None] = lambda path, pattern: None,
         exists: Callable[[str], bool] = lambda path: True,
         notices: Sequence[str] = (),
     ) -> None:
@@ -160,7 +160,8 @@ class Policy:
         winners: dict[tuple[Layer, int], Rule] = {}
         for rule in sorted((rule for rule in rules if access in rule.table), key=lambda rule: rule.order):
             pattern = rule.table.get("contains")
-            if access == "write" or pattern is None or self._file_holds(path, pattern):
+            applies = access == "write" or pattern is None or self._file_holds(path, pattern)
+            if applies or (applies is None and rule.table[access] != "allow"):  # in doubt, only a strict rule applies
                 winners[rule.layer, rule.version] = rule
         if not winners and access == "read":
             return _ALLOWED

@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 from guardfs.base.errors import UsageError
 from guardfs.base.text import shortened
 from guardfs.core.policy.rules import Table
-from guardfs.core.policy.tools import is_required
+from guardfs.schema.tool_templates import is_required
 
 _MAX_PROBLEMS = 10
 

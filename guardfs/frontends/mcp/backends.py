@@ -13,15 +13,15 @@ from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within
 from guardfs.base.wire import Message
-from guardfs.core.policy.documents import read_document
 from guardfs.core.policy.loading import load_policy
 from guardfs.core.policy.rules import Document, Layer, Table
-from guardfs.core.policy.tools import declared_tools
+from guardfs.core.policy.trust import declared_tools
 from guardfs.core.policy.verdicts import Policy
 from guardfs.history.checkpoints.requests import RewindRequest, listed
 from guardfs.hooks.calls import call_from
 from guardfs.hooks.judge import CallJudge
 from guardfs.hooks.standalone_broker import StandaloneBroker
+from guardfs.schema.reader import read_document
 
 _REPLY_SECONDS = 30.0
 _SEARCHED_REFUSALS = 200

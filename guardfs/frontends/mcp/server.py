@@ -15,12 +15,12 @@ from guardfs.base.errors import GuardfsError, UsageError
 from guardfs.base.text import say, shortened
 from guardfs.base.wire import Message
 from guardfs.core.policy.rules import Table
-from guardfs.core.policy.tools import DEFAULT_TIMEOUT, command_for
 from guardfs.frontends.mcp import results
 from guardfs.frontends.mcp.arguments import checked_arguments, input_schema
 from guardfs.frontends.mcp.backends import Backend
 from guardfs.frontends.mcp.builtin_tools import BUILTIN_TOOLS
 from guardfs.frontends.mcp.tool_runner import run_command
+from guardfs.schema.tool_templates import DEFAULT_TIMEOUT, command_for
 
 _INSTRUCTIONS = (
     "guardfs pauses writes outside the workspace, and risky commands, until the user answers. "

@@ -2,7 +2,7 @@
 
 from guardfs.base.wire import Message
 from guardfs.core.approval.server import Connection, Handler
-from guardfs.core.policy.tools import declared_tools
+from guardfs.core.policy.trust import declared_tools
 from guardfs.core.policy.verdicts import Policy
 
 

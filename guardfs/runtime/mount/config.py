@@ -7,8 +7,8 @@ from typing import NamedTuple
 from guardfs.base.errors import PolicyError
 from guardfs.base.language import tr
 from guardfs.base.terms import PromptMode
-from guardfs.core.policy.documents import read_document
 from guardfs.core.policy.loading import user_policy_file
+from guardfs.schema.reader import read_document
 
 _RUNTIME = "$XDG_RUNTIME_DIR"
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from guardfs.base import places
-from guardfs.core.policy.models import validated
-from guardfs.core.policy.tools import command_for
 from guardfs.frontends.mcp.arguments import checked_arguments, input_schema
+from guardfs.schema.policy_file import validated
+from guardfs.schema.tool_templates import command_for
 
 EXAMPLE = Path(places.shipped("policy"), "examples/folio.toml")
 TOOLS = {tool["name"]: tool for tool in validated("folio", EXAMPLE.read_bytes(), project=True)["tool"]}

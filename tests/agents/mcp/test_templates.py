@@ -5,10 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from guardfs.base.errors import PolicyError, UsageError
-from guardfs.core.policy.models import validated
 from guardfs.core.policy.rules import Document, Layer
-from guardfs.core.policy.tools import command_for, declared_tools, fixed_words
+from guardfs.core.policy.trust import declared_tools
 from guardfs.frontends.mcp.arguments import checked_arguments, input_schema
+from guardfs.schema.policy_file import validated
+from guardfs.schema.tool_templates import command_for, fixed_words
 
 
 def tool_from(argv, parameters="", name="t"):

@@ -9,8 +9,8 @@ from guardfs.base.errors import PolicyError
 from guardfs.commands.invocation import Invocation
 from guardfs.commands.rules import RuleTable
 from guardfs.core.policy import expressions
-from guardfs.core.policy.limits import MAX_NESTING, first_excess
 from guardfs.core.policy.loading import load_policy
+from guardfs.schema.limits import MAX_NESTING, first_excess
 
 SLOW, BAIT = "(a+)+$", "a" * 60 + "!"
 
@@ -126,3 +126,13 @@ def test_many_slow_expressions_share_one_allowance(searcher, monkeypatch):
     assert len(started) == 1
     now[0] += 1
     assert searcher.search(b"a", [b"a"])
+
+
+def test_an_undecided_search_applies_only_the_strict_rule(home, workspace):
+    (home / ".netrc").write_text(BAIT)
+    rule = "[[path]]\nglob = '~/{}'\nread = '{}'\ncontains = '" + SLOW + "'\n"
+    (home / "p.toml").write_text(rule.format("notes", "deny") + rule.format(".netrc", "allow"))
+
+    policy = load_policy([str(workspace)], policy_file=str(home / "p.toml"))
+
+    assert policy.judge_read(str(home / ".netrc")).verdict == "ask"

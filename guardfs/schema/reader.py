@@ -5,6 +5,7 @@ import os
 import sys
 import zlib
 from contextlib import suppress
+from typing import Any
 
 from guardfs import __version__
 from guardfs.base import places
@@ -12,12 +13,11 @@ from guardfs.base.errors import GuardfsError, PolicyError
 from guardfs.base.files import read_regular_file
 from guardfs.base.language import tr
 from guardfs.base.storage import replace_file
-from guardfs.core.policy.rules import Table
 
 MAX_POLICY_BYTES = 1 << 20
 
 
-def read_document(path: str, project: bool = False) -> Table:
+def read_document(path: str, project: bool = False) -> dict[str, Any]:
     try:
         raw = read_regular_file(path, MAX_POLICY_BYTES)
     except OSError as error:
@@ -34,14 +34,14 @@ def read_document(path: str, project: bool = False) -> Table:
         )
     key = (__version__, sys.hexversion, project, raw)
     cached = os.path.join(places.cache_dir(), "policy", f"{zlib.crc32(os.fsencode(path)):08x}")
-    content: Table
+    content: dict[str, Any]
     with suppress(OSError, ValueError, EOFError, TypeError), open(cached, "rb") as file:
         cached_key, content = marshal.loads(file.read())
         if cached_key == key:
             return dict(content)
 
-    from guardfs.core.policy.limits import check_limits
-    from guardfs.core.policy.models import validated
+    from guardfs.schema.limits import check_limits
+    from guardfs.schema.policy_file import validated
 
     if project or not path.startswith(os.path.join(places.shipped("policy"), "")):
         check_limits(path, raw)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from guardfs.base.hosts import parse_pattern
-from guardfs.core.policy.strict import PathText, StrictModel
+from guardfs.schema.strict import PathText, StrictModel
 
 
 def _host(text: str) -> str:

@@ -2,7 +2,7 @@
 
 from pydantic import Field, PositiveInt
 
-from guardfs.core.policy.strict import PathText, StrictModel
+from guardfs.schema.strict import PathText, StrictModel
 
 
 class LogSettings(StrictModel):

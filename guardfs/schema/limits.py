@@ -6,15 +6,15 @@ import time
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
+from glob import has_magic
 from itertools import chain
+from typing import Any
 
 import bracex
 
 from guardfs.base.errors import PolicyError
 from guardfs.base.language import tr
-from guardfs.core.policy.globs import is_literal
-from guardfs.core.policy.models import MAX_EXPANSIONS
-from guardfs.core.policy.rules import Table
+from guardfs.schema.policy_file import MAX_EXPANSIONS
 
 MAX_NESTING = 16  # brackets around a value, and parts of a key
 MAX_WORD = 200  # a number, or a key without quotes
@@ -78,7 +78,7 @@ def check_limits(source: str, raw: bytes) -> None:
         raise PolicyError(tr("{source}: {cause}. Use fewer or simpler ones.", source=source, cause=error)) from error
 
 
-def _check_patterns(document: Table) -> None:
+def _check_patterns(document: dict[str, Any]) -> None:
     deadline = time.thread_time() + MAX_CHECK_SECONDS
     for expression in chain(_rule_expressions(document), _glob_expressions(document)):
         try:
@@ -91,14 +91,14 @@ def _check_patterns(document: Table) -> None:
             raise ValueError(cause)
 
 
-def _rule_expressions(document: Table) -> Iterator[str]:
+def _rule_expressions(document: dict[str, Any]) -> Iterator[str]:
     for text in _texts(document, "contains", "text", "any_operand", "no_operand"):
         if len(text) > MAX_EXPRESSION:
             raise ValueError(tr("a regular expression is over {limit} characters long", limit=MAX_EXPRESSION))
         yield text
 
 
-def _glob_expressions(document: Table) -> Iterator[str]:
+def _glob_expressions(document: dict[str, Any]) -> Iterator[str]:
     """The regular expressions that matching would compile for the globs' wildcards."""
     count = characters = 0
     for text in _texts(document, "glob"):
@@ -120,10 +120,10 @@ def _glob_expressions(document: Table) -> Iterator[str]:
 def _wildcard_expression(name: str) -> str:
     if len(name) > MAX_NAME:
         raise ValueError(tr("a name in a rule is over {limit} characters long", limit=MAX_NAME))
-    return "" if is_literal(name) else fnmatch.translate(name)
+    return fnmatch.translate(name) if has_magic(name) else ""
 
 
-def _texts(document: Table, *keys: str) -> Iterator[str]:
+def _texts(document: dict[str, Any], *keys: str) -> Iterator[str]:
     """The texts under these keys in the `[[path]]` and `[[command]]` tables, which are not validated yet."""
     for table in (*_listed(document.get("path")), *_listed(document.get("command"))):
         values = (value for key in keys if isinstance(table, dict) for value in _listed(table.get(key)))

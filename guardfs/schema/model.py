@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from guardfs.core.policy.strict import PathText, StrictModel
+from guardfs.schema.strict import PathText, StrictModel
 
 
 class ModelSettings(StrictModel):

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from guardfs.core.policy.strict import PathText, StrictModel
-from guardfs.core.policy.tools import DEFAULT_TIMEOUT, PARAMETER_NAME, placeholders
+from guardfs.schema.strict import PathText, StrictModel
+from guardfs.schema.tool_templates import DEFAULT_TIMEOUT, PARAMETER_NAME, placeholders
 
 RESERVED_PREFIX = "guardfs_"
 MAX_TIMEOUT = 86_400

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, StringConstraints
 
-from guardfs.core.policy.strict import PathText, StrictModel
+from guardfs.schema.strict import PathText, StrictModel
 
 
 def _anchored(path: str) -> str:

@@ -9,14 +9,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 
 from guardfs.base.errors import PolicyError
 from guardfs.base.language import tr
-from guardfs.core.policy.command_models import CommandRule
-from guardfs.core.policy.explanation_models import ModelSettings
-from guardfs.core.policy.mount_models import StandingMount
-from guardfs.core.policy.network_models import HostRule, NetworkSettings
-from guardfs.core.policy.record_models import CheckpointSettings, LogSettings, UndoSettings, WatchSettings
-from guardfs.core.policy.rules import Table
-from guardfs.core.policy.strict import PathText, StrictModel
-from guardfs.core.policy.tool_models import Tool
+from guardfs.schema.commands import CommandRule
+from guardfs.schema.model import ModelSettings
+from guardfs.schema.mounts import StandingMount
+from guardfs.schema.network import HostRule, NetworkSettings
+from guardfs.schema.records import CheckpointSettings, LogSettings, UndoSettings, WatchSettings
+from guardfs.schema.strict import PathText, StrictModel
+from guardfs.schema.tools import Tool
 
 MAX_EXPANSIONS = 1000
 MAX_GLOB_SEGMENTS = 64
@@ -154,7 +153,7 @@ class PolicyFile(ProjectFile):
     mount: list[StandingMount] = Field(default_factory=list)
 
 
-def validated(source: str, raw: bytes, project: bool) -> Table:
+def validated(source: str, raw: bytes, project: bool) -> dict[str, Any]:
     """The file's content as plain data, with only the keys that it sets."""
     try:
         parsed = tomllib.loads(raw.decode("utf-8-sig"))

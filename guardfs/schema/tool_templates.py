@@ -1,42 +1,31 @@
-"""Declared tools: which ones count, and the argv for one call. docs/mcp.md describes the template."""
+"""Fills in a declared tool's argv for one call. docs/mcp.md describes the template."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import takewhile
 from typing import Any
 
 from guardfs.base.errors import UsageError
-from guardfs.core.policy.rules import Document, Layer, Table
 
 DEFAULT_TIMEOUT = 60
 PARAMETER_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _PLACEHOLDER = rf"\{{(\{{{PARAMETER_NAME}\}})\}}|\{{({PARAMETER_NAME})\}}"  # {{name}} is the literal text {name}
 
 
-def declared_tools(documents: Iterable[Document], workspace: str) -> dict[str, Table]:
-    """By name, each with the `folder` to run in. A project cannot replace a tool of the user's."""
-    return {
-        table["name"]: table | {"folder": document.workspace or workspace}
-        for document in sorted(documents, key=lambda document: document.layer is not Layer.PROJECT)
-        if document.trusted
-        for table in document.content.get("tool", ())
-    }
-
-
 def placeholders(word: str) -> list[str]:
     return [match[2] for match in re.finditer(_PLACEHOLDER, word) if match[2]]
 
 
-def fixed_words(tool: Table) -> tuple[str, ...]:
+def fixed_words(tool: dict[str, Any]) -> tuple[str, ...]:
     """How every call of the tool starts."""
     return tuple(_filled(word, "") for word in takewhile(lambda word: not placeholders(word), tool["argv"]))
 
 
-def is_required(parameter: Table) -> bool:
+def is_required(parameter: dict[str, Any]) -> bool:
     return bool(parameter.get("required", "flag" not in parameter))
 
 
-def command_for(tool: Table, arguments: Mapping[str, Any]) -> list[str]:
+def command_for(tool: dict[str, Any], arguments: Mapping[str, Any]) -> list[str]:
     """`arguments` have the declared types. A word whose parameter is not among them is left out."""
     argv: list[str] = []
     options_ended = False
@@ -51,7 +40,7 @@ def command_for(tool: Table, arguments: Mapping[str, Any]) -> list[str]:
     return argv
 
 
-def _words(word: str, name: str, parameter: Table, value: Any, options_ended: bool) -> list[str]:
+def _words(word: str, name: str, parameter: dict[str, Any], value: Any, options_ended: bool) -> list[str]:
     flag = [parameter["flag"]] if "flag" in parameter else []
     if parameter.get("type") == "boolean":
         return (flag if value else []) if flag else [_filled(word, str(value).lower())]
