@@ -127,7 +127,7 @@ class StandaloneBroker:
                 with suppress(FileNotFoundError):  # from an earlier round
                     os.unlink(client.control_socket(broker.session))
                 listener = listen(client.control_socket(broker.session))
-                nursery.start_soon(server.serve, listener, control.handlers(), server.outsiders_only)
+                nursery.start_soon(server.serve, listener, control.handlers())
                 nursery.start_soon(withdraw_on_a_signal)
                 explain_with_model(policy, broker, nursery)
                 with waiting:

@@ -17,7 +17,7 @@ from guardfs.runtime.guard import Guard
 
 def serve_ask_socket(guard: Guard, listener: socket.socket) -> None:
     guard.ask_handlers |= _ask_handlers(guard)
-    guard.nursery.start_soon(server.serve, listener, guard.ask_handlers)
+    guard.nursery.start_soon(partial(server.serve, listener, guard.ask_handlers, admit_sandboxed=True))
 
 
 def _ask_handlers(guard: Guard) -> server.Handlers:

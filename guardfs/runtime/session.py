@@ -54,7 +54,7 @@ async def open_guard(
             guard.summary_parts.append(explain_with_model(policy, broker, nursery))
             control = listen(footprint.control_socket)
             guard.control_handlers |= Control(broker, facts).handlers()
-            nursery.start_soon(server.serve, control, guard.control_handlers, server.outsiders_only)
+            nursery.start_soon(server.serve, control, guard.control_handlers)
             nursery.start_soon(_preload)
             yield guard
         nursery.cancel_scope.cancel()

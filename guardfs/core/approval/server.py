@@ -103,8 +103,8 @@ Handler = Callable[[Message, Connection], Awaitable[Message]]
 Handlers = Mapping[str, Handler]
 
 
-def outsiders_only(connection: Connection) -> str | None:
-    """The agent has the user's uid, so only its PID namespace gives it away."""
+def _reason_to_refuse(connection: Connection) -> str | None:
+    """None for the user's own client. The agent has the same uid, so only its PID namespace tells it apart."""
     with suppress(OSError):
         same_namespace = os.readlink(f"/proc/{connection.pid}/ns/pid") == os.readlink("/proc/self/ns/pid")
         if same_namespace and connection.uid == os.getuid():
@@ -112,15 +112,13 @@ def outsiders_only(connection: Connection) -> str | None:
     return "This socket takes requests only from its user, outside any sandbox."
 
 
-async def serve(
-    listener: socket.socket, handlers: Handlers, screen: Callable[[Connection], str | None] = lambda _: None
-) -> None:
-    """`screen` returns the reason for turning a peer away."""
+async def serve(listener: socket.socket, handlers: Handlers, *, admit_sandboxed: bool = False) -> None:
+    """Serves the user's own processes outside any sandbox. With `admit_sandboxed`, it serves whoever can connect."""
     connections: dict[Connection, None] = {}
 
     async def attend(connection: Connection) -> None:
         try:
-            await connection.serve(handlers, screen(connection))
+            await connection.serve(handlers, None if admit_sandboxed else _reason_to_refuse(connection))
         finally:
             connections.pop(connection, None)
 
