@@ -27,6 +27,7 @@ PLAIN, DEFLATED, FILE, LINKED = range(4)
 _SMALL_BYTES = 256 << 10
 _ROW_BYTES = 200  # about what the rows that name a content take
 _BATCH_BYTES = 4 << 20
+_BATCH_CONTENTS = 500
 _STRAY_SECONDS = 3600
 
 
@@ -140,24 +141,15 @@ class Batch:
 
     def __init__(self, store: Store, owner: Owner, tagged: bool) -> None:
         self._store, self._owner, self._tagged = store, owner, tagged
-        self._new: list[tuple[bytes, int, bytes]] = []
-        self._known: list[tuple[bytes, int, bytes]] = []  # another owner may yet release these before the flush
-        self._holds: list[tuple[Owner, bytes, bytes, int]] = []
+        self._small: list[tuple[bytes, bytes, bool]] = []  # each hold and content, and whether to compress it
         self._bytes = 0
 
     def add_bytes(self, content: bytes, compress: bool = True) -> bytes:
         """Returns the hold."""
-        digest = new_hash(content).digest()
-        encoding, data = _row(self._store, digest)
-        if unpacked(encoding, data) == content:
-            self._known.append((digest, encoding, data))
-        else:
-            packed = _deflated(content) if compress else content
-            encoding, data = (DEFLATED, packed) if len(packed) < 0.9 * len(content) else (PLAIN, content)
-            self._new.append((digest, encoding, data))
-        hold = self._hold(digest, len(content) if self._tagged else len(data) + _ROW_BYTES)
-        self._bytes += len(data)
-        if self._bytes > _BATCH_BYTES or len(self._holds) >= BATCH:
+        hold = new_hash(content).digest() + self._tag()
+        self._small.append((hold, content, compress))
+        self._bytes += len(content)
+        if self._bytes > _BATCH_BYTES or len(self._small) >= _BATCH_CONTENTS:
             self.flush()
         return hold
 
@@ -181,27 +173,43 @@ class Batch:
             return self._place_file(draft, (new_hash(label, LINKED).digest(), LINKED, label), _ROW_BYTES)
 
     def flush(self) -> None:
-        if self._holds:
-            with self._store.writing() as connection:
-                connection.executemany("INSERT OR REPLACE INTO contents VALUES (?, ?, ?)", self._new)
-                connection.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", self._known)
-                connection.executemany("INSERT INTO holds VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", self._holds)
-        self._new, self._known, self._holds, self._bytes = [], [], [], 0
+        small, self._small, self._bytes = self._small, [], 0
+        if not small:
+            return
+        query = f"SELECT digest, encoding, data FROM contents WHERE digest IN ({', '.join('?' * len(small))})"
+        stored = {row[0]: row[1:] for row in self._store.rows(query, *(hold[:DIGEST_BYTES] for hold, _, _ in small))}
+        new, known, sizes = [], [], {}
+        for hold, content, compress in small:
+            encoding, data = stored.get(digest := hold[:DIGEST_BYTES], (FILE, b""))
+            if unpacked(encoding, data) == content:
+                known.append((digest, encoding, data))
+            else:
+                packed = _deflated(content) if compress else content
+                encoding, data = stored[digest] = (
+                    (DEFLATED, packed) if len(packed) < 0.9 * len(content) else (PLAIN, content)
+                )
+                new.append((digest, encoding, data))
+            sizes[hold] = len(content) if self._tagged else len(data) + _ROW_BYTES
+        with self._store.writing():
+            self._write(new, sizes)
+            # Their other holders may have released them meanwhile.
+            self._store.run_many("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", known)
 
     def _place_file(self, draft: str, row: tuple[bytes, int, bytes], size: int) -> bytes:
-        self._new.append(row)
-        hold = self._hold(row[0], size)
         with _drafting() as replaced, self._store.writing():  # the lock keeps a release from removing the new file
             with suppress(FileNotFoundError):
                 os.link(_place(row[0]), replaced)  # so that its blocks are freed after the lock
             os.rename(draft, _place(row[0]))
-            self.flush()
+            self._write([row], {(hold := row[0] + self._tag()): size})
         return hold
 
-    def _hold(self, digest: bytes, size: int) -> bytes:
-        tag = os.urandom(8) if self._tagged else b""
-        self._holds.append((self._owner, digest, tag, size))
-        return digest + tag
+    def _write(self, rows: Sequence[tuple[bytes, int, bytes]], sizes: dict[bytes, int]) -> None:
+        self._store.run_many("INSERT OR REPLACE INTO contents VALUES (?, ?, ?)", rows)
+        holds = [(self._owner, hold[:DIGEST_BYTES], hold[DIGEST_BYTES:], size) for hold, size in sizes.items()]
+        self._store.run_many("INSERT INTO holds VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", holds)
+
+    def _tag(self) -> bytes:
+        return os.urandom(8) if self._tagged else b""
 
 
 def new_hash(data: bytes = b"", encoding: int = PLAIN) -> "blake2b":
@@ -212,7 +220,7 @@ def new_hash(data: bytes = b"", encoding: int = PLAIN) -> "blake2b":
 
 def unpacked(encoding: int, data: bytes) -> bytes | None:
     """A small content from its row. None for any other row."""
-    with suppress(zlib.error):
+    with suppress(zlib.error, TypeError):
         return zlib.decompress(data, -zlib.MAX_WBITS) if encoding == DEFLATED else data if encoding == PLAIN else None
     return None
 

@@ -17,7 +17,8 @@ BATCH = 1000  # rows a transaction, so that no other guard waits long
 GoOn = Callable[[], bool]  # asked between batches. Work that is cut short is taken up again later.
 _LOCK_SECONDS = 60
 # With the default pages of 4 KB, contents of just over 2 KB would leave half of each page empty.
-_PRAGMAS = "PRAGMA page_size = 1024; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 0"
+_PRAGMAS = """PRAGMA page_size = 1024; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 0;
+PRAGMA cache_size = -8000"""
 _SCHEMA = """
 -- A content stays while an owner holds it. An owner is a workspace's id, or the session of a run's approved changes.
 CREATE TABLE contents (digest BLOB NOT NULL UNIQUE, encoding INTEGER NOT NULL, data BLOB NOT NULL);

@@ -5,7 +5,7 @@ import os
 import stat
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from guardfs.base.nofollow import opened_file, opened_folder, set_mode
 from guardfs.git.objects import is_object_file
@@ -15,7 +15,7 @@ from guardfs.history.checkpoints.scanner import is_settled, stamp_of
 from guardfs.history.contents import Batch
 
 _FILLED = 0.8  # of the size limit. The rest is for later changes.
-_ONE_STEP = 0.1  # of the size limit: what a checkpoint may add to a full store, which is thinned afterwards
+_ONE_STEP = 0.3  # of the size limit: what a checkpoint may add to a full store, which is thinned afterwards
 _ALWAYS_FITS = 64 << 10
 
 
@@ -92,13 +92,14 @@ class Copier:
                     label = os.fsencode(f"{status.st_size} {'/'.join(path.split('/')[-2:])}")
                     return Entry(mode, status.st_size, self._batch.add_link(folder, name, label))
             return _without_copy(status, Gap.TOO_BIG)
-        with ExitStack() as stack:
-            if self._unlock and not mode & stat.S_IRUSR:
-                set_mode(folder, name, mode | stat.S_IRUSR)
-                stack.callback(set_mode, folder, name, mode)
-            digest, size = self._batch.add_file(
-                stack.enter_context(opened_file(folder, name)), ".git/objects/" not in path
-            )
+        if is_closed := self._unlock and not mode & stat.S_IRUSR:
+            set_mode(folder, name, mode | stat.S_IRUSR)
+        try:
+            with opened_file(folder, name) as file:
+                digest, size = self._batch.add_file(file, compress=".git/objects/" not in path)
+        finally:
+            if is_closed:
+                set_mode(folder, name, mode)
         return Entry(mode, size, digest)
 
 

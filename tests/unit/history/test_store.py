@@ -65,6 +65,8 @@ def test_the_limit_holds_during_a_run(workspace):
     (workspace / "a").write_bytes(first := os.urandom(MEGABYTE))
     recorder, sizes = begun(workspace, max_megabytes=4), []
     for number in range(12):
+        (workspace / "a").write_bytes(b"")  # a shell's `>` empties it before the command starts
+        recorder.before_command("head")
         (workspace / "a").write_bytes(os.urandom(MEGABYTE))
         recorder.before_command(f"step {number}")
         sizes.append(stored_bytes())
