@@ -14,7 +14,7 @@ from typing import Protocol
 import trio
 
 from guardfs.base.language import tr
-from guardfs.base.terms import Operation, RiskType, Severity, Verdict
+from guardfs.base.terms import RiskType, Severity, Verdict
 from guardfs.base.text import printable
 from guardfs.commands.classifier import Classifier
 from guardfs.commands.programs import program_name
@@ -23,7 +23,7 @@ from guardfs.core.approval.authorize import RefusedError, decide
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.changes import ChangeObserver
 from guardfs.core.approval.exemptions import Claim, reason_for, record_exemption
-from guardfs.core.approval.requests import Request
+from guardfs.core.approval.requests import CommandRequest, Request
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.procfs import Identity, identify
 from guardfs.core.process.tree import Actor, Launch, ProcessTree
@@ -50,7 +50,7 @@ class Habits(Protocol):
 
     def note_start(self, pid: int, launch: Launch) -> None: ...
     def may_foresee(self, launch: Launch) -> bool: ...
-    def foresee(self, launch: Launch, actor: Actor, request: Request | None) -> Request | None: ...
+    def foresee(self, launch: Launch, actor: Actor, request: CommandRequest | None) -> Request | None: ...
     def claim_for(self, finding: Finding, launch: Launch, actor: Actor) -> Claim | None: ...
     def is_recorded(self, path: str) -> bool: ...
 
@@ -160,8 +160,9 @@ class ExecGate:
             "the exec gate cannot read this command ({cause}). Use --no-exec-gate to run it", cause=error.strerror
         )
         actor = self.processes.actor(tid)
+        risk_type, severity = RiskType.UNPARSED_COMMAND, Severity.MEDIUM
         return await self._decide(
-            Request(Operation.EXEC, RiskType.UNPARSED_COMMAND, Severity.MEDIUM, reason, (), actor=actor, denial=reason)
+            CommandRequest(needs=(), actor=actor, risk_type=risk_type, severity=severity, denial=reason)
         )
 
     async def _judge(self, tid: int, identity: Identity, launch: Launch, report: Report) -> int:
@@ -170,9 +171,10 @@ class ExecGate:
         if actor.identity != identity:
             return errno.ESRCH
         report = self._without_exempt(report, reasons, launch, actor)
-        request = self._request(report, launch, actor) if report.findings else None
+        flagged = self._request(report, launch, actor) if report.findings else None
+        request: Request | None = flagged
         if self.broker.enabled:
-            request = await trio.to_thread.run_sync(self.habits.foresee, launch, actor, request, abandon_on_cancel=True)
+            request = await trio.to_thread.run_sync(self.habits.foresee, launch, actor, flagged, abandon_on_cancel=True)
         code = await self._decide(request) if request else _GO_ON
         if code == _GO_ON:
             self._starts.note(identity.pid, launch)
@@ -203,10 +205,10 @@ class ExecGate:
 
         return Report(tuple(each for each in report.findings if each not in reasons or not passes(each)))
 
-    def _request(self, report: Report, launch: Launch, actor: Actor) -> Request:
+    def _request(self, report: Report, launch: Launch, actor: Actor) -> CommandRequest:
         request = command_request(report, _shown(launch), launch.cwd, actor)
         notes, real_program = request.notes, self.view.real_path(launch.program)
-        if request.extra["tool"] == program_name(real_program) != program_name(launch.argv[0]):
+        if request.details["tool"] == program_name(real_program) != program_name(launch.argv[0]):
             notes += (tr("The file that would run is {path}.", path=printable(real_program)),)
         removes = removed_outside(report, self.policy, self.view)
         for path in removes:
@@ -215,8 +217,12 @@ class ExecGate:
         return replace(request, notes=notes, discards=discards, removes=removes, denial=_denial(report, request))
 
     async def _decide(self, request: Request) -> int:
-        answer = await decide(self.broker, request, keep=self.observer.keep_discards if request.discards else None)
+        answer = await decide(self.broker, request, keep=self._keep if request.destructive_commands else None)
         return _GO_ON if answer.allowed else RefusedError(answer).errno
+
+    async def _keep(self, request: Request) -> None:
+        for command in request.destructive_commands:
+            await self.observer.keep_discards(command)
 
 
 def _shown(launch: Launch) -> str:

@@ -1,25 +1,24 @@
 """Turns what the classifier found about one program into one request."""
 
 from guardfs.base.language import tr
-from guardfs.base.terms import KIND_PREFIX, Operation
+from guardfs.base.terms import KIND_PREFIX
 from guardfs.base.text import printable, shortened
 from guardfs.commands.report import Finding, Report, Script
-from guardfs.core.approval.requests import Kind, Need, Request
+from guardfs.core.approval.requests import CommandRequest, Kind, Need, Tool
 from guardfs.core.process.tree import Actor
 
 _MAX_SCRIPT = 1000
 
 
-def command_request(report: Report, command: str, cwd: str, actor: Actor) -> Request:
+def command_request(report: Report, command: str, cwd: str, actor: Actor) -> CommandRequest:
     """`report` must hold a finding. The strictest one speaks for the request, and the others become notes."""
     findings = sorted(report.findings, key=lambda finding: finding.strictness, reverse=True)
     first = findings[0]
-    return Request(
-        Operation.EXEC,
-        first.risk_type,
-        first.severity,
-        first.approval_message,
-        tuple(dict.fromkeys(map(command_need, findings))),
+    return CommandRequest(
+        risk_type=first.risk_type,
+        severity=first.severity,
+        message=first.approval_message,
+        needs=tuple(dict.fromkeys(map(command_need, findings))),
         explanation=first.explanation,
         actor=actor,
         command=command,
@@ -28,7 +27,7 @@ def command_request(report: Report, command: str, cwd: str, actor: Actor) -> Req
         opens=tuple(dict.fromkeys(folder for finding in findings for folder in finding.opens)),
         discards=tuple(dict.fromkeys(path for finding in findings for path in finding.discards)),
         notes=tuple(dict.fromkeys(finding.approval_message for finding in findings))[1:],
-        extra={"tool": first.tool, "effective_subcommand": first.effective_subcommand, "scope_hint": first.scope_hint},
+        tool=Tool(first.tool, first.effective_subcommand, first.scope_hint),
     )
 
 

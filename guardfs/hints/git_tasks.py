@@ -14,7 +14,7 @@ from guardfs.base.terms import Operation, RiskType, Verdict
 from guardfs.base.text import printable, shortened
 from guardfs.commands.git_paths import start_folder
 from guardfs.commands.invocation import Invocation
-from guardfs.core.approval.requests import Kind, Need, Request
+from guardfs.core.approval.requests import FileRequest, Kind, Need
 from guardfs.core.approval.tasks import Extent, Reach, Task
 from guardfs.core.overlay.descriptions import MAX_DIFF_LINES
 from guardfs.core.policy.rules import Decision
@@ -34,7 +34,7 @@ class GitTasks:
     def __init__(self, policy: Policy, plan: MountPlan, real_path: Callable[[str], str]) -> None:
         self._policy, self._plan, self._real_path = policy, plan, real_path
 
-    def foresee(self, launch: Launch, actor: Actor) -> Request | None:
+    def foresee(self, launch: Launch, actor: Actor) -> FileRequest | None:
         """The question for all that the command will write and that would ask. It blocks while git is asked."""
         command, policy = Invocation(launch.argv), self._policy
         folder = self._real_path(start_folder(command, launch.cwd))
@@ -48,7 +48,9 @@ class GitTasks:
         revisions = _revisions(command)
         return self._checkout(ask, repository.top, revisions, command, actor) if revisions else None
 
-    def _checkout(self, ask: Ask, top: str, revisions: list[str], command: Invocation, actor: Actor) -> Request | None:
+    def _checkout(
+        self, ask: Ask, top: str, revisions: list[str], command: Invocation, actor: Actor
+    ) -> FileRequest | None:
         overlays = (mount.path for mount in self._plan.mounts if mount.kind is MountKind.OVERLAY)
         has_cover = any(is_within(path, top) and "/.git/" not in f"{path}/" for path in overlays)
         if actor.process is None or not (has_cover or self._plan.mount_at(top).kind is MountKind.OVERLAY):
@@ -70,7 +72,7 @@ class GitTasks:
         diff = "\n".join(shortened(line, 1000) for line in lines)
         return _request(Operation.WRITE, asked, message, task, actor, diff)
 
-    def _new_worktree(self, ask: Ask, path: str, command: Invocation, actor: Actor) -> Request | None:
+    def _new_worktree(self, ask: Ask, path: str, command: Invocation, actor: Actor) -> FileRequest | None:
         decision = self._policy.judge_write(path, folder=True)
         is_asked = decision.verdict is Verdict.ASK and self._plan.mount_at(path).kind is MountKind.OVERLAY
         if not is_asked or decision.protected or os.path.lexists(path) or actor.process is None:
@@ -115,14 +117,14 @@ def _revisions(command: Invocation) -> list[str]:
 
 def _request(
     operation: Operation, asked: dict[str, Decision], message: str, task: Task, actor: Actor, diff: str = ""
-) -> Request:
+) -> FileRequest:
     path, decision = next(iter(asked.items()))
-    return Request(
-        operation,
-        decision.risk_type or RiskType.WRITE_OUTSIDE_WORKSPACE,
-        decision.severity,
-        message,
-        tuple(Need(Kind.WRITE, each, asked[each].protected) for each in list(asked)[:_MAX_NEEDS]),
+    return FileRequest(
+        operation=operation,
+        risk_type=decision.risk_type or RiskType.WRITE_OUTSIDE_WORKSPACE,
+        severity=decision.severity,
+        message=message,
+        needs=tuple(Need(Kind.WRITE, each, asked[each].protected) for each in list(asked)[:_MAX_NEEDS]),
         explanation=decision.reason,
         path=path,
         actor=actor,

@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within
 from guardfs.base.terms import Operation, Verdict
 from guardfs.commands.report import Finding, Report
-from guardfs.core.approval.requests import Kind, Need, Request
+from guardfs.core.approval.requests import HookRequest, Kind, Need, Tool
 from guardfs.core.policy.verdicts import Policy
 from guardfs.execgate.requests import command_need, script_note
 from guardfs.hooks.calls import ToolCall
@@ -16,15 +15,15 @@ from guardfs.hooks.calls import ToolCall
 _MAX_NOTES = 20
 
 
-def request_for(call: ToolCall, report: Report, policy: Policy) -> Request:
+def request_for(call: ToolCall, report: Report, policy: Policy) -> HookRequest:
     """One question for the whole call. The strictest finding, which comes first, speaks for it."""
     first, is_command = report.findings[0], call.command is not None
-    request = Request(
-        Operation.EXEC if is_command else first.operation,
-        first.risk_type,
-        first.severity,
-        first.approval_message,
-        tuple(dict.fromkeys(need for finding in report.findings for need in _needs(finding, policy, is_command))),
+    return HookRequest(
+        operation=Operation.EXEC if is_command else first.operation,
+        risk_type=first.risk_type,
+        severity=first.severity,
+        message=first.approval_message,
+        needs=tuple(dict.fromkeys(need for finding in report.findings for need in _needs(finding, policy, is_command))),
         explanation="" if first.explanation == first.approval_message else first.explanation,
         path=None if is_command else first.path,
         command=call.text,
@@ -34,10 +33,9 @@ def request_for(call: ToolCall, report: Report, policy: Policy) -> Request:
         denied_while_off=True,
         notes=tuple(_notes(call, report)),
         diff=lambda: call.preview,
-        extra={"tool": first.tool, "effective_subcommand": first.effective_subcommand, "scope_hint": first.scope_hint},
+        tool=Tool(first.tool, first.effective_subcommand, first.scope_hint),
+        commands=tuple((each.raw_command, each.discards) for each in report.findings if each.discards),
     )
-    parts = [replace(request, command=each.raw_command, discards=each.discards) for each in report.findings]
-    return replace(request, parts=tuple(part for part in parts if part.discards))
 
 
 def _notes(call: ToolCall, report: Report) -> Iterator[str]:

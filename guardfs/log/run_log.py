@@ -10,7 +10,7 @@ from guardfs.base.masking import mask_credentials
 from guardfs.base.terms import EXEMPTION, Operation, Scope
 from guardfs.base.text import shortened
 from guardfs.base.wire import Message
-from guardfs.core.approval.requests import Answer, Record, Request
+from guardfs.core.approval.requests import Answer, ConnectionRequest, Record, Request
 from guardfs.log.store import Log, Row
 
 MAX_TEXT = 4096
@@ -151,7 +151,7 @@ def _described(record: Record) -> Message:
         "risk_type": request.risk_type,
         "severity": request.severity,
         "rule": request.rule,
-        **{key: request.extra[key] for key in ("host", "port") if key in request.extra},
+        **(request.details if isinstance(request, ConnectionRequest) else {}),
         **({"wider": request.wider[-1]} if request.wider else {}),
     }
 

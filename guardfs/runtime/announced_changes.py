@@ -12,7 +12,7 @@ from guardfs.runtime.guard import Guard
 
 async def expect(guard: Guard, request: Request) -> None:
     """Raises `GuardfsError` if a copy cannot be kept."""
-    for part in () if guard.facts["exec_gate"] else request.parts:
+    for part in () if guard.facts["exec_gate"] else request.destructive_commands:
         await guard.observer.keep_discards(part)
     for need in request.needs:
         if need.kind is Kind.WRITE and guard.plan and guard.plan.mount_at(need.name).kind is MountKind.NATIVE:

@@ -12,7 +12,7 @@ from guardfs.base.text import printable, shortened
 from guardfs.commands.git_paths import start_folder
 from guardfs.commands.invocation import Invocation
 from guardfs.core.approval.questions import Question
-from guardfs.core.approval.requests import Request
+from guardfs.core.approval.requests import CommandRequest
 from guardfs.git.sandboxed import removed_by_clean
 
 _MAX_NAMED = 8
@@ -20,7 +20,7 @@ _MAX_COUNTED = 100_000
 
 
 async def note_removals(question: Question, git_dirs: Sequence[str], updated: Callable[[Question], None]) -> None:
-    for request in (question.request, *question.request.parts):
+    for request in question.request.destructive_commands:
         # A part of a longer line may run in another folder.
         is_whole = request.raw_command == question.request.raw_command
         if is_whole and (
@@ -30,7 +30,7 @@ async def note_removals(question: Question, git_dirs: Sequence[str], updated: Ca
             updated(question)
 
 
-def removal_note(request: Request, git_dirs: Sequence[str]) -> str | None:
+def removal_note(request: CommandRequest, git_dirs: Sequence[str]) -> str | None:
     """None for another command, and where the text or git cannot tell. The question then names the whole folder."""
     try:
         words = shlex.split(request.raw_command)

@@ -17,7 +17,7 @@ from guardfs.base.text import printable
 from guardfs.base.wire import Message
 from guardfs.core.approval.changes import Change, ChangeObserver
 from guardfs.core.approval.questions import Question
-from guardfs.core.approval.requests import Record, Request
+from guardfs.core.approval.requests import CommandRequest, Record
 from guardfs.core.approval.tasks import Extent
 from guardfs.core.sandbox.plan import Kind
 from guardfs.history.eviction import prune
@@ -109,7 +109,7 @@ class _Records(ChangeObserver):
             self._watcher.expected.hook_installs.append(install := HookInstall(native))
             self._guard.nursery.start_soon(_end_with_process, install, question.task.holder.pid)
 
-    async def keep_discards(self, request: Request) -> None:
+    async def keep_discards(self, request: CommandRequest) -> None:
         await self._undo().keep_discards(request, self._show_progress)
 
     def log_end(self) -> None:

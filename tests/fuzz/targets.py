@@ -14,7 +14,7 @@ from guardfs.base.terms import Operation, RiskType, Severity
 from guardfs.commands.classifier import Classifier
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.control import Control
-from guardfs.core.approval.requests import Kind, Need, Request
+from guardfs.core.approval.requests import FileRequest, Kind, Need
 from guardfs.core.policy.anchoring import Anchors, anchored_rules
 from guardfs.core.policy.contents import is_harmless
 from guardfs.core.policy.loading import load_policy
@@ -58,7 +58,9 @@ def protocol(data):
         handlers = Control(broker, {}).handlers()
         connection = SimpleNamespace(watching=False, approver=False, on_close=[], send=wire.encode)
         needs = (Need(Kind.WRITE, "/home/u/a"),)
-        request = Request(Operation.WRITE, RiskType.PROTECTED_PATH, Severity.LOW, "", needs)
+        request = FileRequest(
+            operation=Operation.WRITE, risk_type=RiskType.PROTECTED_PATH, severity=Severity.LOW, needs=needs
+        )
         async with trio.open_nursery() as nursery:
             nursery.start_soon(broker.ask, request)
             while not broker.pending:

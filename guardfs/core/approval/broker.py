@@ -17,7 +17,7 @@ from guardfs.base.wire import Message
 from guardfs.core.approval.denials import Denials
 from guardfs.core.approval.grants import Grant, Grants
 from guardfs.core.approval.questions import Question, merge_key
-from guardfs.core.approval.requests import Answer, Kind, Record, Request
+from guardfs.core.approval.requests import Answer, CommandRequest, FileRequest, Kind, Record, Request
 from guardfs.core.approval.saved_grants import SavedGrants
 from guardfs.core.approval.tasks import task_paths
 
@@ -177,10 +177,10 @@ class Broker:
 
     def _file(self, request: Request) -> Question:
         # Before the diff is read: if the file changes in between, the answer must not count.
-        task = request.task() if request.task else None
+        task = request.task() if isinstance(request, FileRequest | CommandRequest) and request.task else None
         paths = [need.name for need in request.needs if need.kind is Kind.WRITE]
         states = {path: self.grants.states.of(path) for path in (*paths, *task_paths(task))}
-        diff = request.diff() if request.diff else ""
+        diff = request.diff()
         key = merge_key(request, diff)
         if question := self._by_key.get(key):
             question.waiting.append(request)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from guardfs.base.terms import Operation
-from guardfs.core.approval.requests import Request
+from guardfs.core.approval.requests import CommandRequest
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class ChangeObserver:
         The change may still be refused afterwards, or be offered again.
         """
 
-    async def keep_discards(self, request: Request) -> None:
+    async def keep_discards(self, request: CommandRequest) -> None:
         """Before an approved process destroys files that no question will be about. A `GuardfsError` refuses it."""
 
     def begin(self, change: Change) -> None:

@@ -15,7 +15,7 @@ from guardfs.base.paths import is_within, lineage
 from guardfs.base.terms import Operation, Scope
 from guardfs.base.wire import Message
 from guardfs.core.approval.file_states import FileState, FileStates
-from guardfs.core.approval.requests import Effect, Kind, Need, Request
+from guardfs.core.approval.requests import CommandRequest, Effect, FileRequest, Kind, Need, Request
 from guardfs.core.approval.saved_grants import SavedGrants, masked
 from guardfs.core.approval.tasks import Extent, Task
 from guardfs.core.process.procfs import is_alive
@@ -139,10 +139,12 @@ class Grants:
             if grant_type is GrantType.CONNECTION and grant.process and not is_alive(grant.process.identity):
                 grant.process = None  # its client has given up, and the retry is a new process
             grant.state = None if grant.folder else states.get(need.name)
-            if grant_type is GrantType.SAVE:
+            if isinstance(request, FileRequest):
                 is_new = request.effect is Effect.APPEND and grant.state is not None and grant.state.stamp is None
                 grant.effects = _COVERED[Effect.SAVE if is_new or request.begins_a_save else request.effect]
                 grant.shown = request.shown
+            elif grant_type is GrantType.SAVE:
+                grant.effects = _COVERED[Effect.SAVE]
 
     def add_lasting(self, request: Request, scope: Scope, wider: str | None = None) -> None:
         """Cover all that the request needs. `wider` is a folder that holds its path, or one of a need's wider names."""
@@ -215,7 +217,7 @@ class Grants:
             grant.shown = None
             grant.cancelled |= grant.extent is Extent.ONE_FILE
             grant.deadline = trio.current_time() + grant.life.idle_seconds
-        if request.operation is Operation.EXEC and grants:
+        if isinstance(request, CommandRequest) and grants:
             self._pass_on(request, grants)
 
     def hold(self, grants: Iterable[Grant]) -> None:
@@ -245,7 +247,7 @@ class Grants:
             grant.cancelled = True
         return bool(revoked)
 
-    def _pass_on(self, request: Request, grants: list[Grant]) -> None:
+    def _pass_on(self, request: CommandRequest, grants: list[Grant]) -> None:
         """An approved command's children are approved with it, and an installer gets its folders."""
         was_shown = any(grant.name not in (ANY_COMMAND, *request.wider) for grant in grants)
         for host in request.registries if request.pid is not None else ():
@@ -301,7 +303,7 @@ class Grants:
                     yield grant
         for path in lineage(need.name) if need.kind is Kind.WRITE else ():
             yield from (each for each in self._named(need.kind, path) if _is_in_task(each, need, request))
-        if need.name in request.vacates:
+        if isinstance(request, FileRequest) and need.name in request.vacates:
             yield from own
 
     def _owns(self, grant: Grant, need: Need, request: Request, is_own: bool) -> bool:
@@ -315,7 +317,8 @@ class Grants:
 
     def _binds(self, grant: Grant, request: Request) -> bool:
         """Whether the grant is for this program, this kind of change, and the state that was shown."""
-        if request.effect not in grant.effects or grant.shown not in (None, request.shown):
+        shown = request.shown if isinstance(request, FileRequest) else None
+        if request.effect not in grant.effects or grant.shown not in (None, shown):
             return False
         if not _is_held_by(grant, request):
             return False

@@ -12,7 +12,14 @@ from guardfs.base.terms import Operation, Scope
 from guardfs.base.text import shortened
 from guardfs.base.wire import Message
 from guardfs.core.approval.file_states import FileState
-from guardfs.core.approval.requests import Answer, Kind, Request
+from guardfs.core.approval.requests import (
+    Answer,
+    CommandRequest,
+    FileRequest,
+    HookRequest,
+    Kind,
+    Request,
+)
 from guardfs.core.approval.tasks import Task
 
 MAX_SHOWN_COMMAND = 16_384
@@ -32,7 +39,7 @@ class Question:
         self.states: dict[str, FileState] = {}  # of the files that it would change
         self.task = task
         self.notes = [*request.notes, *(task.notes() if task else ())]
-        self.extra = dict(request.extra)
+        self.extra = request.details
         self.answer: Answer | None = None
         self.closed = trio.Event()
         self.asked_at = time.time()
@@ -79,8 +86,10 @@ def merge_key(request: Request, diff: str) -> Hashable:
     """Requests with equal keys share a question. Where it matters who asks, the command is part of the key."""
     sensitive = any(need.protected or need.kind not in (Kind.WRITE, Kind.NETWORK) for need in request.needs)
     operation = Operation.WRITE if request.operation is Operation.CREATE else request.operation
-    change = operation, request.effect, request.begins_a_save, request.needs, request.target, diff
-    return change, request.cwd, request.raw_command if sensitive else None
+    begins_a_save = isinstance(request, FileRequest) and request.begins_a_save
+    cwd = request.cwd if isinstance(request, CommandRequest | HookRequest) else None
+    change = operation, request.effect, begins_a_save, request.needs, request.target, diff
+    return change, cwd, request.raw_command if sensitive else None
 
 
 def _scopes(request: Request) -> list[Scope]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Literal, NamedTuple
 
+from guardfs.base.hosts import Destination
 from guardfs.base.masking import mask_credentials
 from guardfs.base.terms import Operation, Outcome, RiskType, Scope, Severity
 from guardfs.base.wire import Message
@@ -48,38 +49,57 @@ class Need(NamedTuple):
         return self.kind in (Kind.READ, Kind.WRITE)
 
 
+class Tool(NamedTuple):
+    """How the classifier names a command."""
+
+    tool: str | None
+    effective_subcommand: str | None
+    scope_hint: str | None
+
+
 @dataclass(frozen=True)
 class Request:
+    """What all requests have: who wants what, the policy's verdict on it, and any text that its maker brings."""
+
     operation: Operation
     risk_type: RiskType
     severity: Severity
-    message: str  # one sentence on what is about to happen
-    needs: tuple[Need, ...]
-    explanation: str = ""  # why it matters, from a local template
-    path: str | None = None
-    target: str | None = None
+    message: str = ""  # one sentence on what is about to happen
+    needs: tuple[Need, ...] = ()
+    discards: tuple[str, ...] = ()
+    removes: tuple[str, ...] = ()
     actor: Actor | None = None  # None from a hook, whose command has not started yet
     command: str | None = None  # when it is not the actor's present command line
-    cwd: str | None = None
+    path: str | None = None
+    target: str | None = None
+
     rule: str = ""
+    explanation: str = ""  # why the rule matters
     denial: str | None = None  # the reason, if the policy refuses it
     denied_while_off: bool = False
     quiet: bool = False  # with no grant it is refused with no question, message or record
-    announced: bool = False  # from a hook under a guard: the change itself comes later, through the gate or overlay
-    effect: Effect = Effect.SAVE
-    begins_a_save: bool = False  # a delete whose question says that a new file may follow
-    shown: object = None  # stands for the new content that the question shows, and differs once that does
-    vacates: tuple[str, ...] = ()  # names that it deletes, or moves away
-    makes_folder: bool = False
-    opens: tuple[str, ...] = ()  # folders that an approved installer may write
-    registries: tuple[str, ...] = ()  # hosts, with their ports, that an approved installer may reach
-    discards: tuple[str, ...] = ()  # what an approved command would destroy
-    removes: tuple[str, ...] = ()  # those of them outside the workspace, which it may then delete unasked
-    parts: tuple["Request", ...] = ()  # from a hook: each command of its line that has discards
+
     notes: tuple[str, ...] = ()
-    diff: Callable[[], str] | None = field(default=None, compare=False)
-    task: Callable[[], Task | None] | None = field(default=None, compare=False)  # called only to ask
-    extra: Message = field(default_factory=dict, compare=False)  # more fields for the question's JSON
+    diff: Callable[[], str] = field(default=str, compare=False)  # called only to ask
+
+    # To a grant, every other request counts as a plain save that is happening now.
+    effect = Effect.SAVE
+    makes_folder = False
+    announced = False
+
+    @property
+    def details(self) -> Message:
+        """This type's own fields in a question's JSON."""
+        return {}
+
+    @property
+    def destructive_commands(self) -> tuple["CommandRequest", ...]:
+        """The commands that an approval lets destroy files, with no further question about those files."""
+        return ()
+
+    @property
+    def parts(self) -> tuple["CommandRequest", ...]:
+        return tuple(each for each in self.destructive_commands if each is not self)
 
     @property
     def may_be_asked(self) -> bool:
@@ -94,8 +114,6 @@ class Request:
     @property
     def subject(self) -> str:
         """What it is about, for the record of what happened. A command's credentials are masked."""
-        if self.operation is Operation.CONNECT:
-            return self.needs[0].name
         return self.path or mask_credentials(self.raw_command)
 
     @property
@@ -107,6 +125,100 @@ class Request:
     @property
     def pid(self) -> int | None:
         return self.actor.process.pid if self.actor and self.actor.process else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileRequest(Request):
+    """A read or a change of files."""
+
+    effect: Effect = Effect.SAVE
+    makes_folder: bool = False
+    begins_a_save: bool = False  # a delete whose question says that a new file may follow
+    shown: object = None  # identifies the new content that the question shows, and differs once that does
+    vacates: tuple[str, ...] = ()  # names that it deletes, or moves away
+    moved_away: tuple[str, ...] = ()  # what `mv` removes from a native folder once it has made this copy
+    task: Callable[[], Task | None] | None = field(default=None, compare=False)  # called only to ask
+
+    @property
+    def destructive_commands(self) -> tuple["CommandRequest", ...]:
+        return (_command_within(self, self.command, self.moved_away),) if self.moved_away else ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandRequest(Request):
+    """A program that is about to start."""
+
+    operation: Operation = Operation.EXEC
+    cwd: str | None = None
+    tool: Tool | None = None
+    opens: tuple[str, ...] = ()  # folders that an approved installer may write
+    registries: tuple[str, ...] = ()  # hosts, with their ports, that an approved installer may reach
+    discards: tuple[str, ...] = ()  # what it would destroy
+    removes: tuple[str, ...] = ()  # those of them outside the workspace, which it may then delete unasked
+    task: Callable[[], Task | None] | None = field(default=None, compare=False)  # called only to ask
+
+    @property
+    def details(self) -> Message:
+        return self.tool._asdict() if self.tool else {}
+
+    @property
+    def destructive_commands(self) -> tuple["CommandRequest", ...]:
+        return (self,) if self.discards else ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConnectionRequest(Request):
+    """A connection to a host outside the sandbox."""
+
+    operation: Operation = Operation.CONNECT
+    risk_type: RiskType = RiskType.NETWORK_ACCESS
+    destination: Destination
+
+    @property
+    def details(self) -> Message:
+        return {"host": self.destination.host, "port": self.destination.port}
+
+    @property
+    def subject(self) -> str:
+        return str(self.destination)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HookRequest(Request):
+    """An agent's whole tool call, before any of it has started."""
+
+    cwd: str
+    tool: Tool
+    commands: tuple[tuple[str, tuple[str, ...]], ...] = ()  # each command that destroys files, with those files
+    announced: bool = False  # under a guard: the change itself comes later, through the exec gate or the overlay
+
+    @property
+    def details(self) -> Message:
+        return self.tool._asdict()
+
+    @property
+    def destructive_commands(self) -> tuple[CommandRequest, ...]:
+        return tuple(_command_within(self, command, paths, self.cwd) for command, paths in self.commands)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ControlRequest(Request):
+    """An action of the guard itself, such as switching off or rewinding. It can only be approved once."""
+
+    operation: Operation = Operation.CONTROL
+
+
+def _command_within(
+    whole: Request, command: str | None, discards: tuple[str, ...], cwd: str | None = None
+) -> CommandRequest:
+    return CommandRequest(
+        risk_type=whole.risk_type,
+        severity=whole.severity,
+        actor=whole.actor,
+        command=command,
+        cwd=cwd,
+        discards=discards,
+    )
 
 
 class Answer(NamedTuple):

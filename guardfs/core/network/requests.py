@@ -6,14 +6,16 @@ from typing import Any
 
 from guardfs.base.hosts import LOCALHOST, Destination, as_address
 from guardfs.base.language import tr
-from guardfs.base.terms import Operation, RiskType, Severity, Verdict
+from guardfs.base.terms import Severity, Verdict
 from guardfs.base.text import printable
-from guardfs.core.approval.requests import Kind, Need, Request
+from guardfs.core.approval.requests import ConnectionRequest, Kind, Need
 from guardfs.core.policy.hosts import HostDecision
 from guardfs.core.process.tree import Actor
 
 
-def connect_request(destination: Destination, decision: HostDecision, actor: Actor, notes: tuple[str, ...]) -> Request:
+def connect_request(
+    destination: Destination, decision: HostDecision, actor: Actor, notes: tuple[str, ...]
+) -> ConnectionRequest:
     address = as_address(destination.host)
     is_near = destination.host == LOCALHOST or (address is not None and address.is_link_local)
     explanation = (
@@ -22,19 +24,17 @@ def connect_request(destination: Destination, decision: HostDecision, actor: Act
         else tr("It can send there whatever it can read.")
     )
     program = os.path.basename(actor.process.argv[0]) if actor.process else tr("A process")
-    return Request(
-        Operation.CONNECT,
-        RiskType.NETWORK_ACCESS,
-        Severity.HIGH if is_near else Severity.MEDIUM,
-        tr("{program} wants to connect to {host}.", program=printable(program), host=str(destination)),
-        (Need(Kind.NETWORK, str(destination), wider=() if address else domains_above(destination.host)),),
+    return ConnectionRequest(
+        destination=destination,
+        severity=Severity.HIGH if is_near else Severity.MEDIUM,
+        message=tr("{program} wants to connect to {host}.", program=printable(program), host=str(destination)),
+        needs=(Need(Kind.NETWORK, str(destination), wider=() if address else domains_above(destination.host)),),
         explanation=decision.reason or explanation,
         actor=actor if actor.process else None,
         rule=decision.rule,
         denial=(decision.reason or tr("the policy forbids it")) if decision.verdict is Verdict.DENY else None,
         quiet=decision.quiet,
         notes=notes,
-        extra={"host": destination.host, "port": destination.port},
     )
 
 

@@ -130,8 +130,8 @@ class Authorizer:
                 return await ask_unless_interrupted(self._broker, request)
 
         async def keep(request: Request) -> None:
-            if request.discards:
-                await self._observer.keep_discards(request)
+            for command in request.destructive_commands:
+                await self._observer.keep_discards(command)
             if intent.change.operation is not Operation.READ:
                 await self._observer.keep(intent.change)
 

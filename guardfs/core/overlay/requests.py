@@ -6,7 +6,7 @@ from functools import partial
 from guardfs.base.language import tr
 from guardfs.base.terms import Operation, RiskType, Verdict
 from guardfs.core.approval.changes import Change
-from guardfs.core.approval.requests import Kind, Need, Request
+from guardfs.core.approval.requests import FileRequest, Kind, Need
 from guardfs.core.overlay.descriptions import sentence
 from guardfs.core.overlay.intents import Intent, Judge
 from guardfs.core.policy.moves import Finding
@@ -15,7 +15,7 @@ from guardfs.core.policy.rules import Layer
 _MAX_NOTES = 10
 
 
-def request_for(intent: Intent, judge: Judge, command: str | None = None) -> Request | None:
+def request_for(intent: Intent, judge: Judge, command: str | None = None) -> FileRequest | None:
     """None where the policy allows the operation. `command` stands in for an actor that has ended."""
     if not (findings := intent.obstacles):
         return None
@@ -35,7 +35,7 @@ def request_for(intent: Intent, judge: Judge, command: str | None = None) -> Req
     if begins_a_save and not intent.about:
         notes += (tr("The answer also lets it put a new file in its place."),)
     denials = [each for _, _, each in findings if each.verdict is Verdict.DENY]
-    return Request(
+    return FileRequest(
         operation=Operation.WRITE if intent.about else change.operation,
         risk_type=risk_type,
         severity=decision.severity,
@@ -55,9 +55,9 @@ def request_for(intent: Intent, judge: Judge, command: str | None = None) -> Req
         shown=intent.shown,
         vacates=intent.vacates,
         makes_folder=change.operation is Operation.CREATE and change.folder,
-        discards=hints.moved_away(actor) if change.operation is Operation.CREATE else (),
+        moved_away=hints.moved_away(actor) if change.operation is Operation.CREATE else (),
         notes=notes,
-        diff=intent.diff,
+        diff=intent.diff or str,
         task=partial(hints.task_of, actor, judge.policy, change, decision) if actor.process else None,
     )
 

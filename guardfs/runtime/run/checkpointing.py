@@ -63,7 +63,7 @@ async def checkpointing(guard: Guard) -> AsyncIterator[None]:
 
 
 def _note_copies(recorders: list[Recorder], question: Question) -> None:
-    paths = [path for request in (question.request, *question.request.parts) for path in request.discards]
+    paths = [path for request in question.request.destructive_commands for path in request.discards]
     if paths and all(any(recorder.covers(path) for recorder in recorders) for path in paths):
         question.notes.append(tr("A checkpoint holds a copy, so `guardfs rewind` can bring it back."))
         if question.request.severity is Severity.HIGH and len(question.request.needs) == 1:

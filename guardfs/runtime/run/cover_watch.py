@@ -9,10 +9,10 @@ import trio
 
 from guardfs.base.kernel import IN_DELETE, IN_MOVED_FROM, IN_MOVED_TO, inotify_or_timer
 from guardfs.base.language import tr
-from guardfs.base.terms import Operation, RiskType, Severity
+from guardfs.base.terms import RiskType, Severity
 from guardfs.base.text import printable
 from guardfs.core.approval.authorize import decide
-from guardfs.core.approval.requests import Kind, Need, Request
+from guardfs.core.approval.requests import ControlRequest, Kind, Need
 from guardfs.core.sandbox.launcher_client import Sandbox
 from guardfs.runtime.guard import Guard
 
@@ -51,13 +51,12 @@ def _identity(path: str) -> object:
     return found.st_dev, found.st_ino
 
 
-def _request(guard: Guard, cover: str) -> Request:
-    return Request(
-        Operation.CONTROL,
-        RiskType.PROTECTED_PATH,
-        Severity.HIGH,
-        tr("{path} was removed or replaced from outside. Go on without protecting it?", path=printable(cover)),
-        (Need(Kind.CONTROL, cover, protected=True),),
+def _request(guard: Guard, cover: str) -> ControlRequest:
+    return ControlRequest(
+        risk_type=RiskType.PROTECTED_PATH,
+        severity=Severity.HIGH,
+        message=tr("{path} was removed or replaced from outside. Go on without protecting it?", path=printable(cover)),
+        needs=(Need(Kind.CONTROL, cover, protected=True),),
         explanation=tr("The sandbox is stopped. Denying ends it; a new run protects the folder again."),
         path=cover,
         command=" ".join(guard.command),

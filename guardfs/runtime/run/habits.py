@@ -9,7 +9,7 @@ from guardfs.base.language import tr
 from guardfs.base.terms import NetworkMode, RiskType
 from guardfs.commands.report import Finding
 from guardfs.core.approval.exemptions import Claim
-from guardfs.core.approval.requests import Request
+from guardfs.core.approval.requests import CommandRequest, Request
 from guardfs.core.process.tree import Actor, Launch
 from guardfs.execgate.sandbox_view import SandboxView
 from guardfs.hints.tasks import repository_top
@@ -34,11 +34,11 @@ class GateHabits:
         is_git = launch.program.endswith("/git") and not launch.variables
         return is_git and not _CHECKING_OUT.isdisjoint(launch.argv)
 
-    def foresee(self, launch: Launch, actor: Actor, request: Request | None) -> Request | None:
+    def foresee(self, launch: Launch, actor: Actor, request: CommandRequest | None) -> Request | None:
         foreseen = self._with_task(launch, actor, request)
         return foreseen and self._widened(foreseen)
 
-    def _with_task(self, launch: Launch, actor: Actor, request: Request | None) -> Request | None:
+    def _with_task(self, launch: Launch, actor: Actor, request: CommandRequest | None) -> Request | None:
         """Adds the files that a command will write to its question, or makes a question of them."""
         if self.may_foresee(launch) and (files := self._git.foresee(launch, actor)):
             return replace(request, task=files.task, diff=files.diff) if request else files
@@ -57,12 +57,12 @@ class GateHabits:
     def is_recorded(self, path: str) -> bool:
         return is_recorded(self._guard, path)
 
-    def _with_registries(self, request: Request) -> Request:
+    def _with_registries(self, request: CommandRequest) -> CommandRequest:
         if self._guard.facts["network"] is not NetworkMode.ASK:
             return request
         from guardfs.hints.registries import registries_of
 
-        policy, tool = self._guard.policy, request.extra["tool"]
+        policy, tool = self._guard.policy, request.details["tool"]
         if tool not in self._registries:
             self._registries[tool] = tuple(
                 map(str, registries_of(tool, policy.home, (*policy.writable, *policy.private)))

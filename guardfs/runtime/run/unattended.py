@@ -10,7 +10,7 @@ from guardfs.base.paths import is_within, is_within_any, lineage
 from guardfs.base.terms import KIND_PREFIX, UNATTENDED, Operation, RiskType
 from guardfs.base.text import printable, shortened
 from guardfs.commands.report import PROJECT_INSTALL
-from guardfs.core.approval.requests import Kind, Record, Request
+from guardfs.core.approval.requests import CommandRequest, HookRequest, Kind, Record, Request
 from guardfs.log.advice import folder_meant, is_shared, narrowest
 from guardfs.runtime.guard import Guard
 
@@ -37,11 +37,11 @@ class Unattended:
 
     def widened(self, request: Request) -> Request:
         """The same request, of the reversible kind if it is so. It blocks for a fresh checkpoint."""
-        if request.operation is not Operation.EXEC or request.opens or not self._is_reversible(request):
+        if not isinstance(request, CommandRequest) or request.opens or not self._is_reversible(request):
             return request
         return replace(request, needs=tuple(need._replace(wider=(*need.wider, REVERSIBLE)) for need in request.needs))
 
-    def _is_reversible(self, request: Request) -> bool:
+    def _is_reversible(self, request: CommandRequest) -> bool:
         recorders, policy = self._guard.recorders, self._guard.policy
         if not recorders or not all(recorder.holds(recorder.workspace) or recorder.latest for recorder in recorders):
             return False
@@ -51,14 +51,18 @@ class Unattended:
             return False
         # Its removal would stop halfway, at the first protected file.
         takes_the_repository = any(is_within(each, path) for each in policy.git_dirs for path in request.discards)
-        if takes_the_repository and request.extra["tool"] not in ("git", "find"):
+        if takes_the_repository and request.details["tool"] not in ("git", "find"):
             return False
         # A name such as `build` says nothing about what a folder holds.
         caches = [path for path in request.discards if request.wider and _is_cache(path, policy.workspaces)]
         return all(is_recorded(self._guard, path) for path in set(request.discards) - set(caches))
 
     def _note(self, record: Record) -> None:
-        if record.event == "passed" and REVERSIBLE in record.request.wider:
+        if (
+            record.event == "passed"
+            and isinstance(record.request, CommandRequest)
+            and REVERSIBLE in record.request.wider
+        ):
             cwd, recorders = record.request.cwd or "", self._guard.recorders
             recorder = next((each for each in recorders if is_within(cwd, each.workspace)), recorders[0])
             passed = record.request.subject, recorder.latest.id if recorder.latest else ""
@@ -83,7 +87,8 @@ class Unattended:
         if request.operation is Operation.CONNECT:
             return f"guardfs run --allow-host {shlex.quote(request.subject)}"
         if request.path is None:
-            return tr("run it yourself, in {folder}", folder=printable(request.cwd or "."))
+            cwd = request.cwd if isinstance(request, CommandRequest | HookRequest) else None
+            return tr("run it yourself, in {folder}", folder=printable(cwd or "."))
         if any(need.protected or need.kind is Kind.READ for need in request.needs):
             return tr("a run that you attend, since it is protected")
         home, paths = self._guard.policy.home, dict.fromkeys(allowed[path] for path in _written(request))

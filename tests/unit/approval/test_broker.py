@@ -14,15 +14,17 @@ from guardfs.base.errors import ProtocolError, StorageError
 from guardfs.base.terms import Operation, Outcome, RiskType, Scope, Severity
 from guardfs.core.approval.authorize import authorize, decide
 from guardfs.core.approval.broker import Broker
-from guardfs.core.approval.requests import Kind, Need, Request
+from guardfs.core.approval.requests import CommandRequest, FileRequest, Kind, Need
 from guardfs.core.approval.saved_grants import SavedGrants
 from guardfs.core.process.tree import ProcessTree
+
+RISK = {"risk_type": RiskType.WRITE_OUTSIDE_WORKSPACE, "severity": Severity.MEDIUM}
 
 
 def write(path, **need):
     needs = (Need(Kind.WRITE, path, **need),)
-    risk = RiskType.WRITE_OUTSIDE_WORKSPACE
-    return Request(Operation.WRITE, risk, Severity.MEDIUM, "", needs, path=path, actor=ProcessTree().actor(os.getpid()))
+    actor = ProcessTree().actor(os.getpid())
+    return FileRequest(operation=Operation.WRITE, **RISK, needs=needs, path=path, actor=actor)
 
 
 @pytest.fixture
@@ -152,7 +154,7 @@ async def test_a_denial_is_remembered_for_longer_each_time(broker, mock_clock):
 
 async def test_an_installer_opens_its_folders_but_no_start_up_file(broker, home):
     needs = (Need(Kind.COMMAND, "install"),)
-    install = dataclasses.replace(write(""), operation=Operation.EXEC, needs=needs, opens=(f"{home}/new/bin",))
+    install = CommandRequest(**RISK, actor=write("").actor, needs=needs, opens=(f"{home}/new/bin",))
     await approve(broker, install)
     await decide(broker, install)
 

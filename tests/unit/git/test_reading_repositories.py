@@ -5,9 +5,9 @@ import subprocess
 import pytest
 
 from guardfs.base.files import HOST
-from guardfs.base.terms import Operation, RiskType, Severity
+from guardfs.base.terms import RiskType, Severity
 from guardfs.commands.classifier import Classifier
-from guardfs.core.approval.requests import Request
+from guardfs.core.approval.requests import CommandRequest
 from guardfs.core.policy.loading import load_policy
 from guardfs.git.index import Index
 from guardfs.git.layout import repository_at
@@ -68,8 +68,8 @@ def test_a_question_about_clean_names_and_counts_all_that_goes(repository, home,
     write(home, {".gitconfig": "[core]\nexcludesFile = ~/ignored\n", "ignored": "*.mine\n"})
     names = ["out/a", "out/deep/b", "src/中 é.log", "z.mine", "new", "draft/c"]
     write(repository, dict.fromkeys(names, ""))
-    risk = (Operation.EXEC, RiskType.DANGEROUS_COMMAND, Severity.HIGH)
-    request = Request(*risk, "", (), command=command, cwd=str(repository), discards=(str(repository),))
+    risk = {"risk_type": RiskType.DANGEROUS_COMMAND, "severity": Severity.HIGH}
+    request = CommandRequest(**risk, command=command, cwd=str(repository), discards=(str(repository),))
 
     assert removal_note(request, ()) == f"It removes {expected}"
     assert all((repository / name).exists() for name in names)

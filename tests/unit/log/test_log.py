@@ -19,7 +19,7 @@ from guardfs.base.terms import Operation, RiskType, Scope, Severity
 from guardfs.cli.main import main
 from guardfs.core.approval.authorize import decide
 from guardfs.core.approval.broker import Broker
-from guardfs.core.approval.requests import Kind, Need, Request
+from guardfs.core.approval.requests import FileRequest, Kind, Need
 from guardfs.log import search
 from guardfs.log import store as log_module
 from guardfs.log.limits import Limits
@@ -46,8 +46,8 @@ def log_file():
 
 
 def write(path, operation=Operation.WRITE, command="tee"):
-    risk = (RiskType.WRITE_OUTSIDE_WORKSPACE, Severity.MEDIUM)
-    return Request(operation, *risk, "", (Need(Kind.WRITE, path),), path=path, command=command)
+    risk = {"risk_type": RiskType.WRITE_OUTSIDE_WORKSPACE, "severity": Severity.MEDIUM}
+    return FileRequest(operation=operation, **risk, needs=(Need(Kind.WRITE, path),), path=path, command=command)
 
 
 def file_rows(log):

@@ -11,7 +11,7 @@ import random
 import subprocess
 from collections import Counter
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pyfuse3
@@ -25,7 +25,7 @@ from guardfs.core.approval.authorize import decide
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.file_states import FileStates
 from guardfs.core.approval.grants import LIVES, Grants, GrantType
-from guardfs.core.approval.requests import Kind, Need, Request
+from guardfs.core.approval.requests import HookRequest, Kind, Need, Tool
 from guardfs.core.approval.tasks import Extent, Reach
 from guardfs.core.overlay.authorizer import Authorizer
 from guardfs.core.overlay.dentry_cache import DentryCache
@@ -133,7 +133,8 @@ class Machine:
         for request in question.waiting:
             kind = self.kinds[question.id, request.pid]
             # The question for a removal says so where a new file may take its place.
-            covers = COVERS["overwrite" if request.begins_a_save or (was_absent and kind == "append") else kind]
+            begins_a_save = not request.announced and request.begins_a_save
+            covers = COVERS["overwrite" if begins_a_save or (was_absent and kind == "append") else kind]
             program, seconds = (None, 600) if request.announced else (self.program(request.pid), 10)
             self.approvals.append(Approval(name, program, covers, edits[name], trio.current_time() + seconds))
         self.broker.approve(question.id, "test", scope)
@@ -161,9 +162,10 @@ class Machine:
 
     def hook_asks(self):
         path = str(self.folder / self.chance.choice(NAMES))
-        need, risk = Need(Kind.WRITE, path), RiskType.WRITE_OUTSIDE_WORKSPACE
-        request = Request(Operation.WRITE, risk, Severity.MEDIUM, "hook", (need,), path=path)
-        self.nursery.start_soon(decide, self.broker, replace(request, announced=True))
+        risk = {"risk_type": RiskType.WRITE_OUTSIDE_WORKSPACE, "severity": Severity.MEDIUM}
+        call = {"operation": Operation.WRITE, "path": path, "cwd": "/", "tool": Tool(None, None, None)}
+        request = HookRequest(**call, **risk, needs=(Need(Kind.WRITE, path),), message="hook", announced=True)
+        self.nursery.start_soon(decide, self.broker, request)
 
     # The sandbox
 
