@@ -22,18 +22,18 @@ from guardfs.commands.report import Finding, Report
 from guardfs.core.approval.authorize import RefusedError, decide
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.changes import ChangeObserver
-from guardfs.core.approval.exemptions import Claim, reason_for, record_exemption
+from guardfs.core.approval.exemptions import Claim, reason_for, reason_for_removal, reason_for_step, record_exemption
 from guardfs.core.approval.requests import CommandRequest, Request
 from guardfs.core.policy.verdicts import Policy
+from guardfs.core.process.birth_times import CommandStarts
 from guardfs.core.process.procfs import Identity, identify
 from guardfs.core.process.tree import Actor, Launch, ProcessTree
 from guardfs.execgate.agent_commands import AgentCommands
-from guardfs.execgate.birth_times import Starts
 from guardfs.execgate.call_reader import CallReader, pid_of
 from guardfs.execgate.requests import command_request
 from guardfs.execgate.sandbox_view import SandboxView
 from guardfs.execgate.seccomp import Listener, Notification
-from guardfs.execgate.verdicts import classify_launch, is_own_step, loses_nothing, removed_outside, variables_read_by
+from guardfs.execgate.verdicts import classify_launch, destroyed_on_host, own_step, removed_outside, variables_read_by
 
 _GO_ON = 0
 _PRIVILEGE_RULE = "privilege"
@@ -71,7 +71,7 @@ class ExecGate:
 
     def attach(self, listener: Listener) -> None:
         self._listener = listener
-        self._starts = Starts(self.processes)
+        self._starts = CommandStarts(self.processes)
         self._commands = AgentCommands(self.processes)
         self._loop = trio.lowlevel.current_trio_token()
 
@@ -183,18 +183,19 @@ class ExecGate:
     def _exemptions(self, report: Report, launch: Launch, actor: Actor) -> dict[Finding, str]:
         """The findings that need no question, each with the reason."""
         began = self._starts.of_command(actor.lineage)
-        if report.findings and is_own_step(launch, actor.lineage, self.policy, self.view, began):
-            reason = tr("it is a step of `{command}`, which was judged already", command=actor.lineage[1].command)
+        step = own_step(launch, actor.lineage[1], self.view) if report.findings and actor.lineage[1:] else None
+        if step and (reason := reason_for_step(step, actor.lineage, self.policy, began)):
             return dict.fromkeys(report.findings, reason)
         reasons = {}
         for finding in report.findings:
             if finding.verdict is not Verdict.ASK or finding.risk_type is RiskType.PROJECT_RULE:
                 continue
-            if loses_nothing(finding, launch, self.view, began):
-                reasons[finding] = tr("it destroys only temporary files, or what the current command made")
-            elif claim := self.habits.claim_for(finding, launch, actor):
-                reasons[finding] = reason_for(claim, self.policy, self.habits.is_recorded) or ""
-        return {finding: reason for finding, reason in reasons.items() if reason}
+            reason = reason_for_removal(destroyed_on_host(finding, launch, self.view), began)
+            if not reason and (claim := self.habits.claim_for(finding, launch, actor)):
+                reason = reason_for(claim, self.policy, self.habits.is_recorded)
+            if reason:
+                reasons[finding] = reason
+        return reasons
 
     def _without_exempt(self, report: Report, reasons: dict[Finding, str], launch: Launch, actor: Actor) -> Report:
         """Logs each exempt finding. One that cannot be logged stays in the report."""

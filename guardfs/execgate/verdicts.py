@@ -1,4 +1,4 @@
-"""What the exec gate makes of a program: the classifier's findings, less those that are routine where they occur."""
+"""What the exec gate makes of a program: the classifier's findings, and the claims that may exempt them."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -10,11 +10,10 @@ from guardfs.commands.classifier import Classifier, variables_of
 from guardfs.commands.invocation import Invocation
 from guardfs.commands.programs import base_name, launched, program_name
 from guardfs.commands.report import Finding, Report
-from guardfs.core.approval.programs import is_out_of_reach, runs_installed
+from guardfs.core.approval.exemptions import OwnStep
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Launch, Process
 from guardfs.core.sandbox.plan import Kind
-from guardfs.execgate.birth_times import holds_nothing_older
 from guardfs.execgate.sandbox_view import SandboxView
 
 _NOTHING = Report()
@@ -66,49 +65,47 @@ def _spellings(launch: Launch, real_program: str) -> Iterator[Sequence[str]]:
                 yield launch.argv[1:]
 
 
-def is_own_step(launch: Launch, lineage: Sequence[Process], policy: Policy, view: SandboxView, began: int) -> bool:
-    """Whether git or Python starts this itself, as part of a command that was judged already."""
-    # A hook, an alias or `rebase --exec` is first executed as a script or a shell, so its process has a launch.
-    if len(lineage) < 2 or lineage[0].launch is not None or (parent := lineage[1].launch) is None:
-        return False
-    if _is_git(launch) and _is_git(parent):
-        words = Invocation(launched(parent.argv) or parent.argv).words
+def own_step(launch: Launch, parent: Process, view: SandboxView) -> OwnStep | None:
+    """Guesses that git or Python starts this itself, as part of the parent's command."""
+    if parent.launch is None:
+        return None
+    if _is_git(launch) and _is_git(parent.launch):
+        words = Invocation(launched(parent.launch.argv) or parent.launch.argv).words
         is_step = bool(words) and words[0] in _GIT_WITH_CHILDREN and words[1:2] not in (["foreach"], ["run"])
-        return is_step and runs_installed(lineage[1], policy, ("git", f"git-{words[0]}"))
-    environment, python = os.path.dirname(os.path.dirname(launch.program)), lineage[1].executable
-    if (launched(launch.argv) or [""])[0] != "ensurepip" or program_name(python) != "python":
-        return False
-    if not view.exists(settings := f"{environment}/pyvenv.cfg") or not (found := view.on_host(settings)):
-        return False
-    return is_out_of_reach(python, policy) or holds_nothing_older([os.path.dirname(found)], began)
+        return OwnStep(tools=("git", f"git-{words[0]}")) if is_step else None
+    if (launched(launch.argv) or [""])[0] != "ensurepip" or program_name(parent.executable) != "python":
+        return None
+    settings = f"{os.path.dirname(os.path.dirname(launch.program))}/pyvenv.cfg"
+    found = view.on_host(settings) if view.exists(settings) else None
+    return OwnStep(environment=os.path.dirname(found)) if found else None
 
 
 def _is_git(launch: Launch) -> bool:
     return base_name(launch.program).partition("-")[0] == "git"
 
 
-def loses_nothing(finding: Finding, launch: Launch, view: SandboxView, command_began: int) -> bool:
-    """Whether it would destroy only the sandbox's temporary files, or what the current command made itself."""
+def destroyed_on_host(finding: Finding, launch: Launch, view: SandboxView) -> list[str] | None:
+    """All that it would destroy beyond the sandbox's temporary files, as host paths. None where that is not known."""
     if finding.verdict is not Verdict.ASK or finding.risk_type is not RiskType.DANGEROUS_COMMAND:
-        return False
+        return None
     at_stake = finding.discards
     if finding.tool == "git":
         git_dirs = [view.real_path(f"{folder}/.git") for folder in finding.discards]
         redirected = launch.variables or any(word.startswith(("--git-dir", "--work-tree")) for word in launch.argv)
         # A linked worktree has a file there, and its data elsewhere.
         if redirected or not git_dirs or not all(map(view.is_folder, git_dirs)):
-            return False
+            return None
         at_stake += tuple(each for each in git_dirs if not is_within_any(each, finding.discards))
     elif finding.rule not in _REMOVALS or not _names_all_it_removes(finding, launch):
-        return False
+        return None
     host_paths = []
     for path in at_stake:
         if not view.is_throwaway(path):
             found = view.on_host(path)
             if found is None or any(is_within(mount.path, path) for mount in view.plan.mounts):
-                return False
+                return None
             host_paths.append(found)
-    return holds_nothing_older(host_paths, command_began)
+    return host_paths
 
 
 def removed_outside(report: Report, policy: Policy, view: SandboxView) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
-"""Decides whether a flagged command may run with no question, and records each one that does.
+"""Decides what passes with no question although a rule flags it, and records each such pass.
 
-A hint may only claim that a command is routine. Names are the agent's to choose, so the claim holds on one of two
-facts: a copy of all that is at stake exists, or an installed program started the command.
+A hint may only claim that a command is routine. Names are the agent's to choose, so a claim holds on one of three
+facts: all that is at stake is newer than the current command, a copy of it exists, or an installed program started it.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -11,9 +11,10 @@ from guardfs.base.errors import GuardfsError
 from guardfs.base.language import tr
 from guardfs.base.terms import EXEMPTION, Outcome
 from guardfs.core.approval.broker import Broker
-from guardfs.core.approval.programs import runs_installed
+from guardfs.core.approval.programs import is_out_of_reach, runs_installed
 from guardfs.core.approval.requests import Answer, Record, Request
 from guardfs.core.policy.verdicts import Policy
+from guardfs.core.process.birth_times import holds_nothing_older
 from guardfs.core.process.tree import Process
 
 
@@ -24,6 +25,33 @@ class Claim(NamedTuple):
     tools_own: Collection[str] = ()  # each needs a copy too, unless one of `tools` is installed and a starter
     starters: Sequence[Process] = ()
     tools: Collection[str] = ()
+
+
+class OwnStep(NamedTuple):
+    """A guess that a program is a step of its parent, whose command was judged already."""
+
+    tools: Collection[str] = ()  # the parent must run one of these, installed
+    environment: str | None = None  # or it is a Python that fills this virtual environment, a host path
+
+
+def reason_for_step(step: OwnStep, lineage: Sequence[Process], policy: Policy, command_began: int) -> str | None:
+    """Why the guess holds, or None. `lineage` starts with the process that is about to execute the program."""
+    # A hook, an alias or `rebase --exec` is first executed as a script or a shell, so its process has a launch.
+    if lineage[0].launch is not None:
+        return None
+    parent = lineage[1]
+    if step.environment is None:
+        holds = runs_installed(parent, policy, step.tools)
+    else:
+        holds = is_out_of_reach(parent.executable, policy) or holds_nothing_older([step.environment], command_began)
+    return tr("it is a step of `{command}`, which was judged already", command=parent.command) if holds else None
+
+
+def reason_for_removal(host_paths: Collection[str] | None, command_began: int) -> str | None:
+    """Why destroying these loses nothing, or None. With None for the paths, they are not known."""
+    if host_paths is None or not holds_nothing_older(host_paths, command_began):
+        return None
+    return tr("it destroys only temporary files, or what the current command made")
 
 
 def reason_for(claim: Claim, policy: Policy, is_recorded: Callable[[str], bool]) -> str | None:
@@ -44,7 +72,7 @@ def reason_for(claim: Claim, policy: Policy, is_recorded: Callable[[str], bool])
 
 
 def record_exemption(broker: Broker, request: Request, reason: str) -> bool:
-    """Logs a command that is let through. False if that failed, and then it must not be."""
+    """Logs a request that is let through. False if that failed, and then it must not be."""
     try:
         broker.record(Record("passed", request, Answer(Outcome.ALLOW, EXEMPTION, reason=reason)))
     except GuardfsError:

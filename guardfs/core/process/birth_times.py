@@ -26,8 +26,8 @@ class _Start(NamedTuple):
     as_shell: bool  # `bash -c make` soon becomes make
 
 
-class Starts:
-    """Notes each exec that goes ahead, from any thread."""
+class CommandStarts:
+    """Records when each process first executed a program. Any thread may call it."""
 
     def __init__(self, processes: ProcessTree) -> None:
         self._processes = processes
