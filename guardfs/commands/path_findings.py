@@ -93,7 +93,7 @@ class PathJudge:
         ):
             paths += [f"{path}/{name}" for name in self._disk.names_in(path) or ["*"]]
         for each in paths:
-            decision = self._policy.judge_read(each, lambda proposed: program in proposed.readers)
+            decision = self._policy.judge_read(each, lambda _, __, proposed: program in proposed.readers)
             if decision.verdict is not Verdict.ALLOW:
                 return [_finding(decision, Operation.READ, each, call)]
         return []

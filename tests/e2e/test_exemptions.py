@@ -162,3 +162,15 @@ def test_a_generators_name_is_not_enough(run, home, workspace):
     run("ln -s /bin/sh make; ./make fake; (exec -a make sh fake); make", "--policy", home / "rules.toml")
 
     assert (workspace / "out/a").read_text() == "real\n"
+
+
+def test_a_readers_pass_is_logged_once_for_each_path(run, home):
+    write(home, {".git-credentials": "https://me:made-up@example.invalid\n"})
+    fetch = "echo url=https://example.invalid | git credential-store get | wc -l"
+
+    assert run(f"{fetch}; {fetch}").stdout == "2\n2\n"
+
+    rows = map(json.loads, guardfs("log", "--json").stdout.splitlines())
+    [row] = [row for row in rows if row.get("approver") == "exemption"]
+    assert (row["operation"], row["path"]) == ("read", f"{home}/.git-credentials")
+    assert row["reason"].endswith("as a reader")

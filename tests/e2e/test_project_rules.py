@@ -45,6 +45,15 @@ def test_only_the_generator_writes_generated_files(run, workspace, folio):
     }
 
 
+def test_a_generators_pass_is_logged_once_for_each_path(run, workspace):
+    run(f"{RENDER}; {RENDER}", "--policy", FOLIO)
+
+    rows = map(json.loads, guardfs("log", "--json").stdout.splitlines())
+    assert [(row["path"], row["reason"]) for row in rows if row.get("approver") == "exemption"] == [
+        (f"{workspace}/output/deck.html", "the rule names `.venv/bin/python _cli.py` as a generator")
+    ]
+
+
 def test_check_and_run_agree(run, workspace, folio):
     lines = {
         'python3 -c "print(1)"': "deny",

@@ -32,13 +32,15 @@ _PLAIN_NODE_FLAG = re.compile(
 )
 
 
-def is_exempt(actor: Actor, policy: Policy, decision: Decision) -> bool:
-    """Whether the acting program is one of the readers or generators that a rule names."""
+def reader_or_generator(actor: Actor, policy: Policy, decision: Decision) -> str | None:
+    """Which of the readers or generators that a rule names is acting, if any."""
     if not actor.processes.knows_programs:
-        return False
-    if decision.readers and actor.process is not None:
-        return runs_installed(actor.process, policy, decision.readers)
-    return any(_is_generator(process, each, policy) for each in decision.generators for process in actor.lineage)
+        return None
+    if decision.readers and (process := actor.process) is not None:
+        is_reader = runs_installed(process, policy, decision.readers)
+        return os.path.basename(process.launch.program if process.launch else process.executable) if is_reader else None
+    acting = (each for each in decision.generators for process in actor.lineage if _is_generator(process, each, policy))
+    return next((" ".join(each.argv) for each in acting), None)
 
 
 def is_agents_own(actor: Actor, policy: Policy) -> bool:

@@ -5,17 +5,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
+from guardfs.base.language import tr
 from guardfs.base.terms import Operation
 from guardfs.core.approval.authorize import Permit, RefusedError, authorize
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.changes import ChangeObserver
+from guardfs.core.approval.exemptions import record_exemption
 from guardfs.core.approval.grants import Grants
 from guardfs.core.approval.interruptions import ask_unless_interrupted
 from guardfs.core.approval.requests import Answer, Request
 from guardfs.core.overlay.estale_retry import Pauses
 from guardfs.core.overlay.hints import Hints
 from guardfs.core.overlay.intents import Intent, Judge
-from guardfs.core.overlay.requests import request_for
+from guardfs.core.overlay.requests import exempt_request, request_for
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Actor, ProcessTree
 
@@ -103,6 +105,7 @@ class Authorizer:
         self.hints = hints
         self.policy = policy
         self._broker = broker
+        self._logged_passes: set[tuple[str, str, str]] = set()
         self._observer = observer
 
     async def admit(
@@ -120,6 +123,7 @@ class Authorizer:
 
         def request() -> Request | None:
             nonlocal intent
+            judge.exempted.clear()
             intent = plan(judge)
             return request_for(intent, judge, command)
 
@@ -141,6 +145,7 @@ class Authorizer:
             if refusal.answer.approver == "policy" and intent.is_discarded:
                 raise DiscardError(errno.EACCES, refusal.answer.reason) from None
             raise OSError(refusal.errno, refusal.answer.reason) from None
+        self._log_passes(intent, judge)
         return Authorization(intent, permit, self._broker.grants, self._observer)
 
     def reads_freely(self, path: str) -> bool:
@@ -159,6 +164,20 @@ class Authorizer:
         request = self._request(tid, plan)
         if request is not None and request.denial is not None and (self._broker.enabled or request.denied_while_off):
             await self.admit(tid, plan)
+
+    def _log_passes(self, intent: Intent, judge: Judge) -> None:
+        """Logs a reader or generator once for each path. A pass that cannot be logged is refused."""
+        for finding, program in judge.exempted:
+            access, path, decision = finding
+            if (program, access, path) in self._logged_passes:
+                continue
+            if decision.readers:
+                reason = tr("the rule names the installed `{program}` as a reader", program=program)
+            else:
+                reason = tr("the rule names `{program}` as a generator", program=program)
+            if not record_exemption(self._broker, exempt_request(finding, intent, judge.actor), reason):
+                raise OSError(errno.EACCES, "the pass cannot be logged")
+            self._logged_passes.add((program, access, path))
 
     def _judge(self, tid: int) -> Judge:
         return Judge(self.policy, self.processes.actor(tid), self.hints)

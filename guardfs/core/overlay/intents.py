@@ -15,7 +15,7 @@ from guardfs.base.terms import Operation, Verdict
 from guardfs.base.text import printable, shortened
 from guardfs.core.approval.changes import Change
 from guardfs.core.approval.file_states import stamp_of
-from guardfs.core.approval.programs import is_exempt
+from guardfs.core.approval.programs import reader_or_generator
 from guardfs.core.approval.requests import Effect
 from guardfs.core.overlay.descriptions import diff_between
 from guardfs.core.overlay.hints import Hints
@@ -23,7 +23,7 @@ from guardfs.core.policy.contents import MAX_JUDGED_BYTES, WRITTEN_IN_PLACE, is_
 from guardfs.core.policy.moves import Finding, at_both_ends, beneath_a_move
 from guardfs.core.policy.rules import Decision
 from guardfs.core.policy.settings_keys import Split, key_rules
-from guardfs.core.policy.verdicts import Policy
+from guardfs.core.policy.verdicts import Access, Policy
 from guardfs.core.process.tree import Actor
 
 
@@ -61,7 +61,7 @@ class Judge:
         self.actor = actor
         self.hints = hints
         self.policy = policy
-        self._exempt = partial(is_exempt, actor, policy)
+        self.exempted: list[tuple[Finding, str]] = []  # each rule that did not bind, with its reader or generator
 
     def read(self, paths: list[str]) -> Intent:
         return Intent(Change(Operation.READ, paths[0]), self._reads(paths))
@@ -171,12 +171,17 @@ class Judge:
             if finding[2].verdict is not Verdict.ALLOW and (finding[2].protected or status(saved)):
                 intent.about = saved
 
+    def _exempt(self, access: Access, path: str, decision: Decision) -> bool:
+        if program := reader_or_generator(self.actor, self.policy, decision):
+            self.exempted.append(((access, path, decision), program))
+        return bool(program)
+
     def _reads(self, paths: list[str]) -> list[Finding]:
         return [("read", path, self.policy.judge_read(path, self._exempt)) for path in paths]
 
     def _write(self, path: str, folder: bool = False, skip_content: bool = False) -> Finding:
-        def exempt(decision: Decision) -> bool:
-            return (skip_content and decision.content is not None) or self._exempt(decision)
+        def exempt(access: Access, path: str, decision: Decision) -> bool:
+            return (skip_content and decision.content is not None) or self._exempt(access, path, decision)
 
         return "write", path, self.policy.judge_write(path, folder=folder, exempt=exempt)
 

@@ -79,7 +79,7 @@ class OwnKeys:
     def _rules_at(self, path: str) -> KeyRules | None:
         """None also where every write asks, as without the agent's profile: that sandbox has the host's file."""
         rules = key_rules(self._policy, self._policy.judge_write(path).content)
-        routine = rules and self._policy.judge_write(path, exempt=lambda decision: decision.content is not None)
+        routine = rules and self._policy.judge_write(path, exempt=lambda _, __, decision: decision.content is not None)
         return rules if routine and routine.verdict is Verdict.ALLOW else None
 
 

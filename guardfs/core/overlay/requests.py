@@ -11,6 +11,7 @@ from guardfs.core.overlay.descriptions import sentence
 from guardfs.core.overlay.intents import Intent, Judge
 from guardfs.core.policy.moves import Finding
 from guardfs.core.policy.rules import Layer
+from guardfs.core.process.tree import Actor
 
 _MAX_NOTES = 10
 
@@ -59,6 +60,19 @@ def request_for(intent: Intent, judge: Judge, command: str | None = None) -> Fil
         notes=notes,
         diff=intent.diff or str,
         task=partial(hints.task_of, actor, judge.policy, change, decision) if actor.process else None,
+    )
+
+
+def exempt_request(finding: Finding, intent: Intent, actor: Actor) -> FileRequest:
+    """Describes, for the log, an access that a rule would have stopped but for its readers or generators."""
+    access, path, decision = finding
+    return FileRequest(
+        operation=Operation.READ if access == "read" else intent.change.operation,
+        actor=actor,
+        path=path,
+        risk_type=decision.risk_type or RiskType.WRITE_OUTSIDE_WORKSPACE,
+        severity=decision.severity,
+        rule=decision.rule,
     )
 
 

@@ -12,7 +12,7 @@ from guardfs.core.policy.globs import Glob, GlobTree, State
 from guardfs.core.policy.rules import CommandTables, Decision, Document, Layer, Rule, Table, strictest
 
 Access = Literal["read", "write"]
-Exempt = Callable[[Decision], bool]
+Exempt = Callable[[Access, str, Decision], bool]
 SCRATCH_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 _ALLOWED = Decision(Verdict.ALLOW)
 # What editors, `cp --backup` and people add to a name: `~`, `.~1~`, `.bak`, `-old2`, `.save.1`, `.2026-01-31`, ` copy`.
@@ -170,13 +170,13 @@ class Policy:
         decision = _unmatched(outside) if access == "write" else _ALLOWED
         for (layer, _), rule in sorted(winners.items(), key=lambda item: item[0]):
             proposed = _decision_of(rule, access, outside)
-            if proposed.verdict is not Verdict.ALLOW and exempt is not None and exempt(proposed):
-                continue
             if rule.table.get("outside_only") and not outside:
                 continue
             if (layer is Layer.BUILT_IN and scratch) or (layer is Layer.ALLOWANCE and not outside):
                 continue
-            if _outranks(rule, proposed, decision):
+            if not _outranks(rule, proposed, decision):
+                continue
+            if proposed.verdict is Verdict.ALLOW or exempt is None or not exempt(access, path, proposed):
                 decision = proposed
         return decision
 
