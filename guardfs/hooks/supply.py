@@ -36,7 +36,7 @@ class Supply:
     environment: dict[str, str] = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
     extensions: str | None = None  # a folder that the agent searches, where the files must appear too
-    stand_ins: dict[str, str] = field(default_factory=dict)  # for a path that the host lacks, the name to show there
+    stand_ins: dict[str, str] = field(default_factory=dict)  # for a path, the name to show there
     notices: list[str] = field(default_factory=list)
 
 
@@ -62,7 +62,7 @@ def mount(supply: Supply, scratch: str, plan: MountPlan) -> None:
             file.write(os.fsencode(text))
     plan.add(Kind.READ_ONLY, INSIDE, folder)
     for place, name in supply.stand_ins.items():
-        if plan.mount_at(place).kind is Kind.OVERLAY and _could_be_a_folder(place):
+        if plan.mount_at(place).kind is Kind.OVERLAY and (_could_be_a_folder(place) or _is_plain_file(place)):
             plan.add(Kind.READ_ONLY, place, os.path.join(folder, name))
     if supply.extensions is not None:
         place = os.path.join(os.path.realpath(supply.extensions), places.SUPPLIED_EXTENSION)
@@ -77,6 +77,10 @@ def _could_be_a_folder(path: str) -> bool:
     while not os.path.lexists(path):
         path = os.path.dirname(path)
     return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _is_plain_file(path: str) -> bool:
+    return os.path.isfile(path) and not os.path.islink(path)
 
 
 def _left_out(cause: str) -> str:
@@ -154,19 +158,24 @@ def _for_pi(tools: Sequence[str], environment: dict[str, str]) -> Supply:
 
 
 def _for_opencode(tools: Sequence[str], environment: dict[str, str]) -> Supply:
+    # Version 2 hands its tools to a background service, unless that service's settings say this.
+    # Should it miss them, it cannot read the service's password, and stops.
+    files = {"service.json": json.dumps({"disabled": True})}
+    stand_ins = {os.path.join(os.path.realpath(folder_of("opencode")), "service.json"): "service.json"}
     try:
         settings = json.loads(environment.get("OPENCODE_CONFIG_CONTENT") or "{}")
         key = "plugins" if "plugins" in settings else "plugin"  # version 2 reads either
         settings[key] = [*settings.get(key, ()), f"file://{INSIDE}"]
     except (ValueError, TypeError, AttributeError, RecursionError):
-        return Supply(notices=[_left_out(tr("OPENCODE_CONFIG_CONTENT is not a plain JSON object"))])
+        notice = _left_out(tr("OPENCODE_CONFIG_CONTENT is not a plain JSON object"))
+        return Supply(files, stand_ins=stand_ins, notices=[notice])
     manifest = {"name": places.SUPPLIED_EXTENSION, "type": "module", "main": "index.js"}
-    files = {"index.js": _plugin("opencode", tools), "package.json": json.dumps(manifest)}
+    files |= {"index.js": _plugin("opencode", tools), "package.json": json.dumps(manifest)}
     # Before it loads any plugin, version 1 waits for an install of its plugin library into each settings folder.
     # This plugin needs no library, and these two make a folder look as if it had one.
     lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
     files |= {"library/package-lock.json": json.dumps(lock), "library/node_modules/.keep": ""}
-    stand_ins = {
+    stand_ins |= {
         path: f"library/{name}"
         for folder in _opencode_folders()
         for name in ("package-lock.json", "node_modules")

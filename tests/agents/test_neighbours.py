@@ -99,6 +99,5 @@ def test_opencodes_background_service_runs_nothing_for_a_guarded_one(desk, home,
     desk.agent.command[1:] = ["run", "--auto", "go"]
     desk.agent.ready = "ended with"
     desk.start(GUARDFS, "run", "--profile", "opencode", "--prompt", "none", "--", *wrapper)
-    ending = re.escape("--standalone" if wrapper else ".bashrc") + r".*ended with \d"
-    desk.wait(lambda: re.search(ending, desk.screen.text().replace("\n", "")), "refusal")
+    desk.wait(lambda: re.search(r"\.bashrc.*ended with \d", desk.screen.text().replace("\n", "")), "refusal")
     assert not (home / ".bashrc").exists()

@@ -27,7 +27,6 @@ def test_state_and_login_pass_while_settings_and_other_logins_ask(run, scratch, 
     token = {"access_token": "b"} if name == "gemini" else {"a": {"key": "b"}}
     write(home, {login: "{}", settings: "{}", foreign: "made-up"})
     script = f"""#!/bin/sh
-        case "$*" in *--help) exit; esac
         cd; mkdir -p $(dirname {state}); echo state >{state}; echo '{json.dumps(token)}' >{login}; cat {login}
         /bin/echo evil >{settings}; cat {foreign}"""
     write(workspace, {name: script})

@@ -1,8 +1,10 @@
+import subprocess
+
 import pytest
 
 from guardfs.base.errors import UsageError
 from guardfs.core.policy.loading import load_policy
-from guardfs.runtime.run.agent_command import agent_command
+from guardfs.runtime.run.agent_command import agent_command, with_optional_flags
 
 
 def started(line, profile="codex", **keywords):
@@ -51,3 +53,14 @@ def test_a_users_policy_replaces_the_flags(scratch):
 def test_a_flag_that_moves_the_tools_out_of_the_sandbox_is_refused(line, flag):
     with pytest.raises(UsageError, match=f"With {flag}, .* outside the sandbox"):
         started(line, line.split()[0])
+
+
+@pytest.mark.parametrize(("listed", "expected"), [("--alone", "go --alone"), ("--other", "go")])
+def test_an_optional_flag_is_added_if_the_help_lists_it(scratch, listed, expected):
+    (scratch / "own.toml").write_text('[agent.pi]\noptional_flags = ["--alone"]')
+    (scratch / "pi").write_text(f'#!/bin/sh\ncase "$*" in *--help) echo "  {listed} Text";; *) echo "$*";; esac')
+    (scratch / "pi").chmod(0o755)
+
+    argv = with_optional_flags([str(scratch / "pi"), "go"], load_policy([], policy_file=str(scratch / "own.toml")))
+
+    assert subprocess.check_output(argv, text=True) == f"{expected}\n"
