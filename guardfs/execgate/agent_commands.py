@@ -11,14 +11,14 @@ _MAX_REMEMBERED = 4096
 
 
 class AgentCommands:
-    """For one thread."""
+    """Recognises the agent's own commands. Not thread-safe."""
 
     def __init__(self, processes: ProcessTree) -> None:
         self._processes = processes
         self._roles: dict[object, tuple[bool, bool]] = {}
 
     def line_of(self, pid: int, launch: Launch) -> str | None:
-        """A known agent's commands are the shells that it starts. Any other program's are all its children."""
+        """The command line, if this starts a command: a shell under a known agent, or any child of another program."""
         if (found := identify(pid)) is None:
             return None
         # A shell executes its last command in its own place.

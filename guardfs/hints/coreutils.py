@@ -62,5 +62,5 @@ def replacement_for(actor: Actor, path: str) -> str | None:
 
 
 def is_optional_lock(actor: Actor, path: str) -> bool:
-    """Whether this is the lock with which a git command that only looks refreshes the index, if it can."""
+    """Whether this is the lock with which a read-only git command refreshes the index, if it can."""
     return path.endswith("/index.lock") and _GIT_LOOKS.match("\0".join(["", *_argv(actor, "git")[1:]])) is not None

@@ -31,7 +31,7 @@ _URL = r"https?://[^\s\"',|)]+"
 
 
 def registries_of(tool: str, home: str, writable: Sequence[str]) -> tuple[Destination, ...]:
-    """The workspace's settings and the command's flags do not count, because the agent chooses those. It blocks."""
+    """Finds a tool's registries, and blocks. The workspace's settings and the flags are the agent's, so ignored."""
     variables, files, command = next((each for tools, each in _SOURCES.items() if tool in tools.split()), ("", "", ""))
     texts = [os.environ.get(name, "") for name in variables.split()]
     for name in files.split():

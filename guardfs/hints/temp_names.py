@@ -21,14 +21,14 @@ _MAX_SUFFIXES = 3
 
 
 def is_temp_name(name: str) -> bool:
-    """Whether a draft could have this name."""
+    """Whether a temp file could have this name."""
     return bool(re.fullmatch(_TEMP_NAME, name) or re.fullmatch(_PRIVATE_TEMP_NAME, name)) or (
         re.fullmatch(_RANDOM_ENDING, name) is not None and re.fullmatch(_ORDINARY_ENDING, name) is None
     )
 
 
 def can_be_staged(path: str, exclusive: bool, private: bool) -> bool:
-    """Whether a new file is a draft. A name that only looks random needs a second sign."""
+    """Whether a new file is a temp file. A name that only looks random needs a second sign."""
     name = os.path.basename(path)
     if re.fullmatch(_TEMP_NAME, name):
         return exclusive or re.search(_UNIQUE_PART, name) is not None  # Node's programs leave out O_EXCL there
@@ -36,7 +36,7 @@ def can_be_staged(path: str, exclusive: bool, private: bool) -> bool:
 
 
 def saved_by(path: str, exclusive: bool) -> str | None:
-    """The file whose save begins with creating `path`: its lock, its backup, or a draft named after it."""
+    """The file whose save begins with creating `path`: its lock, its backup, or a temp file named after it."""
     folder, name = os.path.split(path)
     if exclusive and (side := side_file(name)) and not side.journal:
         return os.path.join(folder, side.owner)
@@ -46,7 +46,7 @@ def saved_by(path: str, exclusive: bool) -> str | None:
 
 
 def _namesake(path: str) -> str | None:
-    """The file that a draft is named after. A link is not followed: it could lead into the guard's own mount."""
+    """The file that a temp file is named after. A link is not followed: it could lead into the guard's own mount."""
     for stem in _stems(path):
         if stem != path and (found := status(stem)) and not stat.S_ISDIR(found.st_mode):
             return stem

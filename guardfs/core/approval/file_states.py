@@ -11,7 +11,7 @@ from guardfs.base.long_paths import status
 
 @dataclass(eq=False)
 class FileState:
-    """Stands for a path until somebody other than this guard changes the file there."""
+    """One version of a file. It stays current until somebody other than this guard changes the file."""
 
     path: str
     stamp: object  # None while nothing has that name

@@ -182,13 +182,13 @@ class Grants:
             grant.process = task.holder if grant_type is GrantType.TASK else None
 
     def note_made(self, grants: Iterable[Grant], path: str) -> None:
-        """A change under these grants has just left its file at `path`."""
+        """Records that a change under these grants made `path`, so that a new-folder task may change it again."""
         for grant in grants:
             if grant.extent is Extent.NEW_FOLDER and is_within(path, grant.name) and (found := status(path)):
                 grant.made.add(found.st_ino)
 
     def add_own_file(self, request: Request, path: str) -> None:
-        """The request's program has just given a file this name."""
+        """Lets the request's program remove or rename the file that it has just created at `path`."""
         if request.actor is not None:
             grant = self._new(GrantType.OWN_FILE, Kind.WRITE, path, request)
             grant.state = self.states.of(path)
@@ -199,7 +199,7 @@ class Grants:
             self._saved.refresh()
         found = []
         for need in request.needs:
-            grant = next((each for each in self._reaching(need, request) if self._binds(each, request)), None)
+            grant = next((each for each in self._reaching(need, request) if self._applies(each, request)), None)
             if grant is None:
                 return None
             found.append(grant)
@@ -212,7 +212,7 @@ class Grants:
         return list({each.name: None for each in own if each.state and not self.states.is_intact(each.state)})
 
     def spend(self, request: Request, grants: list[Grant]) -> None:
-        """The request is going ahead under these grants."""
+        """Uses these grants for a request that is going ahead, and restarts their idle time."""
         for grant in grants:
             grant.shown = None
             grant.cancelled |= grant.extent is Extent.ONE_FILE
@@ -275,7 +275,7 @@ class Grants:
 
     def _prune(self) -> None:
         for key, grants in list(self._live.items()):
-            grants[:] = [each for each in grants if not each.expired and _has_a_use(each)]
+            grants[:] = [each for each in grants if not each.expired and _is_still_usable(each)]
             if not grants:
                 del self._live[key]
 
@@ -291,23 +291,29 @@ class Grants:
             yield from self._named(need.kind, ANY_COMMAND)
         exact = [grant for grant in self._named(need.kind, need.name) if grant.extent is None]
         own = [grant for grant in exact if grant.type is GrantType.OWN_FILE]
-        yield from (grant for grant in exact if grant not in own and _opens(grant, need, exact=True))
+        yield from (grant for grant in exact if grant not in own and _passes_protection(grant, need, exact=True))
         for name in need.wider:
             yield from self._named(need.kind, name)
         if need.owner is not None:
-            is_own = any(self._binds(grant, request) for grant in own)
-            yield from (each for each in self._named(need.kind, need.owner) if self._owns(each, need, request, is_own))
+            is_own = any(self._applies(grant, request) for grant in own)
+            yield from (
+                each
+                for each in self._named(need.kind, need.owner)
+                if self._covers_side_file(each, need, request, is_own)
+            )
         for folder in lineage(os.path.dirname(need.name)) if need.is_path else ():
             for grant in (each for each in self._named(need.kind, folder) if each.extent is None):
-                if (grant.folder or (grant.makes_folders and request.makes_folder)) and _opens(grant, need, False):
+                if (grant.folder or (grant.makes_folders and request.makes_folder)) and _passes_protection(
+                    grant, need, False
+                ):
                     yield grant
         for path in lineage(need.name) if need.kind is Kind.WRITE else ():
             yield from (each for each in self._named(need.kind, path) if _is_in_task(each, need, request))
         if isinstance(request, FileRequest) and need.name in request.vacates:
             yield from own
 
-    def _owns(self, grant: Grant, need: Need, request: Request, is_own: bool) -> bool:
-        """Whether a grant for a file reaches its side file. An older one, such as a Gemfile.lock, is a file apart."""
+    def _covers_side_file(self, grant: Grant, need: Need, request: Request, is_own: bool) -> bool:
+        """Whether a file's grant covers its lock or backup. One that existed before, like Gemfile.lock, does not."""
         if grant.folder or grant.extent or grant.type in (GrantType.INSTALLER, GrantType.OWN_FILE):
             return False
         if is_own or need.journal:
@@ -315,7 +321,7 @@ class Grants:
         is_saving = grant.scope is Scope.ONCE or any(each.name == grant.name for each in request.needs)
         return is_saving and self.states.of(need.name).stamp is None
 
-    def _binds(self, grant: Grant, request: Request) -> bool:
+    def _applies(self, grant: Grant, request: Request) -> bool:
         """Whether the grant is for this program, this kind of change, and the state that was shown."""
         shown = request.shown if isinstance(request, FileRequest) else None
         if request.effect not in grant.effects or grant.shown not in (None, shown):
@@ -328,14 +334,14 @@ class Grants:
         return is_harmless or self.states.is_intact(grant.state)
 
 
-def _opens(grant: Grant, need: Need, exact: bool) -> bool:
+def _passes_protection(grant: Grant, need: Need, exact: bool) -> bool:
     if not need.protected:
         return True
     return need.installable if grant.type is GrantType.INSTALLER else exact and not grant.folder
 
 
 def _is_in_task(grant: Grant, need: Need, request: Request) -> bool:
-    """`grant` is for the need's path or for a folder above it."""
+    """Whether a task's grant, for the need's path or a folder above it, covers the need."""
     match grant.extent:
         case Extent.NEW_FOLDER:
             return not need.protected and ((found := status(need.name)) is None or found.st_ino in grant.made)
@@ -365,6 +371,6 @@ def _is_held_by(grant: Grant, request: Request) -> bool:
     return bool(processes) and processes[0].program == grant.process.program
 
 
-def _has_a_use(grant: Grant) -> bool:
+def _is_still_usable(grant: Grant) -> bool:
     is_gone = grant.type is GrantType.OWN_FILE and grant.state is not None and grant.state.stamp is None
     return not is_gone and (grant.process is None or is_alive(grant.process.identity))

@@ -57,7 +57,7 @@ class Overlay(WriteOps):
         self.nodes.give_fd(node, os.open(proc_path(fd), os.O_PATH))
         authorization.note_new_name()
         file = self.track(fd, node, flags, ctx.pid, authorization)
-        if not self.locks.take(node, fd, flags):  # the host was quicker to lock the new file
+        if not self.locks.take(node, fd, flags):  # a program on the host locked the new file first
             self._close(fd)
             return await self._open_what_appeared(parent, name, flags, ctx.pid)
         if authorization.intent.judges_writes:
@@ -135,7 +135,7 @@ class Overlay(WriteOps):
         parent = self.visible_folder(parent_inode)
         node, _ = self.nodes.find(parent, name)
         with suppress(PermissionError), os.scandir(proc_path(self.nodes.fd(node))) as listing:
-            if node.overrides or any(listing):  # a question would be for nothing
+            if node.overrides or any(listing):  # the call would fail anyway, so do not ask
                 raise OSError(errno.ENOTEMPTY, "not empty")
         with await self._admit_removal(parent, name, ctx.pid, folder=True):
             os.rmdir(name, dir_fd=self.nodes.fd(parent))
@@ -267,7 +267,7 @@ class Overlay(WriteOps):
                     nursery.start_soon(settle, node, node.parent, node.name)
 
     def _real_folder(self, node: Node) -> int:
-        """A folder's descriptor, for an admitted change. If the overlay has only been showing it, this creates it."""
+        """A folder's descriptor, for an admitted change. Creates the folder if the host does not have it yet."""
         for absent in self.nodes.absent_folders(node):
             with suppress(FileExistsError):
                 os.mkdir(absent.name, dir_fd=self.nodes.fd(absent.parent or absent))

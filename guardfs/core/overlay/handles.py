@@ -41,7 +41,7 @@ class OpenFile(Handle):
 
     @property
     def resizes_freely(self) -> bool:
-        """An approval to append is none to truncate."""
+        """Whether it may be resized with no new question. An approval to append does not cover truncating."""
         appends = (each.permit is not None and each.intent.effect is Effect.APPEND for each in self.authorizations)
         return self.writes_freely and not any(appends)
 

@@ -68,7 +68,7 @@ def changed_lately(found: os.stat_result) -> bool:
 
 
 def proc_path(fd: int) -> str:
-    """Reaches the very file that an O_PATH descriptor holds, for calls that will not take one."""
+    """A path to the file behind an O_PATH descriptor, for calls that do not take such a descriptor."""
     return f"/proc/self/fd/{fd}"
 
 
@@ -166,7 +166,7 @@ class NodeTable:
     def let_go(self, node: Node) -> None:
         node.holds -= 1
         if not node.holds and node.role == STAGED:
-            # The file ends here, and the host may get its inode number for a file that must be judged.
+            # The file is gone, and the host may reuse its inode number for a file that must be judged.
             self._close(node)
             node.role, node.parent = PLAIN, None
         if not node.holds and node.fd >= 0:
@@ -228,12 +228,12 @@ class NodeTable:
         return list(dict.fromkeys(paths))
 
     def absent_folders(self, node: Node) -> list[Node]:
-        """What the host must get before anything can be put into `node`, outermost first."""
+        """The folders that must be created on the host before anything can be put into `node`, outermost first."""
         self.fd(node)
         return [*self.absent_folders(node.parent), node] if node.role == ABSENT and node.parent else []
 
     def _long_path(self, node: Node) -> str:
-        """A path that is too long for the kernel to report: that of the nearest folder that it can, and the rest."""
+        """Builds a path that is too long for the kernel to report, starting from the nearest shorter one."""
         names: list[bytes] = []
         while node.parent is not None and len(names) < len(self.by_id):
             names.append(node.name)

@@ -69,7 +69,7 @@ class OwnKeys:
         self._latest[path] = split.for_host, stored, written
 
     def drop(self, path: str) -> bool:
-        """Makes the host's file the sandbox's again. Says if there was a copy."""
+        """Removes the sandbox's copy, so that it sees the host's file again. Returns whether there was one."""
         if os.fsencode(os.path.basename(path)) in self._names and self._rules_at(path):
             with suppress(FileNotFoundError):
                 os.unlink(_store(path))
@@ -77,7 +77,7 @@ class OwnKeys:
         return False
 
     def _rules_at(self, path: str) -> KeyRules | None:
-        """None also where every write asks, as without the agent's profile: that sandbox has the host's file."""
+        """The file's key rules, or None. Where every write asks, as without the agent's profile, there are none."""
         rules = key_rules(self._policy, self._policy.judge_write(path).content)
         routine = rules and self._policy.judge_write(path, exempt=lambda _, __, decision: decision.content is not None)
         return rules if routine and routine.verdict is Verdict.ALLOW else None

@@ -137,7 +137,7 @@ class ReadOps(pyfuse3.Operations):
             raise OSError(errno.ESTALE, "the host has replaced it")
 
     def check_handle_limit(self, tid: int) -> None:
-        """Refuses an open that would leave the guard short of descriptors. The last eighth is for those with few."""
+        """Refuses an open that would leave the guard short of descriptors. Light users get the last eighth."""
         left = self.nodes.max_handles - len(self.files) - len(self.folders) - len(self.staging.files)
         if left < self.nodes.max_handles // 8:
             own = sum(each.opener == tid for each in chain(self.files.values(), self.folders.values()))

@@ -81,12 +81,12 @@ class Staging:
         self._nodes.give_fd(node, os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder))
 
     def mirror(self, node: Node, offset: int = 0, data: bytes = b"") -> None:
-        """A file has been written or resized."""
+        """Updates the recovery copy after a staged file was written or resized."""
         if (staged := self.files.get(node)) and staged.unsaved:
             staged.unsaved.mirror(offset, data)
 
     def give_up(self, node: Node) -> None:
-        """Its program has been told that the file was refused."""
+        """Marks a file whose program has been told of its refusal, so that nobody is asked about it again."""
         if (staged := self.files.get(node)) and staged.unsaved:
             staged.unsaved.discard()
             staged.unsaved = None

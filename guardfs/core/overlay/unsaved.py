@@ -22,7 +22,7 @@ _serial = count(1)
 
 
 class Unsaved:
-    """The second name of the staged file `fd`. On another file system it is a copy, which `mirror` keeps level."""
+    """The second name of the staged file `fd`. On another file system it is a copy, which `mirror` keeps up to date."""
 
     def __init__(self, fd: int, origin: str) -> None:
         own = identify(os.getpid())
@@ -67,7 +67,7 @@ def left_by_ended_guards() -> Iterator[tuple[str, str]]:
                         origin = os.readlink(entry)
                         kept = os.path.join(entry.path.removesuffix(_ORIGIN), os.path.basename(origin))
                         os.unlink(entry)
-                        os.utime(os.path.dirname(kept))  # its days count from the notice
+                        os.utime(os.path.dirname(kept))  # its retention period starts when the user is told
                         if os.stat(kept).st_size:
                             yield origin, kept
                 elif os.stat(entry).st_mtime < oldest and not os.path.lexists(entry.path + _ORIGIN):

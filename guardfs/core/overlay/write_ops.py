@@ -92,7 +92,9 @@ class WriteOps(ReadOps):
             file = self.track(fd, node, flags, tid, authorization)
         if not changing:
             self._show_own_copy(file)
-        elif not judged and self.own_keys.drop(authorization.intent.change.path):  # it edits the host's bytes
+        elif not judged and self.own_keys.drop(
+            authorization.intent.change.path
+        ):  # the writer must edit the host's content
             pyfuse3.invalidate_inode(pyfuse3.InodeT(node.id), attr_only=True)
         file.judged_whole = judged
         file.owes_truncation = judged and bool(flags & os.O_TRUNC)
