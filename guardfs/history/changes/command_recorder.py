@@ -13,7 +13,7 @@ from typing import NamedTuple
 from guardfs.base.nofollow import opened_parent
 from guardfs.base.paths import child, is_within_any, outermost
 from guardfs.base.rebuildable import is_in_rebuildable, looks_rebuildable
-from guardfs.core.approval.requests import Request
+from guardfs.core.approval.requests import CommandRequest
 from guardfs.core.policy.verdicts import Policy
 from guardfs.history.changes.copies import Copies
 from guardfs.history.changes.files import file_state, same
@@ -37,13 +37,13 @@ class CommandRecorder:
         self._writable = policy.writable
         self._git_dirs = policy.git_dirs
 
-    def glance(self, request: Request, seconds: float) -> Stakes | None:
+    def glance(self, request: CommandRequest, seconds: float) -> Stakes | None:
         """A survey, unless it would take longer than that."""
         with suppress(TimeoutError):
             return None if git_command(request.raw_command) else self.survey(request, time.monotonic() + seconds)
         return None
 
-    def survey(self, request: Request, deadline: float = math.inf) -> Stakes:
+    def survey(self, request: CommandRequest, deadline: float = math.inf) -> Stakes:
         """Where not all fits, a person's files come before what a tool rebuilds, and small ones before large."""
         names: list[str] = []
         beyond: dict[str, None] = {}
@@ -71,7 +71,7 @@ class CommandRecorder:
                 beyond[root if is_rebuildable else path] = None
         return Stakes([name for name in names if name not in left_out], list(beyond), total)
 
-    def keep(self, request: Request, progress: Callable[[int, int], None] = lambda *_: None) -> list[Step]:
+    def keep(self, request: CommandRequest, progress: Callable[[int, int], None] = lambda *_: None) -> list[Step]:
         stakes = self.survey(replace(request, removes=()))  # the overlay keeps those as they go
         steps: list[Step] = []
         try:
@@ -86,7 +86,7 @@ class CommandRecorder:
         self._copies.missed.update(dict.fromkeys(stakes.beyond))
         return steps
 
-    def settle(self, request: Request, steps: list[Step]) -> None:
+    def settle(self, request: CommandRequest, steps: list[Step]) -> None:
         """Call this when the command has ended. Copies of what it left alone are dropped."""
         git = git_command(request.raw_command)
         only_removes = git is None or cleans(git)
@@ -98,7 +98,7 @@ class CommandRecorder:
         self._copies.update([step for step in steps if step.is_pending])
         self._copies.remove([step for step in steps if not step.is_pending])
 
-    def _roots(self, request: Request) -> list[tuple[str, str]]:
+    def _roots(self, request: CommandRequest) -> list[tuple[str, str]]:
         """Each with the name of a folder in it that the command leaves alone, if any."""
         named = [child(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in request.discards]
         if (git := git_command(request.raw_command)) is None:

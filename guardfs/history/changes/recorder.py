@@ -10,7 +10,7 @@ from guardfs.base.kernel import pidfd_open
 from guardfs.base.language import tr
 from guardfs.base.text import printable, shortened
 from guardfs.core.approval.questions import Question
-from guardfs.core.approval.requests import Request
+from guardfs.core.approval.requests import CommandRequest, Request
 from guardfs.core.policy.verdicts import Policy
 from guardfs.history.changes.command_recorder import CommandRecorder, Stakes
 from guardfs.history.changes.copies import Copies
@@ -36,21 +36,21 @@ class UndoRecorder:
         self._nursery = nursery
         self._updated = updated
         self._settling = trio.Lock()
-        self._running: dict[Hashable, tuple[Request, list[Step]]] = {}
+        self._running: dict[Hashable, tuple[CommandRequest, list[Step]]] = {}
 
     def annotate(self, question: Question) -> None:
         if path := self.files.cannot_keep(question.request):
             question.notes.append(_cannot_be_undone([path]))
         elif self._copies.would_overfill(self.files.size_at_stake(question.request)):
             question.notes.append(_store_is_full())
-        for request in (each for each in (question.request, *question.request.parts) if each.discards):
+        for request in question.request.destructive_commands:
             if (stakes := self._commands.glance(request, _GLANCE_SECONDS)) is not None:
                 question.notes += _notes(stakes, self._copies)
             else:
                 question.notes.append(checking := tr("Still checking whether this can be taken back."))
                 self._nursery.start_soon(self._annotate_later, question, request, checking)
 
-    async def keep_discards(self, request: Request, report: Callable[[int, int], None]) -> None:
+    async def keep_discards(self, request: CommandRequest, report: Callable[[int, int], None]) -> None:
         """`report` hears, in a thread, how many names of how many are kept."""
         key = request.actor.identity if request.actor else object(), request.discards
         if key in self._running:  # `mv` comes here for each file that it makes
@@ -79,13 +79,13 @@ class UndoRecorder:
         self._copies.close()
         self._copies.steps.close()
 
-    async def _annotate_later(self, question: Question, request: Request, checking: str) -> None:
+    async def _annotate_later(self, question: Question, request: CommandRequest, checking: str) -> None:
         stakes = await trio.to_thread.run_sync(self._commands.survey, request, abandon_on_cancel=True)
         question.notes.remove(checking)
         question.notes += _notes(stakes, self._copies)
         self._updated(question)
 
-    async def _settle_after(self, request: Request, steps: list[Step], key: Hashable) -> None:
+    async def _settle_after(self, request: CommandRequest, steps: list[Step], key: Hashable) -> None:
         if request.pid is None:
             await changed_and_still([step.path for step in steps])
         else:
@@ -106,13 +106,17 @@ class UndoRecorder:
 
 def notes_with_no_guard(request: Request, policy: Policy) -> list[str]:
     copies = Copies(Steps(), "", undo_limits(policy))
-    return [note for part in request.parts for note in _notes(CommandRecorder(copies, policy).survey(part), copies)]
+    return [
+        note
+        for part in request.destructive_commands
+        for note in _notes(CommandRecorder(copies, policy).survey(part), copies)
+    ]
 
 
 def keep_with_no_guard(request: Request, session: str, policy: Policy) -> None:
     """For a hook that ends before its command starts. The steps stay open, so undo brings back only what is gone."""
     with closing(Steps()) as steps, closing(Copies(steps, session, undo_limits(policy))) as copies:
-        for part in request.parts:
+        for part in request.destructive_commands:
             CommandRecorder(copies, policy).keep(part)
 
 

@@ -6,9 +6,9 @@ from contextlib import closing
 from guardfs.base import own_changes
 from guardfs.base.errors import ProtocolError
 from guardfs.base.language import tr
-from guardfs.base.terms import Operation, RiskType, Severity
+from guardfs.base.terms import RiskType, Severity
 from guardfs.base.wire import Message
-from guardfs.core.approval.requests import Answer, Kind, Need, Request
+from guardfs.core.approval.requests import Answer, ControlRequest, Kind, Need
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Actor
 from guardfs.history.checkpoints import reports
@@ -49,14 +49,13 @@ class RewindRequest:
             self.plan: Plan = plan_rewind(history, history.find(name), paths, git)
         self.lines = reports.plan_lines(self.plan, workspace, self._is_protected, _LISTED_STEPS)
 
-    def request(self, actor: Actor | None) -> Request:
+    def request(self, actor: Actor | None) -> ControlRequest:
         name = self.plan.target.id
-        return Request(
-            Operation.CONTROL,
-            RiskType.DANGEROUS_COMMAND,
-            Severity.MEDIUM,
-            tr("The agent wants to rewind the workspace to checkpoint {id}.", id=name),
-            (Need(Kind.CONTROL, f"rewind {name} {id(self)}", protected=True),),
+        return ControlRequest(
+            risk_type=RiskType.DANGEROUS_COMMAND,
+            severity=Severity.MEDIUM,
+            message=tr("The agent wants to rewind the workspace to checkpoint {id}.", id=name),
+            needs=(Need(Kind.CONTROL, f"rewind {name} {id(self)}", protected=True),),
             explanation=tr("The present state is recorded first, so a rewind can be taken back."),
             actor=actor,
             notes=tuple(line.strip() for line in self.lines),

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from guardfs.base.terms import Operation, RiskType, Severity
-from guardfs.core.approval.requests import Request
+from guardfs.base.terms import RiskType, Severity
+from guardfs.core.approval.requests import CommandRequest
 from guardfs.core.policy.loading import load_policy
 from guardfs.history.changes.command_recorder import CommandRecorder
 
 
 def request_for(command, *paths):
-    risk = (RiskType.DANGEROUS_COMMAND, Severity.HIGH)
-    return Request(Operation.EXEC, *risk, "", (), command=command, discards=tuple(map(str, paths)))
+    risk = {"risk_type": RiskType.DANGEROUS_COMMAND, "severity": Severity.HIGH}
+    return CommandRequest(**risk, command=command, discards=tuple(map(str, paths)))
 
 
 def discards_of(run, workspace):
