@@ -32,13 +32,16 @@ def notice_of(question: Message, capabilities: Collection[str]) -> Notice:
     lines = [shortened(line, _MAX_LINE) for line in lines]
     if "actions" not in capabilities:
         lines.append(tr("Answer with `guardfs prompt`."))
-    elif question["diff"] or not is_whole:
+    elif not is_whole:
+        lines.append(tr("This is too long to show here. To allow it, use `guardfs prompt` or the page."))
+    elif question["diff"]:
         lines.append(tr("`guardfs prompt` shows more."))
     body = "\n".join(lines)
+    scopes = question["scopes"] if is_whole else ()  # an approval is for what was shown
     return Notice(
         f"guardfs: {risk_title(question)}",
         html.escape(body, quote=False) if "body-markup" in capabilities else body,
-        _buttons(question["scopes"]) if "actions" in capabilities else {},
+        _buttons(scopes) if "actions" in capabilities else {},
         _CRITICAL if question["severity"] == Severity.HIGH else _NORMAL,
     )
 

@@ -112,6 +112,19 @@ def test_names_stay_text(start, home, server, daemon):
     assert shown.summary == "guardfs: write outside the workspace"
 
 
+def test_a_question_that_was_cut_can_only_be_denied(start, home, server, daemon):
+    run = start(["sh", "-c", f": {'x' * 500}; echo 1 >~/a"])
+
+    shown = server.only()
+    assert list(shown.buttons) == ["deny"]
+    assert "too long to show" in shown.body
+    server.press(shown, "once")
+    server.press(shown, "deny")
+
+    run.process.wait(PATIENCE)
+    assert not (home / "a").exists()
+
+
 def test_a_flood_of_questions_is_shown_a_few_at_a_time(start, server, daemon):
     start(f"for n in $(seq {MAX_SHOWN + 2}); do mkdir ~/d$n & done; wait")
     wait_for(lambda: len(pending()) == MAX_SHOWN + 2 and len(server.shown) >= MAX_SHOWN)
