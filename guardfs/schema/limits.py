@@ -92,7 +92,9 @@ def _check_patterns(document: dict[str, Any]) -> None:
 
 
 def _rule_expressions(document: dict[str, Any]) -> Iterator[str]:
-    for text in _texts(document, "contains", "text", "any_operand", "no_operand"):
+    by_key = (_values(table.get("ask_matching")) for table in _values(document.get("keys")) if isinstance(table, dict))
+    for_keys = (text for texts in by_key for text in texts if isinstance(text, str))
+    for text in (*_texts(document, "contains", "text", "any_operand", "no_operand"), *for_keys):
         if len(text) > MAX_EXPRESSION:
             raise ValueError(tr("a regular expression is over {limit} characters long", limit=MAX_EXPRESSION))
         yield text
@@ -132,3 +134,7 @@ def _texts(document: dict[str, Any], *keys: str) -> Iterator[str]:
 
 def _listed(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
+
+
+def _values(table: object) -> list[object]:
+    return list(table.values()) if isinstance(table, dict) else []

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -31,14 +31,18 @@ class Split(NamedTuple):
 class KeyRules:
     """One `[keys.NAME]` table, added up over all policy files. Its methods raise `UNREADABLE` for bad content."""
 
-    def __init__(self, tables: list[Table]) -> None:
+    def __init__(self, tables: list[Table], shipped: Sequence[Table] = ()) -> None:
+        """`shipped` are those of the tables whose regular expressions need no time limit."""
+
         def patterns(name: str) -> list[list[str]]:
             return [pattern.split(".") for table in tables for pattern in table.get(name, ())]
 
         self._is_toml = any(table.get("format") == "toml" for table in tables)
         self._allow, self._ask, self._ask_unless_empty = map(patterns, ("allow", "ask", "ask_unless_empty"))
         self._ask_matching = [
-            (pattern.split("."), text) for table in tables for pattern, text in table.get("ask_matching", {}).items()
+            (pattern.split("."), expression, table in shipped)
+            for table in tables
+            for pattern, expression in table.get("ask_matching", {}).items()
         ]
 
     def split(self, old: bytes, new: bytes) -> Split:
@@ -81,15 +85,18 @@ class KeyRules:
                 yield Edit(key, [before] if name in old else [], [after] if name in new else [])
 
     def _asks(self, key: Key, values: list[Any]) -> bool:
-        texts = (text for pattern, text in self._ask_matching if _matches(key, [pattern]))
         return (
             _matches(key, self._ask)
             or (_matches(key, self._ask_unless_empty) and any(values))
-            or any(re.search(text, json.dumps(value, ensure_ascii=False)) for text in texts for value in values)
+            or any(
+                _may_match(expression, values, is_shipped)
+                for pattern, expression, is_shipped in self._ask_matching
+                if _matches(key, [pattern])
+            )
         )
 
     def _has_rules_beneath(self, key: Key) -> bool:
-        patterns = (*self._allow, *self._ask, *self._ask_unless_empty, *(each for each, _ in self._ask_matching))
+        patterns = (*self._allow, *self._ask, *self._ask_unless_empty, *(each for each, *_ in self._ask_matching))
         return _matches(key, [pattern[: len(key)] for pattern in patterns if len(pattern) > len(key)])
 
     def _parse(self, content: bytes) -> Table:
@@ -106,8 +113,18 @@ class KeyRules:
 
 def key_rules(policy: Policy, check: str | None) -> KeyRules | None:
     """None for a check that does not go by keys."""
-    tables = [table for document in policy.documents if (table := document.content.get("keys", {}).get(check))]
-    return KeyRules(tables) if tables else None
+    found = [(table, each.shipped) for each in policy.documents if (table := each.content.get("keys", {}).get(check))]
+    return KeyRules([table for table, _ in found], [table for table, shipped in found if shipped]) if found else None
+
+
+def _may_match(expression: str, values: list[Any], is_shipped: bool) -> bool:
+    """A search that runs out of time counts as a match, so that the change asks."""
+    texts = [json.dumps(value, ensure_ascii=False) for value in values]
+    if is_shipped:
+        return any(re.search(expression, text) for text in texts)
+    from guardfs.core.policy.expressions import search
+
+    return search(expression, texts) is not False
 
 
 def _matches(key: Key, patterns: Iterable[list[str]]) -> bool:

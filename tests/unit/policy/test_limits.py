@@ -10,7 +10,8 @@ from guardfs.commands.invocation import Invocation
 from guardfs.commands.rules import RuleTable
 from guardfs.core.policy import expressions
 from guardfs.core.policy.loading import load_policy
-from guardfs.schema.limits import MAX_NESTING, first_excess
+from guardfs.core.policy.settings_keys import KeyRules
+from guardfs.schema.limits import MAX_NESTING, check_limits, first_excess
 
 SLOW, BAIT = "(a+)+$", "a" * 60 + "!"
 
@@ -97,6 +98,18 @@ def test_a_search_that_runs_out_of_time_goes_the_stricter_way(key, verdict, appl
     [rule] = RuleTable([("user", "policy.toml", [{"program": ["x"], "verdict": verdict, key: SLOW}])]).rules
 
     assert (rule.subcommand_in(Invocation(["x", BAIT]), "") is not None) == applies
+
+
+def test_a_settings_key_asks_if_its_search_runs_out_of_time():
+    rules = KeyRules([{"allow": ["model"], "ask_matching": {"model": SLOW}}])
+
+    assert rules.split(b"{}", b'{"model": "b"}').asking == []
+    assert rules.split(b"{}", f'{{"model": "{BAIT}"}}'.encode()).asking == [("model",)]
+
+
+def test_a_long_expression_for_a_settings_key_is_refused():
+    with pytest.raises(PolicyError, match="over 1000 characters"):
+        check_limits("policy.toml", f"[keys.pi-login]\nask_matching = {{ a = '{'a' * 1001}' }}".encode())
 
 
 def test_an_expression_put_into_a_shipped_rule_is_bounded_too():
