@@ -9,7 +9,7 @@ import select
 import stat
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import pyfuse3
@@ -58,10 +58,17 @@ class DentryCache:
     """
 
     def __init__(
-        self, nodes: NodeTable, toolchains: Sequence[str], nursery: trio.Nursery, shared: Sequence[str] | None = None
+        self,
+        nodes: NodeTable,
+        toolchains: Sequence[str],
+        nursery: trio.Nursery,
+        shared: Sequence[str] | None = None,
+        is_mounted: Callable[[], bool] = lambda: True,
     ) -> None:
         self.folders = {ROOT_ID: Folder(_ways_to([list(map(os.fsencode, segments(path))) for path in toolchains]))}
         self._nodes, self._nursery, self._shared = nodes, nursery, shared
+        # The host's changes go on after the mount has gone, and libfuse prints an error for each invalidation then.
+        self._is_mounted = is_mounted
         self._events: int | None = None
         self._by_watch: dict[int, int] = {}
         self._room = _MAX_NAMES
@@ -178,7 +185,7 @@ class DentryCache:
             if moved := self._take_in(
                 happened
             ):  # this takes the folder's lock, whose holder may be waiting for the loop
-                await trio.to_thread.run_sync(_invalidate, moved, abandon_on_cancel=True)
+                await trio.to_thread.run_sync(self._invalidate, moved, abandon_on_cancel=True)
             with self._progress:
                 self._rounds_done += 1
                 self._progress.notify_all()
@@ -208,9 +215,16 @@ class DentryCache:
         for inode in gone:
             self._room += len(self.folders.pop(inode, Folder(None)).names)
         for inode in filter(None, stale):
-            with suppress(OSError):
-                pyfuse3.invalidate_inode(pyfuse3.InodeT(inode), attr_only=True)
+            if self._is_mounted():
+                with suppress(OSError):
+                    pyfuse3.invalidate_inode(pyfuse3.InodeT(inode), attr_only=True)
         return moved
+
+    def _invalidate(self, entries: list[tuple[int, bytes]]) -> None:
+        for parent, name in entries:
+            if self._is_mounted():
+                with suppress(OSError):
+                    pyfuse3.invalidate_entry(pyfuse3.InodeT(parent), pyfuse3.FileNameT(name))
 
     def _id_at(self, inode: int, name: bytes) -> int | None:
         """None unless it is a folder or a file, as it was: a reused inode number can be another link."""
@@ -225,9 +239,3 @@ def _ways_to(paths: list[list[bytes]]) -> Reach:
     if not all(paths):
         return None
     return {first: _ways_to([path[1:] for path in paths if path[0] == first]) for first in {path[0] for path in paths}}
-
-
-def _invalidate(entries: list[tuple[int, bytes]]) -> None:
-    for parent, name in entries:
-        with suppress(OSError):
-            pyfuse3.invalidate_entry(pyfuse3.InodeT(parent), pyfuse3.FileNameT(name))

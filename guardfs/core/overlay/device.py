@@ -1,5 +1,6 @@
 """Makes a FUSE mount through fusermount3. It imports little, so that a mount can begin before pyfuse3 has loaded."""
 
+import select
 import socket
 
 from guardfs.base.errors import SetupError
@@ -25,3 +26,10 @@ def mount_device(fusermount: str, mountpoint: str, allow_other: bool = False) ->
 def unmount(fusermount: str, mountpoint: str) -> str:
     """Takes the mount off the host at once. Bind mounts of it live on. Returns fusermount3's complaint, if any."""
     return complaint_of(run_program([fusermount, "-u", "-z", "--", mountpoint]))
+
+
+def is_mounted(device: int) -> bool:
+    """False once the last mount has gone, bind mounts included. The kernel then reports an error on the device."""
+    poller = select.poll()
+    poller.register(device, 0)
+    return not poller.poll(0)

@@ -15,6 +15,7 @@ from guardfs.core.approval.broker import MAX_WAITING, Broker
 from guardfs.core.approval.changes import ChangeObserver
 from guardfs.core.overlay.authorizer import Authorizer
 from guardfs.core.overlay.dentry_cache import DentryCache
+from guardfs.core.overlay.device import is_mounted
 from guardfs.core.overlay.dir_ops import Overlay
 from guardfs.core.overlay.estale_retry import Pauses
 from guardfs.core.overlay.hints import Hints
@@ -71,7 +72,7 @@ async def serving_overlay(
         overlay = Overlay(
             nodes,
             authorizer,
-            DentryCache(nodes, toolchains, nursery, shared),
+            DentryCache(nodes, toolchains, nursery, shared, lambda: is_mounted(device)),
             main_folder,
             hidden_folders(),
             report_fault,
