@@ -1,5 +1,6 @@
 """What `--network ask` adds to a stream, to a connection and to the start. Run it through tests/network/enter."""
 
+import resource
 import shutil
 import statistics
 import subprocess
@@ -42,10 +43,15 @@ def source(connection):
         connection.sendall(block)
 
 
-def start(prefix):
-    began = time.perf_counter()
-    subprocess.run([*prefix, "true"], stdin=subprocess.DEVNULL, check=True)
-    return time.perf_counter() - began
+def timed(command):
+    """Returns its output, the seconds that it took, and the CPU seconds of all its processes."""
+    began, used = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300, check=True)
+    return (
+        done.stdout.strip(),
+        time.perf_counter() - began,
+        sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used,
+    )
 
 
 if __name__ == "__main__":
@@ -59,9 +65,9 @@ if __name__ == "__main__":
             (workspace.parent / ".srt-settings.json").write_text(f"{{{files}, {network}}}")
             ways["sandbox-runtime"] = ["setpriv", "--ambient-caps=-all", "--inh-caps=-all", srt, "--"]
         (workspace / "client.py").write_text(CLIENT)
-        starts = [{way: start(prefix) for way, prefix in ways.items()} for _ in range(9)]
-        print("| | A stream | A connection | The start |\n|---|---|---|---|")
+        starts = [{way: timed([*prefix, "true"])[1:] for way, prefix in ways.items()} for _ in range(9)]
+        print("| | A stream | A connection | CPU for both | The start | Its CPU |\n|---|---|---|---|---|---|")
         for way, prefix in ways.items():
-            done = subprocess.run([*prefix, sys.executable, "client.py"], capture_output=True, text=True, timeout=300)
-            milliseconds = statistics.median(each[way] for each in starts) * 1e3
-            print(f"| {way} | {done.stdout.strip() or done.stderr[-200:]} | {milliseconds:.0f} ms |")
+            figures, _, cpu = timed([*prefix, sys.executable, "client.py"])
+            start, start_cpu = (statistics.median(each[way][index] for each in starts) for index in (0, 1))
+            print(f"| {way} | {figures} | {cpu - start_cpu:.2f} s | {start * 1e3:.0f} ms | {start_cpu * 1e3:.0f} ms |")

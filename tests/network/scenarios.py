@@ -166,7 +166,7 @@ print(dns.recv(512)[3] & 15)"""
         with pytest.raises(BlockingIOError):
             resolver.recv(1, socket.MSG_DONTWAIT)
 
-    assert result.stdout.split() == ["198.18.", *["refused"] * 4, "3"], result.stderr
+    assert result.stdout.split() == ["29.173.", *["refused"] * 4, "3"], result.stderr
     assert server.connections == 0
 
 
@@ -189,7 +189,7 @@ def test_another_sites_name_in_sni_or_host_is_judged_as_that_site(run, site):
     result = run(script, *ASK, "--allow-host", "files.example.org", answer="deny")
 
     assert hosts(result) == ["other.example.net:443", "other.example.net:80", "me.github.io:80"]
-    assert (result.stdout, site.connections, site.plain.seen) == ("hello", 0, ["files.example.org/a"])
+    assert (result.stdout, site.seen, site.plain.seen) == ("hello", [], ["files.example.org/a"])
     assert "malformed" in result.stderr
 
 
@@ -212,14 +212,13 @@ def test_servers_inside_are_reached_from_inside_and_from_the_hosts_loopback(star
     def fetched(host):
         return subprocess.run(["curl", "-s", f"{host}:8001/a"], capture_output=True, timeout=10).stdout
 
-    with socket.create_server(("127.0.0.1", 8002)):
-        running = start(script.replace("until curl", "sleep 2; until curl"), *ASK)
-        wait_for((workspace / "ready").exists)
-        assert [fetched(host) for host in ("127.0.0.1", "[::1]", ADDRESS)] == [b"hi\n", b"hi\n", b""]
-        (workspace / "stop").touch()
-        wait_for(lambda: "8001" not in subprocess.check_output(["ss", "-ltn"], text=True), "the port to be freed")
-        (workspace / "go").touch()
-        assert "Port 8002 is taken" in running.finish().stderr
+    running = start(script, *ASK)
+    wait_for((workspace / "ready").exists)
+    assert [fetched(host) for host in ("127.0.0.1", "[::1]", ADDRESS)] == [b"hi\n", b"hi\n", b""]
+    (workspace / "stop").touch()
+    wait_for(lambda: "8001" not in subprocess.check_output(["ss", "-ltn"], text=True), "the port to be freed")
+    (workspace / "go").touch()
+    assert running.finish().returncode == 0
 
 
 def test_a_thousand_connections_and_a_stalled_client_harm_nothing(run, home):

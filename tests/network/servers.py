@@ -2,12 +2,15 @@
 
 import functools
 import http.server
+import select
 import socket
 import socketserver
 import ssl
 import threading
 from contextlib import contextmanager
 
+import dns.message
+import dns.rrset
 import trustme
 
 ADDRESS = "192.0.2.10"
@@ -54,7 +57,7 @@ def files_in(folder):
 
 def tls_context(authority_file):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("*.example.org", "*.example.net").configure_cert(context)
+    authority.issue_cert("*.example.org", "*.example.net", "*.example.com").configure_cert(context)
     authority.cert_pem.write_to_path(authority_file)
     return context
 
@@ -76,12 +79,45 @@ def postgres(connection):
 
 def proxy(connection):
     host, port = connection.recv(4096).split()[1].decode().split(":")
-    with socket.create_connection((host, int(port))) as server:
-        connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+    _tunnel(connection, host, int(port), b"HTTP/1.1 200 OK\r\n\r\n")
 
-        def copy(source, target):
-            while data := source.recv(65536):
-                target.sendall(data)
 
-        threading.Thread(target=copy, args=(server, connection), daemon=True).start()
-        copy(connection, server)
+def socks(connection):
+    """SOCKS 4a, or SOCKS 5 with a login. It takes only names."""
+    if (first := connection.recv(4096))[0] == 4:
+        _tunnel(connection, first[8:].split(b"\0")[1].decode(), int.from_bytes(first[2:4]), b"\0Z" + bytes(6))
+        return
+    connection.sendall(b"\5\2")
+    connection.recv(4096)
+    connection.sendall(b"\1\0")
+    request = connection.recv(4096)
+    _tunnel(connection, request[5:-2].decode(), int.from_bytes(request[-2:]), b"\5\0\0\1" + bytes(6))
+
+
+def _tunnel(client, host, port, success):
+    with socket.create_connection((host, port)) as server:
+        client.sendall(success)
+        other = {client: server, server: client}
+        while data := (source := select.select(other, [], [])[0][0]).recv(65536):
+            other[source].sendall(data)
+
+
+@contextmanager
+def resolver(records):
+    """The host's name server. `records` maps a name and a type to a value. Yields the names that it was asked."""
+    asked = []
+
+    def reply(request, client, _):
+        query = dns.message.from_wire(request[0])
+        response, (question,) = dns.message.make_response(query), query.question
+        asked.append(name := question.name.to_text(omit_final_dot=True))
+        if value := records.get((name, question.rdtype.name)):
+            response.answer.append(dns.rrset.from_text(question.name, 60, "IN", question.rdtype, value))
+        request[1].sendto(response.to_wire(), client)
+
+    with socketserver.UDPServer(("192.0.2.53", 53), reply) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield asked
+        finally:
+            server.shutdown()

@@ -11,13 +11,18 @@ import pytest
 from tests.e2e.conftest import policy_cache, run, start  # noqa: F401
 from tests.e2e.harness import guardfs
 
-SCENARIOS = Path(__file__).with_name("scenarios.py")
+FOLDER = Path(__file__).parent
+SCENARIOS = [
+    f"{file}::{name}"
+    for file in ("scenarios.py", "fidelity.py")
+    for name in re.findall(r"(?m)^def (test_\w+)", (FOLDER / file).read_text())
+]
 
 
-@pytest.mark.parametrize("name", re.findall(r"(?m)^def (test_\w+)", SCENARIOS.read_text()))
+@pytest.mark.parametrize("name", SCENARIOS, ids=lambda name: name.partition("::")[2])
 def test_scenario(name):
-    inner = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", f"{SCENARIOS}::{name}"]
-    done = subprocess.run([SCENARIOS.with_name("enter"), *inner], capture_output=True, text=True, timeout=110)
+    inner = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", f"{FOLDER}/{name}"]
+    done = subprocess.run([FOLDER / "enter", *inner], capture_output=True, text=True, timeout=110)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -1,17 +1,23 @@
-"""Finds the sites that a client names in its own bytes: TLS's server name, and the `Host` of each HTTP request.
+"""Finds the sites that a client names in its own bytes: in TLS's greeting, each HTTP request, or a SOCKS request.
 
 No I/O here. A name is reported with the chunk that completes its message, so that chunk can be held back.
 """
 
 import re
+from collections.abc import Callable
+from ipaddress import ip_address
 
 import h11
 
-from guardfs.base.hosts import Destination, destination_of_url, normal_host, split_port
+from guardfs.base.hosts import LOCALHOST, Address, Destination, destination_of_url, normal_host, split_port
 
 _MAX_HEAD = 1 << 17
 _REQUEST_LINE = re.compile(rb"\s*[!-~]+[ \t]+\S+[ \t]+HTTP/1\.\d", re.IGNORECASE)
 _COULD_BE_A_REQUEST = re.compile(rb"\s*([A-Za-z_-]{1,32}([ \t]+(\S+([ \t]+(H[TP/1.]{0,6})?)?)?)?)?")
+# A MySQL or MongoDB message of 260 bytes starts like SOCKS 4, with a port of 0 or 1.
+_COULD_BE_SOCKS4 = re.compile(rb"\x04(\Z|\x01(?!\0[\0\x01]))")
+_SOCKS4 = re.compile(rb"..(?P<port>..)(?P<host>(?P<named>\0\0\0[^\0])|....)(?P<user>[^\0]*)\0", re.DOTALL)
+_COULD_BE_SOCKS5_REQUEST = re.compile(rb"\x05(\Z|\x01(.?\Z|.[\x01\x03\x04]))", re.DOTALL)
 _HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 22, 1, 0
 
 
@@ -19,14 +25,30 @@ class MalformedError(Exception):
     """It starts as TLS or HTTP, and a server could read another name from it than this module would."""
 
 
-class Inspector:
-    """`port` is the one that the connection goes to. Through a proxy, each request names a port of its own."""
+class _ShortError(MalformedError):
+    """A field is cut short."""
 
-    def __init__(self, port: int, proxied: bool = False) -> None:
+
+class Inspector:
+    """`port` is the one that the connection goes to. `site_at` gives the site that an address stands for."""
+
+    def __init__(self, port: int, site_at: Callable[[Address, int], Destination]) -> None:
         self.is_done = False  # no later byte can name a site
-        self._port, self._proxied = port, proxied
+        self.is_proxied = False  # the client speaks to a proxy
+        self._port, self._site_at = port, site_at
         self._buffer = b""
         self._http: h11.Connection | None = None
+        self._socks5_messages = 0  # before its request: a greeting, and perhaps a login
+        self._renamed: list[tuple[bytes, bytes]] = []
+
+    def for_server(self, chunk: bytes) -> bytes:
+        """The chunk that was just fed, with the site's name in a SOCKS request. A proxy knows no made-up address."""
+        while self._renamed:
+            old, new = self._renamed.pop()
+            if chunk.count(old) != 1:
+                raise MalformedError
+            chunk = chunk.replace(old, new)
+        return chunk
 
     def feed(self, chunk: bytes) -> list[Destination]:
         named: list[Destination] = []
@@ -38,6 +60,13 @@ class Inspector:
         data = self._buffer = self._buffer + chunk
         if len(data) > _MAX_HEAD + len(chunk):
             raise MalformedError
+        if self._socks5_messages or data[0] == 5 or _COULD_BE_SOCKS4.match(data):
+            try:
+                rest = self._socks5(data, named) if self._socks5_messages or data[0] == 5 else self._socks4(data, named)
+            except _ShortError:
+                return b""
+            self._buffer, self.is_proxied = b"", not self.is_done
+            return rest
         if data[0] == _HANDSHAKE and data[1:2] in (b"", b"\3"):
             if (hello := _first_handshake(data)) is not None:
                 named += [Destination(name, self._port) for name in _server_names(hello)]
@@ -48,6 +77,46 @@ class Inspector:
         else:
             self.is_done = not _COULD_BE_A_REQUEST.fullmatch(data)
         return b""
+
+    def _socks5(self, data: bytes, named: list[Destination]) -> bytes:
+        """Reads one message, and returns what follows it."""
+        if (self._socks5_messages, data[0]) in ((0, 5), (1, 1)):
+            rest = _vector(data[1:], 1)[1]  # the methods, or the user
+            rest = _vector(rest, 1)[1] if data[0] == 1 else rest  # the password
+            self._socks5_messages += 1
+            return rest
+        if not _COULD_BE_SOCKS5_REQUEST.match(data):
+            self.is_done = True
+            return b""
+        size = {b"\1": b"\4", b"\4": b"\x10"}.get(data[3:4], b"")
+        host, rest = _vector(size + data[4:], 1)
+        port, rest = _vector(b"\2" + rest, 1)
+        self._socks5_messages = 0
+        if name := self._socks_site(host, bool(size), port, named):
+            self._renamed.append((data[: len(data) - len(rest)], b"\5\1\0\3%c%s%s" % (len(name), name, port)))
+        return rest
+
+    def _socks4(self, data: bytes, named: list[Destination]) -> bytes:
+        if not (request := _SOCKS4.match(data)):
+            raise _ShortError
+        host, rest = request["host"], data[request.end() :]
+        if request["named"]:
+            host, end, rest = rest.partition(b"\0")
+            if not end:
+                raise _ShortError
+        if name := self._socks_site(host, not request["named"], request["port"], named):
+            self._renamed.append((request[0], b"%s\0\0\0\1%s\0%s\0" % (data[:4], request["user"], name)))
+        return rest
+
+    def _socks_site(self, host: bytes, is_address: bool, port: bytes, named: list[Destination]) -> bytes | None:
+        """Adds the site. Returns its name if the client gave an address that stands for one."""
+        self._port = int.from_bytes(port)
+        if (spelled := normal_host(str(ip_address(host)) if is_address else host.decode("latin-1"))) is None:
+            raise MalformedError
+        named.append(
+            site := self._site_at(ip_address(host), self._port) if is_address else Destination(spelled, self._port)
+        )
+        return site.host.encode() if site.host not in (spelled, LOCALHOST) else None
 
     def _in_request(self, http: h11.Connection, chunk: bytes, named: list[Destination]) -> bytes:
         """Returns what follows the request."""
@@ -70,7 +139,7 @@ class Inspector:
             if (site := destination_of_url(target)) is None or "\\" in target.partition("?")[0]:
                 raise MalformedError
             sites.append(site)
-            self._port = site.port if self._proxied else self._port
+            self._port, self.is_proxied = site.port, True
         for value in (value.decode("latin-1") for name, value in request.headers if name == b"host" and value):
             if (host := normal_host(split_port(value)[0])) is None:
                 raise MalformedError
@@ -113,5 +182,5 @@ def _vector(data: bytes, width: int) -> tuple[bytes, bytes]:
     """A field that starts with its length, and what follows it."""
     end = width + int.from_bytes(data[:width])
     if len(data) < end:
-        raise MalformedError
+        raise _ShortError
     return data[width:end], data[end:]

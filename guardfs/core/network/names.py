@@ -1,15 +1,25 @@
 """Answers the sandbox's DNS queries. Only a name that is allowed already is ever looked up for real."""
 
 import ipaddress
+import re
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import trio
 
-from guardfs.base.hosts import LOCALHOST, Address, as_address, is_this_machine, normal_host
+from guardfs.base.hosts import LOCALHOST, Address, as_address, normal_host
+from guardfs.core.network.namespace import OWN_ADDRESSES
+from guardfs.core.network.ports import is_own
 
-_MADE_UP = (ipaddress.ip_network("198.18.0.0/15"), ipaddress.ip_network("fdc6:6766:7300::/64"))
+if TYPE_CHECKING:
+    from dns.message import Message
+
+# These look public, because some programs refuse a private address before they connect, and so before anyone is asked.
+# No public service lies in either. 198.18.0.0/15 would not do: it counts as private, and Clash hands it out.
+_MADE_UP = (ipaddress.ip_network("29.173.0.0/16"), ipaddress.ip_network("3d67:6673::/64"))
+_SERVICE_LABELS = re.compile(r"^_[a-z0-9-]{1,15}\._(tcp|udp|tls)\.")
 MAX_NAMES = 65_000
 _MAX_LOOKUPS = 64
 _REMEMBERED_SECONDS = 60
@@ -19,11 +29,15 @@ class Names:
     """Maps names to the addresses that the sandbox is given, and back."""
 
     def __init__(self, is_allowed: Callable[[str], bool]) -> None:
-        self._is_allowed = is_allowed
+        self.accepted: set[str] = set()  # names that the person has let a program connect to
+        self._has_rule = is_allowed
         self._numbers: dict[str, int] = {}
         self._given: dict[Address, dict[str, None]] = {}
         self._resolved: dict[str, tuple[float, list[Address]]] = {}
         self._queries = trio.CapacityLimiter(_MAX_LOOKUPS)
+
+    def _is_allowed(self, name: str) -> bool:
+        return name in self.accepted or self._has_rule(name)
 
     def behind(self, address: Address) -> list[str]:
         """The names that were answered with this address, the latest first."""
@@ -69,6 +83,8 @@ class Names:
                 response.answer.append(dns.rrset.from_text_list(question.name, 30, "IN", question.rdtype, wanted))
             elif name is None or (version and not addresses):
                 response.set_rcode(dns.rcode.NXDOMAIN)
+            elif not version and self._is_allowed(_SERVICE_LABELS.sub("", name)):
+                await _forward(name, response)
             return response.to_wire(prefer_truncation=True)
         except (dns.exception.DNSException, ValueError, NotImplementedError):
             return None
@@ -77,9 +93,9 @@ class Names:
         if name == LOCALHOST:
             return [ipaddress.ip_address("127.0.0.1"), ipaddress.ip_address("::1")]
         addresses: list[Address] = []
-        if self._is_allowed(name):  # some programs refuse an address that looks private
+        if self._is_allowed(name):
             with suppress(OSError):
-                addresses = [each for each in await self.resolve(name) if is_elsewhere(each)]
+                addresses = [each for each in await self.resolve(name) if is_elsewhere(each) and not _is_reserved(each)]
         if not addresses and (name in self._numbers or len(self._numbers) < MAX_NAMES):
             number = self._numbers.setdefault(name, len(self._numbers) + 1)
             addresses = [network[number] for network in _MADE_UP]
@@ -90,6 +106,25 @@ class Names:
         return addresses
 
 
+async def _forward(name: str, response: "Message") -> None:
+    """Fills a response from the host's resolver. The query is made anew, so it carries only the name and the type."""
+    import dns.asyncresolver
+    import dns.exception
+    import dns.rcode
+    import dns.resolver
+
+    try:
+        found = await dns.asyncresolver.Resolver().resolve(name, response.question[0].rdtype, raise_on_no_answer=False)
+        response.answer += found.response.answer
+    except (dns.exception.DNSException, OSError) as error:
+        response.set_rcode(dns.rcode.NXDOMAIN if isinstance(error, dns.resolver.NXDOMAIN) else dns.rcode.SERVFAIL)
+
+
+def _is_reserved(address: Address) -> bool:
+    """Whether the address means something else in the sandbox."""
+    return str(address) in OWN_ADDRESSES or any(address in network for network in _MADE_UP)
+
+
 def is_elsewhere(address: Address) -> bool:
     """False for this machine and its link, where services trust whoever can reach them."""
-    return not (is_this_machine(address) or address.is_link_local or address.is_multicast)
+    return not (is_own(address) or address.is_link_local or address.is_multicast)

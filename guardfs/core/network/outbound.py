@@ -1,32 +1,40 @@
 """Takes one connection from the sandbox: judges each site that it names, dials the address that it checked, relays."""
 
-import math
-import os
 import select
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Protocol
+from functools import partial
+from typing import NoReturn, Protocol
 
 import trio
 
-from guardfs.base.hosts import LOCALHOST, Address, Destination, as_address, destination_of_url, normal_host
+from guardfs.base.hosts import LOCALHOST, Address, Destination, as_address, normal_host
 from guardfs.base.language import tr
 from guardfs.base.terms import Verdict
+from guardfs.core.network.caller import Caller
+from guardfs.core.network.dial import dial, start_tls
 from guardfs.core.network.inspector import Inspector, MalformedError
 from guardfs.core.network.names import Names, is_elsewhere
-from guardfs.core.network.ports import family_of
-from guardfs.core.network.relay import Socket, dial, events_of, pump, receive, reset_on_close, send_all, without_delay
+from guardfs.core.network.ports import is_own
+from guardfs.core.network.relay import (
+    Socket,
+    Stream,
+    events_of,
+    pump,
+    receive,
+    relay,
+    reset_on_close,
+    send_all,
+)
 from guardfs.core.network.traffic import Flow, Traffic
 from guardfs.core.policy.hosts import HostPolicy
 from guardfs.core.process.tree import Actor
 
-_CHUNK = 1 << 16
-_FIRST_BYTES_SECONDS = 0.05
-_SERVER_SPEAKS_FIRST = (21, 25, 110, 143, 587, 3306, 4222, 5900)
+# The usual ports of the web and of proxies. A client there names its site first, so a question waits to hear it.
+_CLIENT_SPEAKS_FIRST = (80, 443, 1080, 3128, 7890, 7897, 8080, 8118, 8888)
+_FIRST_BYTES_SECONDS = 1
 _PROXY_SECONDS = 30
-_NEXT_ADDRESS_SECONDS = 3
-_PROXY_VARIABLES = ("https_proxy", "http_proxy", "all_proxy")
 Release = Callable[[], None]
 
 
@@ -38,6 +46,9 @@ class Approver(Protocol):
     ) -> Awaitable[Release | None]:
         """None for a refusal. Otherwise the result is called when the connection ends."""
 
+    def is_granted(self, destination: Destination, actor: Actor) -> Awaitable[bool]:
+        """Whether `permit` would allow it with no question."""
+
     def refuse(self, destination: Destination, actor: Actor, reason: str) -> Awaitable[None]: ...
 
 
@@ -47,88 +58,90 @@ class Outbound:
     names: Names
     approver: Approver
     traffic: Traffic
-    proxies: set[Destination] = field(default_factory=set)
+    proxies: dict[Destination, bool] = field(default_factory=dict)  # the person's own, and whether each speaks TLS
 
-    async def serve(self, client: Socket, actor: Actor, command: str) -> None:
-        with client:
-            await _Connection(self, client, actor, command).run()
+    async def serve(self, caller: Caller, actor: Actor, command: str) -> None:
+        await _Connection(self, caller, actor, command).run()
 
     def destination(self, address: Address, port: int) -> Destination:
-        """Several allowed names can share a real address."""
+        """The site that an address stands for. Several allowed names can share a real one."""
+        literal = Destination(normal_host(str(address)) or "", port)
+        if is_own(address) and literal not in self.proxies and not self.has_own_rule(literal):
+            return Destination(LOCALHOST, port)
         named = [Destination(name, port) for name in self.names.behind(address)]
-        allowed = (each for each in named if self.policy.judge(each).verdict is Verdict.ALLOW)
-        return next(allowed, named[0] if named else Destination(normal_host(str(address)) or "", port))
+        known = (each for each in named if each in self.proxies or self.policy.judge(each).verdict is Verdict.ALLOW)
+        return next(known, named[0] if named else literal)
 
-
-class _EndedError(Exception):
-    pass
+    def has_own_rule(self, site: Destination) -> bool:
+        """Whether a rule allows this very host. A wildcard does not."""
+        decision = self.policy.judge(site)
+        return decision.verdict is Verdict.ALLOW and "*" not in decision.rule
 
 
 class _Connection:
-    def __init__(self, outbound: Outbound, client: Socket, actor: Actor, command: str) -> None:
-        self._outbound, self._client, self._actor, self._command = outbound, client, actor, command
-        self._permitted: dict[Destination, Flow] = {}
-        self._releases: list[Release] = []
+    def __init__(self, outbound: Outbound, caller: Caller, actor: Actor, command: str) -> None:
+        self._outbound, self._caller, self._actor, self._command = outbound, caller, actor, command
+        self._destination = outbound.destination(caller.address, caller.port)
+        self._is_known_proxy = self._destination in outbound.proxies
+        self._inspector = Inspector(caller.port, outbound.destination)
+        self._client: Socket | None = None  # once its `connect` has succeeded
+        self._permitted: set[Destination] = set()
+        self._flow = Flow(self._destination, command)  # of the site that was named last
+        self._cleanup = ExitStack()
 
     async def run(self) -> None:
-        try:
-            await self._judge_and_relay()
-        except* (OSError, _EndedError):
-            reset_on_close(self._client)
-        finally:
-            for release in self._releases:
-                release()
-
-    async def _judge_and_relay(self) -> None:
-        # The socket's own address counts, and not the one that the connect call showed.
-        text, port = without_delay(self._client).getsockname()[:2]
-        if (address := as_address(text)) is None:
-            raise _EndedError
-        self._destination = destination = self._outbound.destination(address, port)
-        is_proxy = destination in self._outbound.proxies
-        self._inspector, held = Inspector(port, is_proxy), b""
-        if not is_proxy:
-            await self._permit(destination)
-        # What the client says first may name another site, and a no to that should let out no packet.
-        if not events_of(self._client, select.POLLIN) and port not in _SERVER_SPEAKS_FIRST:
-            with trio.move_on_after(_PROXY_SECONDS if is_proxy else _FIRST_BYTES_SECONDS):
-                await trio.lowlevel.wait_readable(self._client)
-        has_spoken = events_of(self._client, select.POLLIN)
-        while has_spoken and (chunk := await self._checked_chunk()):
-            held += chunk
-            if self._permitted or self._inspector.is_done:
-                break
-        if not self._permitted:
-            await self._permit(destination)
-        flow = list(self._permitted.values())[-1]
-        with await self._dial(destination, address, is_proxy) as server:
+        with self._cleanup:
             try:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(pump, server, self._client, flow.count_received)
-                    await self._send(server, held, flow)
-            except* (OSError, _EndedError):
-                reset_on_close(server)
-                raise
+                held = await self._judge()
+                server = await self._dial(await self._addresses())
+                client = await self._accept()
+                is_tls = self._inspector.is_proxied and self._outbound.proxies.get(self._destination)
+                stream = await self._start_tls(server) if is_tls else server
+                inward = partial(pump, stream, client, lambda size: self._flow.count_received(size))
+                await relay(client, server, partial(self._send, client, stream, held), inward)
+            except* (OSError, trio.BrokenResourceError):
+                if self._client is None:
+                    self._caller.refuse()
+                else:
+                    reset_on_close(self._client)
 
-    async def _send(self, server: Socket, chunk: bytes, flow: Flow) -> None:
-        while True:
-            flow.count_sent(len(chunk))
-            await send_all(server, chunk)
-            if self._inspector.is_done:
-                break
-            await trio.lowlevel.checkpoint()
-            if not (chunk := await self._checked_chunk()):
-                break
-        await pump(self._client, server, flow.count_sent)
+    async def _accept(self) -> Socket:
+        if self._client is None:
+            self._client = self._cleanup.enter_context(await self._caller.accept())
+        return self._client
 
-    async def _checked_chunk(self) -> bytes:
-        chunk = await receive(self._client, _CHUNK)
+    async def _judge(self) -> bytes:
+        """Returns once the destination may be dialled, with what the client had to say for that. Raises `OSError`."""
+        held, inspector = b"", self._inspector
+        if self._is_known_proxy or (self._caller.port in _CLIENT_SPEAKS_FIRST and not await self._is_allowed()):
+            client = await self._accept()
+            with trio.move_on_after(_PROXY_SECONDS if self._is_known_proxy else _FIRST_BYTES_SECONDS):
+                await trio.lowlevel.wait_readable(client)
+            has_spoken = events_of(client, select.POLLIN)
+            while has_spoken and not (self._permitted or inspector.is_proxied):
+                if not (chunk := await self._checked_chunk(client)):
+                    break
+                held += chunk
+        # Any other proxy is judged like a host too, because it sees the bytes and the sandbox may have chosen it.
+        if not (self._is_known_proxy and inspector.is_proxied):
+            await self._permit(self._destination)
+        return held
+
+    async def _is_allowed(self) -> bool:
+        is_allowed = self._outbound.policy.judge(self._destination).verdict is Verdict.ALLOW
+        return is_allowed or await self._outbound.approver.is_granted(self._destination, self._actor)
+
+    async def _checked_chunk(self, client: Socket) -> bytes:
+        chunk = await receive(client)
         try:
             named = self._inspector.feed(chunk)
+            chunk = self._inspector.for_server(chunk)
         except MalformedError:
-            reason = tr("its HTTP request or TLS greeting is malformed, so the site that it names is unknown")
-            await self._outbound.approver.refuse(self._destination, self._actor, reason)
-            raise _EndedError from None
+            await self._refuse(
+                tr("its HTTP request or TLS greeting is malformed, so the site that it names is unknown")
+            )
+        if not self._inspector.is_proxied and (named or self._inspector.is_done):
+            await self._permit(self._destination)
         for site in named:
             await self._permit(site)
         return chunk
@@ -141,43 +154,69 @@ class _Connection:
             notes = () if site == self._destination else (via,)
             release = await self._outbound.approver.permit(site, self._actor, notes, self._is_wanted)
             if release is None:
-                raise _EndedError
-            self._releases.append(release)
-        self._permitted[site] = self._outbound.traffic.connection(site, self._command)
+                await self._accept()  # and reset it. A refused `connect` would try the next address, and ask again.
+                raise PermissionError
+            self._cleanup.callback(release)
+            self._outbound.names.accepted.add(site.host)
+        flow = self._outbound.traffic.connection(site, self._command)
+        if site != self._destination or not self._permitted:
+            self._flow = flow
+        self._permitted.add(site)
+
+    async def _refuse(self, reason: str) -> NoReturn:
+        await self._outbound.approver.refuse(self._destination, self._actor, reason)
+        raise PermissionError
 
     def _is_wanted(self) -> bool:
         """False once the client has given up. One that has only closed its sending side still waits for a reply."""
-        events = events_of(self._client, select.POLLRDHUP)
-        is_alive = self._actor.process is not None and os.path.exists(f"/proc/{self._actor.process.pid}")
-        return not events & (select.POLLHUP | select.POLLERR) and (not events or is_alive)
+        return self._caller.is_open() or (self._client is not None and not events_of(self._client, select.POLLRDHUP))
 
-    async def _dial(self, destination: Destination, address: Address, is_proxy: bool) -> Socket:
-        outbound, addresses = self._outbound, [address]
-        if destination.host != LOCALHOST and as_address(destination.host) is None:
-            try:
-                resolved = await outbound.names.resolve(destination.host)
-            except OSError as error:
-                reason = tr("this machine cannot look the name up ({cause})", cause=error.strerror)
-                await outbound.approver.refuse(destination, self._actor, reason)
-                raise
-            addresses = [each for each in resolved if is_proxy or is_elsewhere(each) or self._is_named(each)]
-            if not addresses:
-                reason = tr("the name leads to {address}, and no rule allows that address", address=resolved[0])
-                await outbound.approver.refuse(destination, self._actor, reason)
-        for each in addresses:
-            patience = math.inf if each is addresses[-1] else _NEXT_ADDRESS_SECONDS
-            with suppress(OSError), trio.move_on_after(patience):
-                return await dial(family_of(each), str(each), destination.port)
-        raise _EndedError
+    async def _addresses(self) -> list[Address]:
+        """Where the destination may be dialled. A name may lead to this machine or its link only if a rule says so."""
+        outbound, (host, port) = self._outbound, self._destination
+        if host == LOCALHOST or as_address(host) is not None:
+            return [self._caller.address]
+        try:
+            resolved = await outbound.names.resolve(host)
+        except OSError as error:
+            await self._refuse(tr("this machine cannot look the name up ({cause})", cause=error.strerror))
+        addresses = [
+            each
+            for each in resolved
+            if self._is_known_proxy or is_elsewhere(each) or outbound.has_own_rule(outbound.destination(each, port))
+        ]
+        if not addresses:
+            await self._refuse(tr("the name leads to {address}, and no rule allows that address", address=resolved[0]))
+        return addresses
 
-    def _is_named(self, address: Address) -> bool:
-        """Whether a rule allows this very address. A wildcard does not."""
-        decision = self._outbound.policy.judge(Destination(normal_host(str(address)) or "", self._destination.port))
-        return decision.verdict is Verdict.ALLOW and "*" not in decision.rule
+    async def _dial(self, addresses: list[Address]) -> Socket:
+        """Tries for as long as the client waits."""
 
+        async def watch() -> None:
+            await trio.sleep(1)
+            while self._client is not None or self._caller.is_open():
+                await trio.sleep(1)
+            raise TimeoutError
 
-def company_proxies() -> set[Destination]:
-    """The HTTP proxies that the guard's own environment names."""
-    urls = (os.environ.get(spelling, "") for name in _PROXY_VARIABLES for spelling in (name, name.upper()))
-    plain = (url for url in urls if url.startswith("http://") or "://" not in url)
-    return set(filter(None, map(destination_of_url, plain)))
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(watch)
+            server = self._cleanup.enter_context(await dial(addresses, self._caller.port))
+            nursery.cancel_scope.cancel()
+        return server
+
+    async def _start_tls(self, server: Socket) -> Stream:
+        try:
+            return await start_tls(server, self._destination.host)
+        except trio.BrokenResourceError as error:
+            await self._refuse(tr("TLS to the proxy failed ({cause})", cause=error.__cause__))
+
+    async def _send(self, client: Socket, server: Stream, chunk: bytes) -> None:
+        while True:
+            self._flow.count_sent(len(chunk))
+            await send_all(server, chunk)
+            if self._inspector.is_done:
+                break
+            await trio.lowlevel.checkpoint()
+            if not (chunk := await self._checked_chunk(client)):
+                break
+        await pump(client, server, self._flow.count_sent)

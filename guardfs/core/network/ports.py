@@ -1,17 +1,32 @@
-"""What listens on a loopback port."""
+"""This machine's addresses, and what listens on its ports."""
 
 import errno
 import os
 import socket
+import time
 from contextlib import suppress
+from functools import lru_cache
 
-from guardfs.base.hosts import Address
+from guardfs.base.hosts import Address, as_address, is_this_machine
 
 _LISTENING = b"0A"
 
 
 def family_of(address: Address) -> socket.AddressFamily:
     return socket.AF_INET if address.version == 4 else socket.AF_INET6
+
+
+def is_own(address: Address) -> bool:
+    """Whether it is a loopback address, or one that this machine has on a network."""
+    return is_this_machine(address) or address in _interface_addresses(int(time.monotonic()))
+
+
+@lru_cache(maxsize=1)
+def _interface_addresses(second: int) -> set[Address | None]:
+    """Read anew each second, because a laptop changes networks."""
+    import psutil
+
+    return {as_address(each.address) for name, found in psutil.net_if_addrs().items() if name != "lo" for each in found}
 
 
 def host_listens(address: Address, port: int) -> bool:

@@ -1,45 +1,30 @@
-"""Hears the sandbox's `connect` and `listen` calls, and opens a listener for each connection that leads outside.
+"""Hears the sandbox's `connect`, `bind` and `listen` calls, and takes each connection that leads outside.
 
 A call only says who is asking, and where to listen. Whatever gets past this finds nobody in the namespace.
 """
 
 import errno
-import os
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing, suppress
+from functools import cache
 
 import trio
 
 from guardfs.base.hosts import Address, as_address, is_this_machine
-from guardfs.base.kernel import borrow_descriptor
 from guardfs.base.language import tr
 from guardfs.base.terms import Verdict
+from guardfs.core.network.budget import descriptors
+from guardfs.core.network.caller import Caller
 from guardfs.core.network.inbound import Inbound
 from guardfs.core.network.namespace import OWN_ADDRESSES, Namespace
 from guardfs.core.network.outbound import Outbound
-from guardfs.core.network.ports import family_of, host_listens
+from guardfs.core.network.ports import host_listens
 from guardfs.core.process.procfs import identify
-from guardfs.core.process.tree import Actor, ProcessTree
+from guardfs.core.process.tree import ProcessTree
 
-_IPV6_FREEBIND = 78
-_ARRIVAL_SECONDS = 2
 Respond = Callable[[int], None]  # with an errno, or 0 to let the call go on
-
-
-@dataclass(eq=False)
-class _Caller:
-    connecting: socket.socket  # a duplicate of its socket, whose port tells its connection from others'
-    actor: Actor
-    command: str
-
-
-@dataclass
-class _Port:
-    listener: socket.socket
-    callers: list[_Caller] = field(default_factory=list)
 
 
 def parse_address(raw: bytes) -> tuple[Address, int] | None:
@@ -67,103 +52,74 @@ class Switchboard:
         warn: Callable[[str], None],
     ) -> None:
         self._namespace, self._nursery, self._processes = namespace, nursery, processes
-        self._outbound, self._inbound, self._warn = outbound, inbound, warn
-        self._ports: dict[tuple[Address, int], _Port] = {}
+        self._outbound, self._inbound, self._warn = outbound, inbound, cache(warn)  # each warning once
+        self._chosen_ports: set[int] = set()  # by a program. One that the kernel picked is never refused.
+
+    def bind(self, pid: int, descriptor: int, address: Address, port: int, respond: Respond) -> None:
+        """A port that is taken on the host is taken in the sandbox too."""
+        is_taken = False
+        with suppress(OSError), self._namespace.borrow(pid, descriptor):
+            self._chosen_ports.add(port)
+            is_taken = self._is_hosts(address, port)
+        respond(errno.EADDRINUSE if is_taken else 0)
 
     def listen(self, pid: int, descriptor: int, respond: Respond) -> None:
-        with suppress(OSError), _borrowed(pid, descriptor) as server:
+        is_taken = False
+        with suppress(OSError), self._namespace.borrow(pid, descriptor) as server:
             text, port = server.getsockname()[:2]
-            if port and (address := as_address(text)) is not None:
-                self._inbound.publish(address, port)
-        respond(0)
+            if port and (address := as_address(text)) is not None and not self._inbound.publish(address, port):
+                is_taken = port in self._chosen_ports and self._is_hosts(address, port)
+                if not is_taken:
+                    self._warn(
+                        tr("Port {port} is taken on the host, so only the sandbox reaches its server.", port=port)
+                    )
+        respond(errno.EADDRINUSE if is_taken else 0)
 
     def connect(self, pid: int, descriptor: int, address: Address, port: int, respond: Respond) -> None:
-        try:
-            code = self._prepare(pid, descriptor, address, port)
-        except OSError as error:
-            code = errno.EMFILE if error.errno == errno.EMFILE else 0
-        respond(code)
-
-    def _prepare(self, pid: int, descriptor: int, address: Address, port: int) -> int:
         if address.is_unspecified:  # the kernel takes it for loopback
             address = type(address)("127.0.0.1" if address.version == 4 else "::1")
-        is_inside = str(address) in OWN_ADDRESSES or (
-            address.is_loopback and (port in self._inbound.published or not host_listens(address, port))
-        )
-        if is_inside or (found := identify(pid)) is None:
-            return 0
-        connecting, key = _borrowed(pid, descriptor), (address, port)
-        try:
-            if key not in self._ports:
-                self._ports[key] = _Port(self._listen_on(address, port))
-                self._nursery.start_soon(self._accept, key)
-        except OSError as error:
-            connecting.close()
-            if error.errno != errno.EADDRINUSE or is_this_machine(address):
-                raise
+        if str(address) in OWN_ADDRESSES or (address.is_loopback and not self._is_hosts(address, port)):
+            respond(0)
+        else:
+            self._nursery.start_soon(self._connect_outside, pid, descriptor, address, port, respond)
+
+    def _is_hosts(self, address: Address, port: int) -> bool:
+        return port not in self._inbound.published and host_listens(address, port)
+
+    async def _connect_outside(self, pid: int, descriptor: int, address: Address, port: int, respond: Respond) -> None:
+        with ExitStack() as stack:
+            code = 0
+            try:
+                connecting = stack.enter_context(self._namespace.borrow(pid, descriptor))
+                stack.enter_context(descriptors(2))
+                caller = Caller(self._namespace, address, port, f"/proc/{pid}/fd/{descriptor}")
+                stack.enter_context(closing(caller))
+                if (found := identify(pid)) is None:
+                    return
+                actor, command = self._processes.actor(pid), self._processes.process(found).command
+                if self._outbound.policy.judge(self._outbound.destination(address, port)).verdict is not Verdict.ALLOW:
+                    _ = actor.lineage  # read now, while the caller is sure to be there
+            except OSError as error:
+                code = self._failure(error, address, port)
+                return
+            finally:
+                respond(code)
+            with suppress(OSError, trio.TooSlowError):
+                with connecting:
+                    await caller.started(connecting)
+                await self._outbound.serve(caller, actor, command)
+
+    def _failure(self, error: OSError, address: Address, port: int) -> int:
+        """The errno for a call that the guard cannot take, or 0 to leave the answer to the kernel."""
+        if error.errno == errno.EMFILE:
+            self._warn(tr("The sandbox has too many connections open, so new ones fail. `ulimit -Hn` sets the limit."))
+            return errno.EMFILE
+        if error.errno == errno.EADDRINUSE and not is_this_machine(address):
             self._warn(
-                tr("A server in the sandbox has port {port} of every address, so no host's is in reach.", port=port)
+                tr(
+                    "A server in the sandbox listens on port {port}, so no outside host can be reached on it.",
+                    port=port,
+                )
             )
             return errno.EADDRNOTAVAIL
-        actor = self._processes.actor(pid)
-        if self._outbound.policy.judge(self._outbound.destination(address, port)).verdict is not Verdict.ALLOW:
-            _ = actor.lineage  # read now, while the caller is sure to be there
-        self._ports[key].callers.append(_Caller(connecting, actor, self._processes.process(found).command))
         return 0
-
-    def _listen_on(self, address: Address, port: int) -> socket.socket:
-        listener = self._namespace.socket(family_of(address))
-        try:
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            if address.version == 6:
-                listener.setsockopt(socket.IPPROTO_IPV6, _IPV6_FREEBIND, 1)
-            listener.bind((str(address), port))
-            listener.listen(4096)
-        except OSError:
-            listener.close()
-            raise
-        listener.setblocking(False)
-        return listener
-
-    async def _accept(self, key: tuple[Address, int]) -> None:
-        """Closes the listener as soon as it can, for it stands in the way of the sandbox's own servers."""
-        port = self._ports[key]
-        try:
-            while port.callers:
-                try:
-                    client, peer = port.listener.accept()
-                except BlockingIOError:
-                    with trio.fail_after(_ARRIVAL_SECONDS):
-                        await trio.lowlevel.wait_readable(port.listener)
-                    continue
-                if caller := next((each for each in port.callers if each.connecting.getsockname()[1] == peer[1]), None):
-                    port.callers.remove(caller)
-                    caller.connecting.close()
-                    relayed = trio.socket.from_stdlib_socket(client)
-                    self._nursery.start_soon(self._outbound.serve, relayed, caller.actor, caller.command)
-                else:
-                    client.close()
-        except (OSError, trio.TooSlowError):
-            pass
-        finally:
-            del self._ports[key]
-            for each in (port.listener, *(caller.connecting for caller in port.callers)):
-                each.close()
-
-
-def _borrowed(pid: int, descriptor: int) -> socket.socket:
-    """Raises `OSError` unless it is a TCP socket that has no peer yet."""
-    borrowed = borrow_descriptor(pid, descriptor)
-    try:
-        found = socket.socket(fileno=borrowed)
-    except OSError:
-        # Closing a file of the overlay waits for the guard's other loop, which is free to answer.
-        os.close(borrowed)
-        raise
-    is_tcp = found.family in (socket.AF_INET, socket.AF_INET6) and found.type == socket.SOCK_STREAM
-    with suppress(OSError):
-        is_tcp = is_tcp and not found.getpeername()
-    if not is_tcp:
-        found.close()
-        raise OSError(errno.EPROTOTYPE, "not a new TCP socket")
-    return found

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 
@@ -46,10 +46,11 @@ async def run_command(prepared: Prepared, guard: Guard, overlay: Overlay, signal
     Sharing(guard, plan, prepared.sources)
     unattended = Unattended(guard) if options.unattended else None
     serve_ask_socket(guard, prepared.ask_listener)
+    last_steps: list[Callable[[], Awaitable[None]]] = [overlay.settle_staged]
     async with (
         attached_terminal(guard, sandbox, prepared.inheritance),
         checkpointing(guard) if _takes_checkpoints(options, guard.policy) else nullcontext(),
-        _network(prepared, guard, sandbox) as hear_socket_call,
+        _network(prepared, guard, sandbox, last_steps) as hear_socket_call,
     ):
         guard.broker.recorders.append(approvals.record)
         sandbox.on("ready", partial(_note_ready, guard))
@@ -68,7 +69,8 @@ async def run_command(prepared: Prepared, guard: Guard, overlay: Overlay, signal
         if signals.forced_status or status in (128 + signal.SIGTERM, 128 + signal.SIGHUP):
             last_questions.cancel()  # whoever sent that does not want to wait
         with last_questions:
-            await overlay.settle_staged()
+            for step in last_steps:
+                await step()
 
     def closing_lines() -> list[str]:
         digest = unattended.digest() if unattended else []
@@ -82,14 +84,14 @@ async def run_command(prepared: Prepared, guard: Guard, overlay: Overlay, signal
 
 
 def _network(
-    prepared: Prepared, guard: Guard, sandbox: Sandbox
+    prepared: Prepared, guard: Guard, sandbox: Sandbox, last_steps: list[Callable[[], Awaitable[None]]]
 ) -> AbstractAsyncContextManager[Callable[[SocketCall], None] | None]:
     mode = guard.facts["network"] = prepared.network
     if mode is NetworkMode.ASK:
         from guardfs.core.policy.hosts import HostPolicy
         from guardfs.runtime.run.networking import networking
 
-        return networking(guard, sandbox, HostPolicy(guard.policy, prepared.options.allowed_hosts))
+        return networking(guard, sandbox, HostPolicy(guard.policy, prepared.options.allowed_hosts), last_steps)
     if mode is NetworkMode.NONE:
         notice = tr("The network was off for this run. `--network ask` or `--network open` switches it on.")
         guard.summary_parts.append(lambda: [notice] if guard.exit_status else [])

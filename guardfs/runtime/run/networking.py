@@ -22,8 +22,10 @@ from guardfs.core.approval.requests import Request
 from guardfs.core.network.inbound import Inbound
 from guardfs.core.network.names import Names
 from guardfs.core.network.namespace import DNS_ADDRESS, Namespace
-from guardfs.core.network.outbound import Outbound, Release, company_proxies
+from guardfs.core.network.outbound import Outbound, Release
 from guardfs.core.network.ports import service_on
+from guardfs.core.network.proxies import take_proxies
+from guardfs.core.network.relay import drain
 from guardfs.core.network.requests import connect_request
 from guardfs.core.network.switchboard import Switchboard, parse_address
 from guardfs.core.network.traffic import Traffic
@@ -38,9 +40,17 @@ Result = TypeVar("Result")
 
 
 @asynccontextmanager
-async def networking(guard: Guard, sandbox: Sandbox, policy: HostPolicy) -> AsyncIterator[Callable[[SocketCall], None]]:
-    """Yields what the gate's thread calls for each `connect` and `listen`."""
-    network = _Network(guard, policy)
+async def networking(
+    guard: Guard, sandbox: Sandbox, policy: HostPolicy, last_steps: list[Callable[[], Awaitable[None]]]
+) -> AsyncIterator[Callable[[SocketCall], None]]:
+    """Yields what the gate's thread calls for each socket call. Adds a step to await once the sandbox has ended."""
+    proxies, variables = take_proxies(os.environ)
+    environment = sandbox.job["environment"]
+    for name, value in variables.items():
+        if os.fsencode(name) in environment:
+            environment[os.fsencode(name)] = os.fsencode(value)
+    network = _Network(guard, policy, proxies)
+    last_steps.append(network.drain)
     sandbox.job["network"] = True
     sandbox.on("sockets", network.start)
     try:
@@ -51,8 +61,8 @@ async def networking(guard: Guard, sandbox: Sandbox, policy: HostPolicy) -> Asyn
 
 
 class _Network:
-    def __init__(self, guard: Guard, policy: HostPolicy) -> None:
-        self._guard, self._policy = guard, policy
+    def __init__(self, guard: Guard, policy: HostPolicy, proxies: dict[Destination, bool]) -> None:
+        self._guard, self._policy, self._proxies = guard, policy, proxies
         self._main_loop = trio.lowlevel.current_trio_token()
         self._traffic = Traffic(guard.log_traffic)
         self._thread: threading.Thread | None = None
@@ -79,6 +89,11 @@ class _Network:
         self._thread.start()
         self._is_ready.wait()
 
+    async def drain(self) -> None:
+        """A program may exit while the relay still holds its last bytes."""
+        if self._thread is not None and await _await_on(self._loop, self._nursery, drain) is False:
+            self._guard.report_fault(tr("A host stopped reading, so it did not get all that the command sent to it."))
+
     async def stop(self) -> None:
         if self._thread is not None:
             with suppress(trio.RunFinishedError):
@@ -89,10 +104,11 @@ class _Network:
     def hear(self, call: SocketCall) -> None:
         """Once the network's loop has ended, each call goes on and finds nobody."""
         try:
-            if call.address is None:
+            if call.name == "listen":
                 self._loop.run_sync_soon(self._switchboard.listen, call.pid, call.descriptor, call.respond)
             elif found := parse_address(call.address):
-                self._loop.run_sync_soon(self._switchboard.connect, call.pid, call.descriptor, *found, call.respond)
+                handle = self._switchboard.bind if call.name == "bind" else self._switchboard.connect
+                self._loop.run_sync_soon(handle, call.pid, call.descriptor, *found, call.respond)
             else:
                 call.respond(0)
         except trio.RunFinishedError:
@@ -101,11 +117,11 @@ class _Network:
     async def _serve(self, namespace: Namespace, dns: socket.socket) -> None:
         self._loop = trio.lowlevel.current_trio_token()
         names = Names(self._policy.allows_some_port)
-        outbound = Outbound(self._policy, names, self, self._traffic, company_proxies())
+        outbound = Outbound(self._policy, names, self, self._traffic, self._proxies)
         processes = self._guard.processes
         try:
             async with trio.open_nursery() as self._nursery:
-                inbound = Inbound(namespace, self._nursery, processes.init_pid or os.getpid(), self._warn)
+                inbound = Inbound(namespace, self._nursery, processes.init_pid or os.getpid())
                 self._switchboard = Switchboard(namespace, self._nursery, processes, outbound, inbound, self._warn)
                 self._nursery.start_soon(names.serve, trio.socket.from_stdlib_socket(dns))
                 self._is_ready.set()
@@ -132,6 +148,17 @@ class _Network:
             return lambda: None
         request = connect_request(destination, decision, actor, notes)
         return await self._await_on_main_loop(self._authorize, request, destination, is_wanted)
+
+    async def is_granted(self, destination: Destination, actor: Actor) -> bool:
+        decision = self._policy.judge(destination, is_agents_own(actor, self._guard.policy))
+        if decision.verdict is not Verdict.ASK:
+            return decision.verdict is Verdict.ALLOW
+        request = connect_request(destination, decision, actor, ())
+
+        async def is_covered() -> bool:
+            return self._guard.broker.covering(request) is not None
+
+        return bool(await self._await_on_main_loop(is_covered))
 
     async def refuse(self, destination: Destination, actor: Actor, reason: str) -> None:
         request = connect_request(destination, HostDecision(Verdict.DENY, reason=reason), actor, ())
@@ -162,24 +189,7 @@ class _Network:
     async def _await_on_main_loop(
         self, function: Callable[..., Awaitable[Result]], *arguments: object
     ) -> Result | None:
-        """Cancelling this cancels the call there."""
-        done, scope, results = trio.Event(), trio.CancelScope(), list[Result]()
-
-        async def call() -> None:
-            try:
-                with scope:
-                    results.append(await function(*arguments))
-            finally:
-                with suppress(trio.RunFinishedError):
-                    self._loop.run_sync_soon(done.set)
-
-        self._on_main_loop(self._guard.nursery.start_soon, call)
-        try:
-            await done.wait()
-        except trio.Cancelled:
-            self._on_main_loop(scope.cancel)
-            raise
-        return results[0] if results else None
+        return await _await_on(self._main_loop, self._guard.nursery, partial(function, *arguments))
 
     def _warn(self, text: str) -> None:
         self._on_main_loop(self._guard.report_fault, text)
@@ -187,3 +197,29 @@ class _Network:
     def _on_main_loop(self, function: Callable[..., object], *arguments: object) -> None:
         with suppress(trio.RunFinishedError):
             self._main_loop.run_sync_soon(function, *arguments)
+
+
+async def _await_on(
+    loop: trio.lowlevel.TrioToken, nursery: trio.Nursery, function: Callable[[], Awaitable[Result]]
+) -> Result | None:
+    """Runs a function on the other thread's loop. Cancelling this cancels it there. None if that loop has ended."""
+    done, scope, results = trio.Event(), trio.CancelScope(), list[Result]()
+    own_loop = trio.lowlevel.current_trio_token()
+
+    async def call() -> None:
+        try:
+            with scope:
+                results.append(await function())
+        finally:
+            with suppress(trio.RunFinishedError):
+                own_loop.run_sync_soon(done.set)
+
+    with suppress(trio.RunFinishedError):
+        loop.run_sync_soon(nursery.start_soon, call)
+        try:
+            await done.wait()
+        except trio.Cancelled:
+            with suppress(trio.RunFinishedError):
+                loop.run_sync_soon(scope.cancel)
+            raise
+    return results[0] if results else None

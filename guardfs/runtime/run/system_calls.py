@@ -17,14 +17,15 @@ _ABSTRACT_DISPLAY = b"\0/tmp/.X11-unix/X"
 
 
 class SocketCall(NamedTuple):
+    name: str
     pid: int
     descriptor: int
-    address: bytes | None  # a `sockaddr` for `connect`, and None for `listen`
+    address: bytes  # a `sockaddr`. `listen` has none.
     respond: Callable[[int], None]  # with an errno, or 0 to let the call go on
 
 
 def receive_calls(sandbox: Sandbox, gate: ExecGate | None, hear: Callable[[SocketCall], None] | None) -> None:
-    calls = (*(EXEC_CALLS if gate else ()), *(("connect", "listen") if hear else ()))
+    calls = (*(EXEC_CALLS if gate else ()), *(("connect", "bind", "listen") if hear else ()))
     if not calls:
         return
     seccomp = exec_filter(calls)
@@ -56,15 +57,17 @@ def receive_calls(sandbox: Sandbox, gate: ExecGate | None, hear: Callable[[Socke
 
 def steer_to_display(call: SocketCall) -> None:
     """libxcb tries the display's abstract socket first, and gives up at the EPERM with which Landlock refuses it."""
-    call.respond(errno.ECONNREFUSED if (call.address or b"")[2:].startswith(_ABSTRACT_DISPLAY) else 0)
+    call.respond(errno.ECONNREFUSED if call.name == "connect" and call.address[2:].startswith(_ABSTRACT_DISPLAY) else 0)
 
 
 def _socket_call(notification: Notification, listener: Listener, reader: CallReader) -> SocketCall | None:
     _, tid, _, descriptor, address, size, _, call = notification
+    if call == "socketcall":
+        return None
     try:
-        raw = reader.bytes_at(tid, address, min(size & 0xFFFFFFFF, _MAX_ADDRESS_BYTES)) if call == "connect" else None
+        raw = reader.bytes_at(tid, address, min(size & 0xFFFFFFFF, _MAX_ADDRESS_BYTES)) if call != "listen" else b""
         respond = partial(_respond, listener, notification)
-        return SocketCall(pid_of(tid), ctypes.c_int(descriptor).value, raw, respond) if call != "socketcall" else None
+        return SocketCall(call, pid_of(tid), ctypes.c_int(descriptor).value, raw, respond)
     except OSError:
         return None
 

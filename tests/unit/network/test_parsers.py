@@ -21,6 +21,8 @@ from guardfs.core.network.switchboard import parse_address
 QUERY = b"ab\1\0\0\1\0\0\0\0\0\0\5files\7example\3org\0\0\1\0\1"
 REQUESTS = b"POST / HTTP/1.1\r\nHost: a.example\r\nContent-Length: 9\r\n\r\nHost: c\r\n\r\n"
 REQUESTS += b"GET / HTTP/1.1\r\nhost: B.example:1\r\n\r\n"
+SOCKS5 = b"\5\2\0\2" + b"\1\4user\6secret" + b"\5\1\0\3\x09a.example\1\xbb"
+SOCKS4 = b"\4\1\1\xbb\0\0\0\1user\0a.example\0"
 
 
 def client_hello(name):
@@ -43,8 +45,12 @@ def mutated(data, chance):
     return bytes(changed)
 
 
+def site_at(address, port):
+    return Destination({"29.173.0.1": "a.example"}.get(str(address), str(address)), port)
+
+
 def names_in(pieces):
-    inspector = Inspector(80)
+    inspector = Inspector(80, site_at)
     return [site.host for piece in pieces for site in inspector.feed(piece)]
 
 
@@ -54,11 +60,32 @@ def test_the_names_are_found_however_the_bytes_are_cut():
         records = b"".join(hello[:3] + len(part).to_bytes(2) + part for part in in_pieces(hello[5:], chance))
         assert names_in(in_pieces(records, chance)) == ["a.example"]
         assert names_in(in_pieces(REQUESTS, chance)) == ["a.example", "b.example"]
+        for request in (SOCKS5, SOCKS4):
+            assert names_in(in_pieces(request + client_hello("b.example"), chance)) == ["a.example", "b.example"]
+
+
+@pytest.mark.parametrize(
+    ("sent", "passed_on"),
+    [
+        (SOCKS5[:17] + b"\5\1\0\1\x1d\xad\0\1\1\xbb", SOCKS5),
+        (b"\4\1\1\xbb\x1d\xad\0\1user\0", SOCKS4),
+    ],
+)
+def test_a_socks_proxy_gets_the_name_for_a_made_up_address(sent, passed_on):
+    inspector = Inspector(1080, site_at)
+    assert inspector.feed(sent) == [Destination("a.example", 443)]
+    assert inspector.for_server(sent) == passed_on
+
+
+def test_a_database_message_whose_length_looks_like_socks_names_nothing():
+    for start in (b"\4\1\0\0", b"\4\1\0\1", b"\5\1\0\0", b"\5\0\0\0", b"\5\1\0\1"):
+        inspector = Inspector(3306, site_at)
+        assert (inspector.feed(start + bytes(300)), inspector.is_done, inspector.is_proxied) == ([], True, False)
 
 
 def test_damaged_input_is_refused_or_gives_plain_names():
     chance = random.Random(2)
-    for sample in [client_hello("a.example"), REQUESTS] * 1500:
+    for sample in [client_hello("a.example"), REQUESTS, SOCKS5, SOCKS4] * 1000:
         with contextlib.suppress(MalformedError):
             assert all(normal_host(name) == name for name in names_in(in_pieces(mutated(sample, chance), chance)))
 
@@ -76,7 +103,7 @@ def test_a_socket_address_is_read_whole_or_not_at_all():
 @pytest.mark.trio
 async def test_a_damaged_query_gets_no_answer_or_an_address_that_stands_for_its_name():
     chance, names = random.Random(3), Names(lambda name: False)
-    assert (await names.answer(QUERY))[-4:] == bytes([198, 18, 0, 1])
+    assert (await names.answer(QUERY))[-4:] == bytes([29, 173, 0, 1])
     outcomes = Counter()
     for query in (mutated(QUERY, chance) for _ in range(3000)):
         if (answer := await names.answer(query)) is None:
