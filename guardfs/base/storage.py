@@ -46,7 +46,7 @@ def read_store(path: str, version: int) -> dict[str, Any]:
 
 
 @contextmanager
-def editing_store(path: str, version: int) -> Iterator[dict[str, Any]]:
+def editing_store(path: str, version: int, durable: bool = True) -> Iterator[dict[str, Any]]:
     """Change a store under a lock on its folder, so that two editors lose nothing."""
     lock = os.open(places.make_private(os.path.dirname(path)), os.O_RDONLY | os.O_DIRECTORY)
     try:
@@ -55,7 +55,7 @@ def editing_store(path: str, version: int) -> Iterator[dict[str, Any]]:
         yield stored
         if len(content := json.dumps(stored, indent=1).encode()) > MAX_STORE_BYTES:
             raise StorageError(f"{path} would pass {MAX_STORE_BYTES >> 20} MB. Remove what you no longer need from it.")
-        replace_file(path, content)
+        replace_file(path, content, durable=durable)
     except OSError as error:
         raise StorageError(f"Cannot save {path}: {error.strerror}. Free some space or check its owner.") from error
     finally:

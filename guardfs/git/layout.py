@@ -82,7 +82,7 @@ def _configured_worktree(git_dir: str) -> str | None:
 
 def read_settings(repository: Repository | None, home: str) -> Settings:
     """From the user's files, the repository's, and all that those include, whatever the condition."""
-    own = _user_configs(home)
+    own = user_configs(home)
     own += [f"{repository.common_dir}/config", f"{repository.git_dir}/config.worktree"] if repository else []
     configs, top = list(own), repository.top if repository else home
     folders = [
@@ -96,10 +96,22 @@ def read_settings(repository: Repository | None, home: str) -> Settings:
 def user_ignore_file(home: str) -> str:
     """The file that lists what the user ignores in every repository."""
     usual = os.path.join(places.xdg_dir("XDG_CONFIG_HOME", ".config"), "git/ignore")
-    return [usual, *filter(os.path.isabs, _path_values(_user_configs(home), "core.excludesfile"))][-1]
+    return [usual, *filter(os.path.isabs, _path_values(user_configs(home), "core.excludesfile"))][-1]
 
 
-def _user_configs(home: str) -> list[str]:
+def remote_urls(git_dir: str) -> list[str]:
+    """Where a repository fetches from, its submodules included."""
+    entries = _entries(f"{git_dir}/config", b"url")
+    return [entry.value for entry in entries if entry.value and entry.name in ("remote.*.url", "submodule.*.url")]
+
+
+def url_rewrites(config: str) -> list[tuple[str, str]]:
+    """Each `insteadOf` in one file: a URL's start, and what replaces it."""
+    entries = (entry for entry in _entries(config, b"insteadof") if entry.name == "url.*.insteadof")
+    return [(entry.value, entry.subsection) for entry in entries if entry.value and entry.subsection]
+
+
+def user_configs(home: str) -> list[str]:
     configs = [os.path.join(places.xdg_dir("XDG_CONFIG_HOME", ".config"), "git/config"), f"{home}/.gitconfig"]
     return configs + ([path] if os.path.isabs(path := os.environ.get("GIT_CONFIG_GLOBAL", "")) else [])
 

@@ -1,0 +1,1 @@
+"""Finds the hosts that need no question because the person chose them: package registries and git remotes."""

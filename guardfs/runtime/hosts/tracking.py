@@ -1,0 +1,54 @@
+"""Keeps the record of provenance up to date while a guard runs, whatever its network mode."""
+
+import glob
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from functools import cache
+
+from guardfs.base.errors import StorageError
+from guardfs.core.approval.requests import Effect, Kind, Record
+from guardfs.runtime.guard import Guard
+from guardfs.runtime.hosts import provenance
+
+
+@contextmanager
+def tracking_provenance(guard: Guard) -> Iterator[None]:
+    """A write to a settings file is refused if it cannot be noted, as it is if it cannot be logged."""
+    policy, noted = guard.policy, set[str]()
+
+    def hear(record: Record) -> None:
+        request = record.request
+        if record.event == "passed" and not request.makes_folder and request.effect is not Effect.METADATA:
+            for path in {need.name for need in request.needs if need.kind is Kind.WRITE} - noted:
+                if path.endswith(("/.git", "/.git/config")) or _leads_to_settings(path, policy.home):
+                    provenance.note_write(path)
+                    noted.add(path)
+
+    try:
+        provenance.begin_run(policy.writable, policy.git_dirs)
+    except StorageError as error:
+        guard.report_fault(str(error))
+    guard.broker.recorders.append(hear)
+    try:
+        yield
+    finally:
+        with suppress(StorageError):  # the next run then accepts no new remote
+            provenance.end_run(policy.git_dirs)
+
+
+def _leads_to_settings(path: str, home: str) -> bool:
+    """Whether it is a settings file, or a folder above one, which a rename or a link can replace."""
+    above = glob.escape(path) + "/"
+    return any(fnmatchcase(path, pattern) or pattern.startswith(above) for pattern in _settings_globs(home))
+
+
+@cache
+def _settings_globs(home: str) -> set[str]:
+    from guardfs.runtime.hosts.registries import settings_globs, tools
+    from guardfs.runtime.hosts.remotes import rewriting_files
+
+    globs = {pattern for tool in tools() for pattern in settings_globs(tool, home)}
+    globs |= set(map(glob.escape, rewriting_files(home)))
+    return globs | set(map(os.path.realpath, globs))
