@@ -65,7 +65,12 @@ LIVES = {
     GrantType.SESSION: Life(Scope.SESSION, Holder.ANYONE),
     GrantType.ALWAYS: Life(Scope.ALWAYS, Holder.ANYONE),
 }
-_LASTING = {Scope.COMMAND: GrantType.COMMAND, Scope.SESSION: GrantType.SESSION, Scope.ALWAYS: GrantType.ALWAYS}
+_LASTING = {
+    Scope.COMMAND: GrantType.COMMAND,
+    Scope.TASK: GrantType.SESSION,  # a connection's task is the rest of the run
+    Scope.SESSION: GrantType.SESSION,
+    Scope.ALWAYS: GrantType.ALWAYS,
+}
 _ONCE = {Kind.COMMAND: GrantType.START, Kind.CONTROL: GrantType.START, Kind.NETWORK: GrantType.CONNECTION}
 
 _WHOLE_FOLDERS = (Extent.NEW_FOLDER, Extent.WORKSPACE, Extent.FOLDER, Extent.HOOKS)

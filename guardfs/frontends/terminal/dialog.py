@@ -45,6 +45,11 @@ class Dialog:
     def takes_text(self) -> bool:
         return self._reason is not None
 
+    @property
+    def first_screen_keys(self) -> str:
+        """Those that count without Ctrl-G over a program's screen."""
+        return "yna" if self.question["operation"] == "connect" else "yn"
+
     def is_answer_key(self, key: str) -> bool:
         return key.lower() in ("n", "r", *view.SCOPE_KEYS)
 
@@ -84,7 +89,7 @@ class Dialog:
         confirming, self._confirming = self._confirming, None
         scope = confirming if key == "enter" else view.offers(self.question).get(key)
         if scope in _LASTING and key != "enter":
-            self._confirming = scope
+            self._confirming, self.has_keyboard = scope, True
         elif scope is not None:
             return Choice(scope, self._folder(scope))
         elif key == "r":

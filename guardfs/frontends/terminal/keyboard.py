@@ -112,7 +112,8 @@ class SharedKeyboard(Keyboard):
     """The keyboard of a program's terminal, where a person may be typing a message as a question shows.
 
     Whatever could be part of a message goes to the program. Ctrl-G gives the next keys to the question.
-    The one exception is a `y` or `n` with no unsent text before it and no key just after it.
+    The one exception is a `y` or `n` with no unsent text before it and no key just after it. For a connection, such
+    an `a` counts too, and Enter then confirms it.
     """
 
     def __init__(self, reads_by_line: Callable[[], bool], brackets_pastes: Callable[[], bool]) -> None:
@@ -120,9 +121,17 @@ class SharedKeyboard(Keyboard):
         self._reads_by_line, self._brackets_pastes = reads_by_line, brackets_pastes
         self._draft = Draft()
         self._strips_brackets = False
+        self._unconfirmed: list[Input] = []  # a lone `a`, which may yet prove to be a message's first word
+
+    def tick(self, now: float) -> Routed:
+        held, routed = self._held, super().tick(now)
+        if held and not self._held and routed.choice is None:
+            self._unconfirmed = [each for each in held if each.source is not Source.TERMINAL]
+        return routed
 
     def show(self, dialog: Dialog | None) -> bytes:
-        held = super().show(dialog)
+        unconfirmed, self._unconfirmed = self._unconfirmed, []
+        held = self._pass(unconfirmed) + super().show(dialog)
         if dialog is None:
             return held + self._keys.hand_over()
         dialog.has_keyboard, dialog.unsent_text = False, bool(self._draft)
@@ -139,13 +148,19 @@ class SharedKeyboard(Keyboard):
             self._held += inputs  # such as that key's release, which must not overtake it
             return Routed()
         held = self._release()
+        if self._unconfirmed and keys:
+            if keys[0] not in ("enter", "ctrl-j", "escape", *_TAKE_KEYS):
+                held, dialog.has_keyboard = self._unconfirmed, False
+                dialog.press("escape")
+            self._unconfirmed = []
         if not self.is_visible:
             return Routed(self._pass(inputs))
         if set(keys) == {"ctrl-c"}:
             return Routed(self._pass(held + _untyped(inputs)), Choice(None))
         in_time = still_for >= (_BURST_SECONDS if now >= self._settled_at else IDLE_SECONDS)
         unclear = any(each.source is Source.UNCLEAR for each in inputs)
-        is_lone = keys in (["y"], ["Y"], ["n"], ["N"]) and not (held or self._draft or unclear)
+        is_lone = len(keys) == 1 and keys[0].lower() in set(dialog.first_screen_keys)
+        is_lone = is_lone and not (held or self._draft or unclear)
         if is_lone and in_time and not dialog.has_keyboard:
             self._hold(inputs, now)
             return Routed()

@@ -188,6 +188,8 @@ def _keys(question: Message, state: State, columns: int, brief: bool = False) ->
         "session": tr("allow for this session"),
         "always": tr("always allow"),
     }
+    if is_connection := question["operation"] == "connect":
+        labels |= {"task": tr("allow for this run"), "always": tr("always, for this project")}
     if scope := state.confirming:
         yield from _prose(f"{labels[scope]}: {_reach(question, scope, state.folders[scope])}", columns, _BOLD)
         yield Row(f" [Enter] {tr('confirm')}   [Esc] {tr('go back')}", _BOLD)
@@ -195,6 +197,7 @@ def _keys(question: Message, state: State, columns: int, brief: bool = False) ->
     scopes = offers(question)
     first = f" [y] {labels[scopes.pop('y', Scope.ONCE)]}   [n] {tr('deny')}"
     if not state.has_keyboard:
+        first += f"   [a] {labels['always']}" if is_connection else ""
         yield from _shared_keys(first, state, columns, brief)
         return
     yield Row(f"{first}   [r] {tr('deny with a reason')}", _BOLD)
@@ -211,15 +214,18 @@ def _keys(question: Message, state: State, columns: int, brief: bool = False) ->
 
 def _shared_keys(first: str, state: State, columns: int, brief: bool) -> Iterator[Row]:
     """The keys while typing goes to the program. The last row is the one that a plain terminal can rewrite."""
+    more = f"[Ctrl-G] {tr('more answers')}"
     if state.unsent_text and state.hides_screen:
         yield Row(f" {tr('Ctrl-G, then:')}{first}", _BOLD)
+    elif width(f"{first}   {more}") > columns:
+        yield from (Row(first, _BOLD), Row(f" {more}", _BOLD))
     else:
-        yield Row(f"{first}   [Ctrl-G] {tr('more answers')}", _BOLD)
+        yield Row(f"{first}   {more}", _BOLD)
     if brief:
         return
     if state.hides_screen:
         yield Row(f" [Ctrl-O] {tr('show the screen behind, and come back')}")
-    if state.held_key:
+    if state.held_key in ("y", "n"):
         status = tr("Allowing...") if state.held_key == "y" else tr("Denying...")
     elif state.unsent_text:
         status = tr("Your unsent text is with the program. Press Ctrl-G before you answer.")

@@ -189,3 +189,15 @@ def test_the_question_steps_aside_until_a_key_or_a_long_pause():
     assert person.keyboard.aside_until < person.now
     person.types(b"\x0f")
     assert (person.choices, person.to_program) == ([], b"y\x0f")
+
+
+@pytest.mark.parametrize(
+    ("keys", "choices", "typed"),
+    [("a\r", [Choice(Scope.ALWAYS)], ""), ("any", [], "any"), ("a b", [], "a b"), ("y", [Choice(Scope.TASK)], "")],
+)
+def test_a_lone_a_allows_a_host_for_the_project_only_with_enter(keys, choices, typed):
+    person = Person(shared=True).is_asked(
+        operation="connect", scopes=["once", "session", "always", "task"], folder=None
+    )
+    person.types(*bytewise(keys.encode()))
+    assert (person.waits(1), person.to_program.decode()) == (choices, typed)
