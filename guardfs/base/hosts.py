@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 LOCALHOST = "localhost"
+DNS_ADDRESS = "127.0.0.53"  # where the guard answers look-ups, in the sandbox's network
 _NAME = r"(?=.{1,253}$)([a-z0-9_]([a-z0-9_-]{0,62})\.)*[a-z0-9_]([a-z0-9_-]{0,62})"
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 

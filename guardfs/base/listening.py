@@ -1,7 +1,8 @@
-"""Creates a guard's sockets."""
+"""Creates a guard's sockets, and tells systemd when a service is ready."""
 
 import os
 import socket
+from contextlib import suppress
 
 from guardfs.base.client import socket_address
 from guardfs.base.errors import SetupError
@@ -24,3 +25,10 @@ def listen(path: str, mode: int = 0o600) -> socket.socket:
             tr("Cannot create the socket {path}: {cause}. Check its folder.", path=path, cause=error.strerror)
         ) from error
     return listener
+
+
+def announce_ready() -> None:
+    """Does nothing unless the process is a `Type=notify` service."""
+    if address := os.environ.pop("NOTIFY_SOCKET", ""):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+            manager.sendto(b"READY=1", socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address)

@@ -34,15 +34,14 @@ def register(commands: Subcommands) -> None:
 
 def explain(options: argparse.Namespace) -> int:
     from guardfs.base import places
+    from guardfs.core.policy.folders import require_folders
     from guardfs.core.policy.loading import load_policy
     from guardfs.core.sandbox.host import plan_for
     from guardfs.core.sandbox.plan import Kind
-    from guardfs.runtime.run.expose_warnings import expose_warnings
+    from guardfs.hints.notices import expose_warnings
 
     folders = [os.path.realpath(folder) for folder in options.workspace or ["."]]
-    for folder in (*folders, *options.guard):
-        if not os.path.isdir(folder):
-            raise UsageError(tr("{folder} is not a folder. Create it, or name another.", folder=folder))
+    require_folders(*folders, *options.guard)
     # `run` refuses a workspace that holds the home. Standing there, one still wants to know about a path.
     workspaces = [folder for folder in folders if not is_within(places.home(), folder)]
     policy = load_policy(

@@ -44,7 +44,7 @@ def mcp(options: argparse.Namespace) -> int:
 def _enclosing_ask_socket() -> str | None:
     """Many MCP clients pass only a few variables on to a server."""
     from guardfs.base import client, places
-    from guardfs.runtime.run.environment import ASK_SOCKET_INSIDE
+    from guardfs.core.sandbox.environment import ASK_SOCKET_INSIDE
 
     if not client.ask_socket() and os.path.exists(ASK_SOCKET_INSIDE):
         os.environ[places.ASK_SOCKET_VARIABLE] = ASK_SOCKET_INSIDE

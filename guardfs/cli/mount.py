@@ -44,7 +44,8 @@ def mount(options: argparse.Namespace) -> int:
             raise UsageError(tr("--name takes all its settings from the [[mount]] table. Put them there."))
         wanted = standing_mount(options.name)
 
-    from guardfs.runtime.mount.supervisor import serve_mount
+    from guardfs.runtime.mount.prepare import prepare_mount
+    from guardfs.runtime.mount.supervisor import MountGuard
 
-    serve_mount(wanted)
-    return 0
+    with prepare_mount(wanted) as prepared:
+        return MountGuard(prepared).run()

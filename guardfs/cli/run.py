@@ -32,29 +32,30 @@ def run(options: argparse.Namespace) -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         # Python drops a KeyboardInterrupt that strikes in one of an import's callbacks. The janitor clears up.
         signal.signal(signal.SIGINT, lambda *_: os._exit(128 + signal.SIGINT))
-    from guardfs.runtime.run import prepare
-    from guardfs.runtime.run.options import RunOptions
+    from guardfs.runtime.run.prepare import RunOptions, prepare_run
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise UsageError(tr("Name the command to guard, as in: guardfs run -- claude"))
-    return prepare.run(
-        RunOptions(
-            command=command,
-            workspaces=options.workspace,
-            allow=options.allow,
-            guard=options.guard,
-            expose=options.expose,
-            policy_file=options.policy,
-            profile=options.profile,
-            exec_gate=not options.no_exec_gate,
-            checkpoints=not options.no_checkpoints,
-            native_workspace=options.workspace_mode == "native",
-            prompt=PromptMode(options.prompt),
-            timeout=options.timeout,
-            network=options.network,
-            allowed_hosts=options.allow_host,
-            read_only=options.read_only,
-            unattended=options.unattended,
-        )
+    run_options = RunOptions(
+        command=tuple(command),
+        workspaces=tuple(options.workspace),
+        allow=tuple(options.allow),
+        guard=tuple(options.guard),
+        expose=tuple(options.expose),
+        policy_file=options.policy,
+        profile=options.profile,
+        exec_gate=not options.no_exec_gate,
+        checkpoints=not options.no_checkpoints,
+        native_workspace=options.workspace_mode == "native",
+        prompt=PromptMode(options.prompt),
+        timeout=options.timeout,
+        network=options.network,
+        allowed_hosts=tuple(options.allow_host),
+        read_only=tuple(options.read_only),
+        unattended=options.unattended,
     )
+    with prepare_run(run_options) as prepared:
+        from guardfs.runtime.run.supervisor import RunGuard  # only now, so that bubblewrap starts first
+
+        return RunGuard(prepared).run()

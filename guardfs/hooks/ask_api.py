@@ -15,7 +15,7 @@ from guardfs.base.wire import Message
 from guardfs.commands.report import Report
 from guardfs.core.approval.authorize import Keep, WouldAskError, decide
 from guardfs.core.approval.broker import Broker
-from guardfs.core.approval.control import Control
+from guardfs.core.approval.control import Control, Facts
 from guardfs.core.approval.requests import Answer, Kind, Need, Request
 from guardfs.core.approval.server import Connection, Handler
 from guardfs.core.policy.verdicts import Policy
@@ -31,12 +31,12 @@ _MAX_COMMAND = 4096
 class AskApi:
     """The requests of the ask socket. `keep` copies what an approved call would destroy."""
 
-    def __init__(self, broker: Broker, policy: Policy, processes: ProcessTree, facts: Message, keep: Keep) -> None:
+    def __init__(self, broker: Broker, policy: Policy, processes: ProcessTree, facts: Facts, keep: Keep) -> None:
         self._control = Control(broker, facts)
-        self._has_exec_gate = bool(facts.get("exec_gate"))
+        self._has_exec_gate = bool(facts.exec_gate)
         self._broker, self._policy, self._processes, self._keep = broker, policy, processes, keep
-        disk = MountedDisk(facts["source"], facts["mountpoint"]) if facts.get("kind") == "mount" else None
-        self._judge = CallJudge(policy, sandboxed=facts.get("kind") == "run", disk=disk)
+        disk = MountedDisk(facts.source, facts.mountpoint) if facts.kind == "mount" else None
+        self._judge = CallJudge(policy, sandboxed=facts.kind == "run", disk=disk)
         self._one_thread = trio.CapacityLimiter(1)
         self._default_cwd = next(iter(policy.workspaces), policy.home)
 

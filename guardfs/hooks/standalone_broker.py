@@ -18,7 +18,7 @@ from guardfs.base.wire import Message
 from guardfs.core.approval import server
 from guardfs.core.approval.authorize import Wait, WouldAskError, decide
 from guardfs.core.approval.broker import Broker
-from guardfs.core.approval.control import Control
+from guardfs.core.approval.control import Control, Facts
 from guardfs.core.approval.questions import Question
 from guardfs.core.approval.requests import Answer, Record, Request
 from guardfs.core.approval.saved_grants import SavedGrants
@@ -110,8 +110,7 @@ class StandaloneBroker:
         ]
         places.make_private(places.runtime_dir())
         _sweep()
-        facts = {"kind": "hook", "pid": os.getpid(), "started": time.time(), "command": [self._agent]}
-        control = Control(broker, facts | {"workspaces": policy.workspaces})
+        control = Control(broker, Facts("hook", [self._agent], policy.workspaces))
         answer = Answer(Outcome.WITHDRAWN, "process", reason=tr("it was interrupted while it waited"))
         # Only the main thread can take signals.
         is_main = threading.current_thread() is threading.main_thread()

@@ -1,17 +1,22 @@
-"""Serves a guard's ask socket."""
+"""Serves a guard's ask socket, which hooks and the MCP server reach from inside the sandbox."""
 
+import os
 import socket
 from functools import partial
 
 import trio
 
+from guardfs.base.terms import Operation
 from guardfs.base.wire import Message
 from guardfs.core.approval import server
+from guardfs.core.approval.changes import Change
+from guardfs.core.approval.requests import Kind, Request
+from guardfs.core.sandbox.plan import Kind as MountKind
 from guardfs.frontends.mcp.tools_api import tool_handlers
+from guardfs.history.changes.polling import changed_and_still
 from guardfs.hooks.ask_api import AskApi
 from guardfs.hooks.refusal_feed import RefusalFeed
 from guardfs.hooks.shared_rulings import SharedRulings
-from guardfs.runtime.announced_changes import expect
 from guardfs.runtime.guard import Guard
 
 
@@ -21,15 +26,35 @@ def serve_ask_socket(guard: Guard, listener: socket.socket) -> None:
 
 
 def _ask_handlers(guard: Guard) -> server.Handlers:
-    api = AskApi(guard.broker, guard.policy, guard.processes, guard.facts, partial(expect, guard))
+    api = AskApi(guard.broker, guard.policy, guard.processes, guard.facts, partial(_record_announced, guard))
     handlers, feed = api.handlers() | tool_handlers(guard.policy), RefusalFeed(guard.footprint.scratch)
     guard.broker.on_refusal.append(feed.note)
     rulings = SharedRulings(handlers["ask"])
 
     async def ask(message: Message, connection: server.Connection) -> Message:
-        if not guard.facts.get("exec_gate") and isinstance(command := message.get("command"), str):
+        if not guard.facts.exec_gate and isinstance(command := message.get("command"), str):
             for recorder in guard.recorders:
                 await trio.to_thread.run_sync(recorder.before_command, command)
         return await rulings.ask(message, connection)
 
     return {**handlers, "ask": ask, "take_refusals": feed.take}
+
+
+async def _record_announced(guard: Guard, request: Request) -> None:
+    """Records what an approved hook's call will change, where neither the overlay nor the exec gate will see it.
+
+    Raises `GuardfsError` if a copy cannot be kept.
+    """
+    for part in () if guard.facts.exec_gate else request.destructive_commands:
+        await guard.records.keep_discards(part)
+    for need in request.needs:
+        if need.kind is Kind.WRITE and guard.plan and guard.plan.mount_at(need.name).kind is MountKind.NATIVE:
+            change = Change(Operation.WRITE, need.name, folder=os.path.isdir(need.name), native=True)
+            await guard.records.keep(change)
+            guard.records.begin(change)
+            guard.nursery.start_soon(_end_later, guard, change)
+
+
+async def _end_later(guard: Guard, change: Change) -> None:
+    await changed_and_still([change.path])
+    guard.records.end(change)

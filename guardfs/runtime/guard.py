@@ -1,49 +1,146 @@
-"""The parts of one running guard, as `run` and `mount` hand them to what they wire in."""
+"""A guard's life, which is the same for every kind of guard.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+1. Prepare. A function such as `prepare_run` checks the options, loads the policy and makes the guard's folders.
+   It runs before this module is imported, so that a sandbox can start while trio and pyfuse3 load.
+2. Start. `Guard.run` opens the broker, the records and the control socket.
+3. Supervise. A subclass serves the overlay until its command or its mount has ended.
+4. End. `Guard.run` closes the records and prints the summary. Leaving the first step's block removes the folders.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 import trio
 
-from guardfs.base.wire import Message
+from guardfs.base import settings
+from guardfs.base.errors import sole_error
+from guardfs.base.listening import listen
+from guardfs.base.terms import PromptMode
+from guardfs.base.text import say
+from guardfs.compat.pyfuse3_loop import patch_loop
+from guardfs.core.approval import server
 from guardfs.core.approval.broker import Broker
-from guardfs.core.approval.changes import ChangeObserver
-from guardfs.core.approval.server import Handler
+from guardfs.core.approval.control import Control, Facts
+from guardfs.core.approval.saved_grants import SavedGrants
+from guardfs.core.approval.stderr_notice import tell_refused
+from guardfs.core.overlay.dir_ops import Overlay
+from guardfs.core.overlay.server import serving_overlay
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import ProcessTree
 from guardfs.core.sandbox.plan import MountPlan
+from guardfs.frontends.summary import refusal_lines
+from guardfs.hints.hints import KnownHabits
+from guardfs.hints.model_explanations import explain_with_model
 from guardfs.runtime.footprint import Footprint
+from guardfs.runtime.records import Records
 
 if TYPE_CHECKING:
     from guardfs.history.checkpoints.recorder import Recorder
 
 _MAX_FAULTS = 20
+_PRELOAD_SECONDS = 0.3
 
 
-@dataclass
-class Guard:
-    session: str
-    policy: Policy
+class Guard(ABC):
+    # These exist once the guard has started.
     broker: Broker
-    processes: ProcessTree
-    footprint: Footprint
+    records: Records
     nursery: trio.Nursery  # for tasks that last until the guard ends
-    command: Sequence[str]
-    plan: MountPlan | None  # None under `mount`
-    facts: Message  # for `status`
-    observer: ChangeObserver = field(default_factory=ChangeObserver)
-    summary_parts: list[Callable[[], list[str]]] = field(default_factory=list)
-    control_handlers: dict[str, Handler] = field(default_factory=dict)
-    ask_handlers: dict[str, Handler] = field(default_factory=dict)
-    recorders: list["Recorder"] = field(default_factory=list)  # of checkpoints, one for each workspace
-    log_traffic: Callable[[object, Message], None] = lambda key, details: None
-    log_end: Callable[[], None] = lambda: None  # writes the run's last row, once
-    faults: list[str] = field(default_factory=list)
-    exit_status: int | None = None
+
+    def __init__(
+        self,
+        facts: Facts,
+        policy: Policy,
+        footprint: Footprint,
+        processes: ProcessTree,
+        prompt: PromptMode,
+        timeout: float,
+        plan: MountPlan | None = None,
+    ) -> None:
+        self.facts, self.policy, self.footprint, self.processes = facts, policy, footprint, processes
+        self.session, self.command = footprint.session, facts.command
+        self.plan = plan  # None where someone else starts the sandbox
+        self._prompt, self._timeout = prompt, timeout
+        self.control_handlers: dict[str, server.Handler] = {}
+        self.ask_handlers: dict[str, server.Handler] = {}
+        self.recorders: list[Recorder] = []  # of checkpoints, one for each workspace
+        self.summary_parts: list[Callable[[], list[str]]] = []  # each is called once the guard has ended
+        self.exit_status: int | None = None
+        self._faults: list[str] = []
+
+    @abstractmethod
+    def handling_signals(self) -> AbstractContextManager[None]:
+        """Takes the process's signals, from before the start until the records are closed."""
+
+    @abstractmethod
+    async def supervise(self) -> None:
+        """Serves the overlay until the guard's work is done, and sets `exit_status`."""
+
+    def run(self) -> int:
+        """Starts, supervises and ends the guard, and returns its exit status."""
+        with sole_error():
+            return trio.run(self._run)
+
+    async def _run(self) -> int:
+        with self.handling_signals():
+            async with trio.open_nursery() as self.nursery:
+                self.broker = self._new_broker()
+                async with Records(self) as self.records:
+                    self._start_services()
+                    await self.supervise()
+                self.nursery.cancel_scope.cancel()
+        added = (line for part in self.summary_parts for line in part())
+        for line in (*refusal_lines(self.broker), *added, *self._faults):
+            say(line)
+        assert self.exit_status is not None
+        return self.exit_status
+
+    def _new_broker(self) -> Broker:
+        workspace = next(iter(self.policy.workspaces), None)
+        saved = SavedGrants(workspace or self.policy.guarded[-1])
+        broker = Broker(self.session, self.policy.home, self._prompt, self._timeout, saved, workspace)
+        broker.enabled = settings.guard_enabled()
+        broker.on_refusal.append(tell_refused)
+        return broker
+
+    def _start_services(self) -> None:
+        self.summary_parts.append(explain_with_model(self.policy, self.broker, self.nursery))
+        self.control_handlers |= Control(self.broker, self.facts).handlers()
+        self.nursery.start_soon(server.serve, listen(self.footprint.control_socket), self.control_handlers)
+        self.nursery.start_soon(_preload)
+
+    def serving_overlay(self, device: int, root: str, **options: Any) -> AbstractAsyncContextManager[Overlay]:
+        """Serves the tree at `root` on a mounted /dev/fuse, with this guard's policy, broker and records."""
+        return serving_overlay(
+            device,
+            root,
+            policy=self.policy,
+            broker=self.broker,
+            processes=self.processes,
+            observer=self.records,
+            hints=KnownHabits(),
+            empty_folder=self.footprint.empty_folder,
+            report_fault=self.report_fault,
+            patch_loop=patch_loop,
+            **options,
+        )
+
+    def is_recorded(self, path: str) -> bool:
+        """Whether a checkpoint holds all that lies at a path now. It blocks while a fresh one is taken."""
+        return any(recorder.holds(path) for recorder in self.recorders)
 
     def report_fault(self, text: str) -> None:
-        """A failure of the guard's own. It has refused the operation, and the closing summary will say so."""
-        if len(self.faults) < _MAX_FAULTS and text not in self.faults:
-            self.faults.append(text)
+        """Reports a failure of the guard's own, to approvers now and in the summary later."""
+        if len(self._faults) < _MAX_FAULTS and text not in self._faults:
+            self._faults.append(text)
             self.broker.publish({"event": "warning", "text": text})
+
+
+async def _preload() -> None:
+    """Imports what the first question needs. It waits a moment first, so that a short run does not pay for that."""
+    await trio.sleep(_PRELOAD_SECONDS)
+    for module in ("psutil", "difflib", "guardfs.history.changes.recorder"):
+        await trio.to_thread.run_sync(import_module, module, abandon_on_cancel=True)

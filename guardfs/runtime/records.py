@@ -1,10 +1,10 @@
-"""Wires the log, the watcher and undo into a guard."""
+"""A guard's records: the log, the watcher's reports of escapes, and the copies for undo."""
 
 import shlex
 import threading
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import trio
@@ -23,36 +23,21 @@ from guardfs.core.sandbox.plan import Kind
 from guardfs.history.eviction import prune
 from guardfs.log.run_log import RunLog
 from guardfs.log.store import Log, Row
-from guardfs.runtime.guard import Guard
 from guardfs.watch.expected_changes import HookInstall
 from guardfs.watch.watcher import Watcher
 
 if TYPE_CHECKING:
     from guardfs.history.changes.recorder import UndoRecorder
+    from guardfs.runtime.guard import Guard
 
 _PRUNE_EVERY = 20_000  # rows
 _LISTED_ESCAPES = 10
 
 
-@asynccontextmanager
-async def recording(guard: Guard) -> AsyncIterator[ChangeObserver]:
-    """Nothing here waits at the start: the first row, the first survey and pruning all run in threads."""
-    records = _Records(guard)
-    guard.broker.recorders += [records.run_log.record, records.expect_hooks]
-    guard.broker.annotators.append(records.annotate)
-    guard.summary_parts.append(records.summary)
-    guard.log_traffic = records.run_log.traffic
-    guard.log_end = records.log_end
-    records.start()
-    try:
-        yield records
-    finally:
-        with trio.CancelScope(shield=True):
-            await records.close()
+class Records(ChangeObserver):
+    """Records while its block runs. Entering is quick: the first row, the first survey and pruning use threads."""
 
-
-class _Records(ChangeObserver):
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, guard: "Guard") -> None:
         self._guard = guard
         self._token = trio.lowlevel.current_trio_token()
         self._log = Log()
@@ -60,21 +45,26 @@ class _Records(ChangeObserver):
         names = guard.plan.watched_only if guard.plan else ()
         self._watcher = Watcher(guard.policy, self._escaped, self._warn, names, self._content_at_start)
         self._undo_recorder: UndoRecorder | None = None
-        self._housekeeper = threading.Thread(target=self._keep_house, daemon=True)
+        self._pruner = threading.Thread(target=self._start_log_and_prune, daemon=True)
         self._closing = self._has_ended = False
         self._rows = 0
         self._escapes: dict[str, Operation] = {}
         self._warnings: dict[str, None] = {}
 
-    def start(self) -> None:
+    async def __aenter__(self) -> "Records":
+        self._guard.broker.recorders += [self.run_log.record, self.expect_hooks]
+        self._guard.broker.annotators.append(self.annotate)
+        self._guard.summary_parts.append(self.summary)
         self._watcher.start()
-        self._housekeeper.start()
+        self._pruner.start()
+        return self
 
-    async def close(self) -> None:
+    async def __aexit__(self, *_: object) -> None:
         self._closing = True
-        if self._undo_recorder is not None:
-            await self._undo_recorder.close()
-        await trio.to_thread.run_sync(self._finish)
+        with trio.CancelScope(shield=True):
+            if self._undo_recorder is not None:
+                await self._undo_recorder.close()
+            await trio.to_thread.run_sync(self._finish)
 
     async def keep(self, change: Change) -> None:
         await self._undo().files.keep(change)
@@ -113,6 +103,7 @@ class _Records(ChangeObserver):
         await self._undo().keep_discards(request, self._show_progress)
 
     def log_end(self) -> None:
+        """Writes the guard's last row, once."""
         if self._has_ended:
             return
         self._has_ended = True
@@ -130,10 +121,10 @@ class _Records(ChangeObserver):
             lines += [f"  escape: {operation} {printable(path)}" for path, operation in listed]
             if more := len(self._escapes) - len(listed):
                 lines.append("  " + tr("and {count} more: see `guardfs log --kind escape`", count=more))
-            lines += self._ways_back([path for path, _ in listed])
+            lines += self._rewind_lines([path for path, _ in listed])
         return lines
 
-    def _ways_back(self, paths: list[str]) -> Iterator[str]:
+    def _rewind_lines(self, paths: list[str]) -> Iterator[str]:
         for recorder in self._guard.recorders:
             if recorder.start and (covered := list(filter(recorder.can_take_back, paths))):
                 words = ["guardfs", "rewind", recorder.start.id, *(f"--path={path}" for path in covered)]
@@ -151,7 +142,7 @@ class _Records(ChangeObserver):
             self._undo_recorder = UndoRecorder(guard.session, guard.policy, guard.nursery, guard.broker.updated)
         return self._undo_recorder
 
-    def _keep_house(self) -> None:
+    def _start_log_and_prune(self) -> None:
         try:
             self.run_log.start()
             prune(self._guard.policy, lambda: not self._closing)
@@ -160,16 +151,16 @@ class _Records(ChangeObserver):
 
     def _finish(self) -> None:
         self._watcher.stop()
-        self._housekeeper.join()
+        self._pruner.join()
         self.log_end()
         self._log.close()
 
     def _stored(self, row: Row) -> None:
         self._publish({"event": "record", "record": row.to_json()})
         self._rows += 1
-        if not self._rows % _PRUNE_EVERY and not self._housekeeper.is_alive():
-            self._housekeeper = threading.Thread(target=self._keep_house, daemon=True)
-            self._housekeeper.start()
+        if not self._rows % _PRUNE_EVERY and not self._pruner.is_alive():
+            self._pruner = threading.Thread(target=self._start_log_and_prune, daemon=True)
+            self._pruner.start()
 
     def _escaped(self, path: str, operation: Operation) -> None:
         self._escapes.setdefault(path, operation)

@@ -37,7 +37,7 @@ async def attached_terminal(guard: Guard, sandbox: Sandbox, inheritance: Inherit
         async with _stopping_together(sandbox, inheritance, None):
             yield
         return
-    from guardfs.runtime.run.inner_terminal import InnerTerminal
+    from guardfs.frontends.terminal.inner_terminal import InnerTerminal
 
     # In a pipeline, another program may be the one that reads the keyboard.
     output = os.fstat(1).st_mode

@@ -17,6 +17,7 @@ from guardfs.base import client, places
 from guardfs.base.errors import GuardfsError, ProtocolError, SetupError, sole_error
 from guardfs.base.kernel import IN_DELETE, IN_MODIFY, IN_MOVED_TO, inotify_or_timer
 from guardfs.base.language import language, tr
+from guardfs.base.listening import announce_ready
 from guardfs.base.text import say
 from guardfs.core.policy.loading import load_policy, user_policy_file
 from guardfs.core.policy.verdicts import Policy
@@ -26,7 +27,6 @@ from guardfs.frontends.notifications_text import DENY
 from guardfs.frontends.phone.pusher import Pusher
 from guardfs.history.eviction import prune
 from guardfs.log.journald import Forwarder, journal_socket
-from guardfs.runtime.readiness import announce_ready
 from guardfs.service.idle_watcher import IdleWatcher
 
 APPROVER = "notification"

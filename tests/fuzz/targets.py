@@ -13,7 +13,7 @@ from guardfs.base.errors import GuardfsError
 from guardfs.base.terms import Operation, RiskType, Severity
 from guardfs.commands.classifier import Classifier
 from guardfs.core.approval.broker import Broker
-from guardfs.core.approval.control import Control
+from guardfs.core.approval.control import Control, Facts
 from guardfs.core.approval.requests import FileRequest, Kind, Need
 from guardfs.core.policy.anchoring import Anchors, anchored_rules
 from guardfs.core.policy.contents import is_harmless
@@ -55,7 +55,7 @@ SEEDS = {
 def protocol(data):
     async def converse():
         broker = Broker("s", "/home/u")
-        handlers = Control(broker, {}).handlers()
+        handlers = Control(broker, Facts("run", ["true"], [])).handlers()
         connection = SimpleNamespace(watching=False, approver=False, on_close=[], send=wire.encode)
         needs = (Need(Kind.WRITE, "/home/u/a"),)
         request = FileRequest(

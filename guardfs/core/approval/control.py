@@ -1,9 +1,16 @@
 """The requests that a guard's control socket takes. docs/protocol.md describes them."""
 
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import Literal
+
 from guardfs.base import settings
 from guardfs.base.errors import ProtocolError
 from guardfs.base.language import language, tr
-from guardfs.base.terms import Scope
+from guardfs.base.masking import mask_arguments
+from guardfs.base.terms import NetworkMode, Scope
 from guardfs.base.text import shortened
 from guardfs.base.wire import Message, text_field
 from guardfs.core.approval.broker import Broker
@@ -12,12 +19,32 @@ from guardfs.core.approval.server import Connection, Handler
 MAX_REASON = 1000
 
 
-class Control:
-    """`facts` are the guard's unchanging answers to `status`."""
+@dataclass(frozen=True)
+class Facts:
+    """The part of a guard's status that never changes."""
 
-    def __init__(self, broker: Broker, facts: Message) -> None:
+    kind: Literal["run", "mount", "hook"]
+    command: Sequence[str]
+    workspaces: Sequence[str]
+    pid: int = field(default_factory=os.getpid)
+    started: float = field(default_factory=time.time)
+    exec_gate: bool | None = None
+    network: NetworkMode | None = None
+    tmp: str = ""  # the host's name for a run's /tmp
+    unattended: bool = False
+    source: str = ""
+    mountpoint: str = ""
+
+    def to_json(self) -> Message:
+        """Masks credentials in the command, and leaves out each field that has its default."""
+        given = {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+        return given | {"command": mask_arguments(self.command)}
+
+
+class Control:
+    def __init__(self, broker: Broker, facts: Facts) -> None:
         self._broker = broker
-        self._facts = facts
+        self._facts = facts.to_json()
 
     def handlers(self) -> dict[str, Handler]:
         requests = (self.status, self.pending, self.approve, self.deny, self.watch, self.grants, self.revoke)

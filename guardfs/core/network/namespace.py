@@ -13,7 +13,6 @@ from guardfs.core.network.relay import events_of
 
 # Without an address that is not loopback, the C library would report that there is no network.
 OWN_ADDRESSES = ("198.19.255.254", "fdc6:6766:7300:ffff::1")
-DNS_ADDRESS = "127.0.0.53"
 _BATCH = 16
 _SO_NETNS_COOKIE, _TCP_CLOSE = 71, b"\7"
 _NEW_ADDRESS, _NEW_ROUTE, _REQUEST_CREATE_ACK = 20, 24, 0x405

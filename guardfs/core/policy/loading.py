@@ -14,9 +14,7 @@ from guardfs.base.terms import NetworkMode
 from guardfs.core.policy.anchoring import Anchors, anchored_rules
 from guardfs.core.policy.globs import Glob
 from guardfs.core.policy.own_files import own_rules
-from guardfs.core.policy.profiles import profile_file
-from guardfs.core.policy.profiles import profile_for as profile_for
-from guardfs.core.policy.profiles import profile_names as profile_names
+from guardfs.core.policy.profiles import profile_file, profile_names
 from guardfs.core.policy.rules import Document, Layer, Rule
 from guardfs.core.policy.trust import project_documents
 from guardfs.core.policy.verdicts import Policy

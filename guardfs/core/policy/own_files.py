@@ -3,7 +3,7 @@
 import os
 import site
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from guardfs.base import places
 from guardfs.base.paths import child, is_within, is_within_any, outermost
@@ -40,6 +40,15 @@ def code_paths() -> list[str]:
     if os.path.basename(sys.argv[0]) == "guardfs":
         paths.append(os.path.abspath(sys.argv[0]))
     return outermost(paths)
+
+
+def remove_from_import_path(writable: Sequence[str]) -> None:
+    """Keeps later imports out of folders that the sandbox can write. `python -m` and PYTHONPATH can add those."""
+    own = [os.path.realpath(path) for path in code_paths()]
+    real = {entry: os.path.realpath(entry) for entry in sys.path}
+    sys.path[:] = [
+        each for each in sys.path if is_within_any(real[each], own) or not is_within_any(real[each], writable)
+    ]
 
 
 def own_rules(policy_files: list[str], resolve: Callable[[str], str]) -> Iterator[tuple[Glob, Rule]]:

@@ -10,6 +10,7 @@ from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within, outermost
 from guardfs.base.symlinks import link_target, resolve
+from guardfs.core.policy.folders import cannot_be_opened, require_folders
 from guardfs.core.policy.loading import setting_paths
 from guardfs.core.policy.own_files import can_be_opened, code_paths, hidden_folders
 from guardfs.core.policy.rules import Layer
@@ -62,10 +63,9 @@ def _read_only_mounts(policy: Policy, given: Sequence[str], from_policy: Sequenc
     for folder in outermost([*map(os.path.realpath, given), *filter(os.path.isdir, from_policy)]):
         from guardfs.core.sandbox.read_only import to_hide
 
-        if not os.path.isdir(folder):
-            raise UsageError(tr("{folder} is not a folder. Create it, or name another.", folder=folder))
+        require_folders(folder)
         if is_within(policy.home, folder) or not can_be_opened(folder):
-            raise UsageError(tr("{folder} cannot be opened to a sandbox. Name another folder.", folder=folder))
+            raise cannot_be_opened(folder)
         hidden = (Mount(Kind.HIDDEN if is_folder else Kind.MASKED, path) for path, is_folder in to_hide(policy, folder))
         mounts += [Mount(Kind.READ_ONLY, folder), *hidden]
     return mounts

@@ -2,8 +2,8 @@
 
 import os
 import signal
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 
 import trio
@@ -11,31 +11,30 @@ import trio
 from guardfs.base.errors import SetupError
 from guardfs.base.language import tr
 from guardfs.base.terms import NetworkMode
+from guardfs.core.network.socket_call import SocketCall
 from guardfs.core.overlay.device import unmount
 from guardfs.core.overlay.dir_ops import Overlay
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.procfs import identify
+from guardfs.core.sandbox.cover_watch import watch_covers
 from guardfs.core.sandbox.launcher_client import Event, Sandbox
 from guardfs.core.sandbox.plan import Kind
 from guardfs.execgate.sandbox_view import SandboxView
-from guardfs.runtime.advice import with_advice
+from guardfs.execgate.system_calls import receive_calls, steer_to_display
+from guardfs.frontends.summary import Approvals, job_lines
 from guardfs.runtime.ask_socket import serve_ask_socket
 from guardfs.runtime.guard import Guard
 from guardfs.runtime.run.checkpointing import checkpointing
-from guardfs.runtime.run.cover_watch import watch_covers
 from guardfs.runtime.run.exec_gate import gate_commands
-from guardfs.runtime.run.options import RunOptions
-from guardfs.runtime.run.prepared import Prepared
+from guardfs.runtime.run.prepare import PreparedRun, RunOptions, with_advice
 from guardfs.runtime.run.sharing import Sharing
 from guardfs.runtime.run.signals import Signals
-from guardfs.runtime.run.system_calls import SocketCall, receive_calls, steer_to_display
 from guardfs.runtime.run.unattended import Unattended
-from guardfs.runtime.summary import Approvals, job_lines, refusal_lines
 from guardfs.runtime.terminal import attached_terminal
 
 
-async def run_command(prepared: Prepared, guard: Guard, overlay: Overlay, signals: Signals) -> Callable[[], list[str]]:
-    """Sets the guard's exit status. The result gives the closing summary, once the guard has ended."""
+async def run_command(prepared: PreparedRun, guard: Guard, overlay: Overlay, signals: Signals) -> None:
+    """Returns once the sandbox has ended, with the guard's exit status set and its summary complete."""
     options, plan = prepared.options, prepared.plan
     sandbox = Sandbox(prepared.spawned, prepared.job)
     last_questions = trio.CancelScope()
@@ -48,7 +47,7 @@ async def run_command(prepared: Prepared, guard: Guard, overlay: Overlay, signal
     serve_ask_socket(guard, prepared.ask_listener)
     last_steps: list[Callable[[], Awaitable[None]]] = [overlay.settle_staged]
     async with (
-        attached_terminal(guard, sandbox, prepared.inheritance),
+        attached_terminal(guard, sandbox, prepared.spawned.inheritance),
         checkpointing(guard) if _takes_checkpoints(options, guard.policy) else nullcontext(),
         _network(prepared, guard, sandbox, last_steps) as hear_socket_call,
     ):
@@ -58,7 +57,7 @@ async def run_command(prepared: Prepared, guard: Guard, overlay: Overlay, signal
         view = SandboxView(plan, prepared.sources)
         gate = gate_commands(guard, sandbox, view, unattended, overlay.dentries.catch_up) if options.exec_gate else None
         receive_calls(sandbox, gate, hear_socket_call)
-        watch_covers(guard, sandbox, plan.covers)
+        watch_covers(plan.covers, sandbox, guard.command, guard.broker, guard.nursery, guard.report_fault)
         try:
             status = await sandbox.run()
         except SetupError as error:
@@ -72,31 +71,44 @@ async def run_command(prepared: Prepared, guard: Guard, overlay: Overlay, signal
             for step in last_steps:
                 await step()
 
-    def closing_lines() -> list[str]:
-        digest = unattended.digest() if unattended else []
-        added = [line for part in guard.summary_parts for line in part()]
+    def approval_lines() -> list[str]:
         # A script that reads stderr hears only of what went wrong or was lost.
-        if os.isatty(2) or any(recorder.has_lost_something for recorder in guard.recorders):
-            added += approvals.lines()
-        return [*refusal_lines(guard.broker), *job_lines(jobs), *added, *approvals.task_lines(), *digest, *guard.faults]
+        is_wanted = os.isatty(2) or any(recorder.has_lost_something for recorder in guard.recorders)
+        return [*(approvals.lines() if is_wanted else ()), *approvals.task_lines()]
 
-    return closing_lines
+    guard.summary_parts.insert(0, partial(job_lines, jobs))
+    guard.summary_parts += [approval_lines, unattended.digest] if unattended else [approval_lines]
 
 
-def _network(
-    prepared: Prepared, guard: Guard, sandbox: Sandbox, last_steps: list[Callable[[], Awaitable[None]]]
-) -> AbstractAsyncContextManager[Callable[[SocketCall], None] | None]:
-    mode = guard.facts["network"] = prepared.network
-    if mode is NetworkMode.ASK:
-        from guardfs.core.policy.hosts import HostPolicy
-        from guardfs.runtime.run.networking import networking
-
-        return networking(guard, sandbox, HostPolicy(guard.policy, prepared.options.allowed_hosts), last_steps)
-    if mode is NetworkMode.NONE:
+@asynccontextmanager
+async def _network(
+    prepared: PreparedRun, guard: Guard, sandbox: Sandbox, last_steps: list[Callable[[], Awaitable[None]]]
+) -> AsyncIterator[Callable[[SocketCall], None] | None]:
+    """Yields the handler of paused socket calls, if one is needed. `last_steps` run once the sandbox has ended."""
+    options = prepared.options
+    if prepared.network is NetworkMode.NONE:
         notice = tr("The network was off for this run. `--network ask` or `--network open` switches it on.")
         guard.summary_parts.append(lambda: [notice] if guard.exit_status else [])
-    shows_display = any(each.kind is Kind.EXPOSED and "/.X11-unix" in each.path for each in prepared.plan.mounts)
-    return nullcontext(steer_to_display if shows_display and prepared.options.exec_gate else None)
+    if prepared.network is not NetworkMode.ASK:
+        shows_display = any(each.kind is Kind.EXPOSED and "/.X11-unix" in each.path for each in prepared.plan.mounts)
+        yield steer_to_display if shows_display and options.exec_gate else None
+        return
+    from guardfs.core.network.gate import NetworkGate
+    from guardfs.core.network.traffic import Traffic
+
+    traffic = Traffic(guard.records.run_log.traffic)
+    gate = NetworkGate(
+        guard.policy, options.allowed_hosts, guard.broker, guard.processes, guard.nursery, traffic, guard.report_fault
+    )
+    gate.replace_proxy_variables(sandbox.job["environment"])
+    last_steps.append(gate.drain)
+    sandbox.job["network"] = True
+    sandbox.on("sockets", lambda event: gate.start(event.descriptor))
+    try:
+        yield gate.hear
+    finally:
+        with trio.CancelScope(shield=True):
+            await gate.stop()
 
 
 def _takes_checkpoints(options: RunOptions, policy: Policy) -> bool:

@@ -12,8 +12,8 @@ from guardfs.core.sandbox.launcher_client import Event, Sandbox
 from guardfs.execgate.gate import ExecGate
 from guardfs.execgate.requests import script_note
 from guardfs.execgate.sandbox_view import SandboxView
+from guardfs.hints.gate_habits import GateHabits
 from guardfs.runtime.guard import Guard
-from guardfs.runtime.run.habits import GateHabits
 from guardfs.runtime.run.unattended import Unattended
 
 
@@ -24,6 +24,9 @@ def gate_commands(
     command = [os.fsdecode(word) for word in argv]
     agent = find_agent(command)
     classifier = Classifier(guard.policy, view, command=command[: agent[1] + 1] if agent else ())
+    widen = unattended.widened if unattended else lambda request: request
+    habits = GateHabits(guard.policy, view.plan, view.real_path, guard.facts.network, guard.is_recorded, widen)
+    guard.summary_parts.append(lambda: list(habits.causes.named.values()) if guard.exit_status else [])
     gate = ExecGate(
         guard.policy,
         classifier,
@@ -31,10 +34,10 @@ def gate_commands(
         guard.broker,
         guard.processes,
         guard.nursery,
-        guard.observer,
+        guard.records,
         guard.report_fault,
         guard.recorders,
-        GateHabits(guard, view, unattended.widened if unattended else lambda request: request),
+        habits,
         catch_up,
     )
 
@@ -49,7 +52,7 @@ def gate_commands(
 
 def _note_removals(guard: Guard, question: Question) -> None:
     if "clean" in question.request.raw_command:
-        from guardfs.runtime.clean_notes import note_removals
+        from guardfs.hints.clean_notes import note_removals
 
         guard.nursery.start_soon(note_removals, question, guard.policy.git_dirs, guard.broker.updated)
 

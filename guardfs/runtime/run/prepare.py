@@ -1,152 +1,135 @@
-"""The first half of `run`: all that can be done before the event loop has loaded."""
+"""Prepares a run, up to the start of bubblewrap.
+
+Nothing here imports trio or pyfuse3: bubblewrap builds the sandbox while Python loads those.
+"""
 
 import os
-import sys
-from collections.abc import Sequence
-from glob import escape, iglob
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from guardfs.base import places
-from guardfs.base.errors import SetupError, UsageError
+from guardfs.base.errors import SetupError
 from guardfs.base.language import tr
 from guardfs.base.listening import listen
-from guardfs.base.paths import is_within, is_within_any
 from guardfs.base.programs import find_program
-from guardfs.base.terms import NetworkMode
+from guardfs.base.terms import NetworkMode, PromptMode
 from guardfs.base.text import say
 from guardfs.core.overlay.device import mount_device
-from guardfs.core.policy.loading import load_policy, network_mode, profile_for
-from guardfs.core.policy.own_files import can_be_opened, code_paths
-from guardfs.core.policy.verdicts import SCRATCH_FOLDERS, Policy
+from guardfs.core.policy.folders import policy_for_run
+from guardfs.core.policy.loading import network_mode
+from guardfs.core.policy.own_files import remove_from_import_path
+from guardfs.core.policy.profiles import profile_for
+from guardfs.core.policy.verdicts import Policy
 from guardfs.core.sandbox.bubblewrap import Sources, mount_arguments, prepare_sources
+from guardfs.core.sandbox.cache_layers import CacheLayers
+from guardfs.core.sandbox.environment import ASK_SOCKET_INSIDE, job_for, policy_variables
+from guardfs.core.sandbox.host import plan_for
+from guardfs.core.sandbox.isolation import hide_cache, isolate_network
 from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
-from guardfs.core.sandbox.spawn import spawn
-from guardfs.core.sandbox.streams import inherited
-from guardfs.git.layout import find_repository
+from guardfs.core.sandbox.spawn import Spawned, spawn
+from guardfs.core.sandbox.streams import SHARED_INSIDE, Inheritance, inherited
+from guardfs.hints.notices import expose_warnings, run_notices
 from guardfs.hooks import supply
-from guardfs.runtime.advice import with_advice
 from guardfs.runtime.footprint import Footprint
 from guardfs.runtime.run.agent_command import agent_command, with_flags, with_optional_flags
-from guardfs.runtime.run.environment import ASK_SOCKET_INSIDE, job_for, notices, policy_variables
-from guardfs.runtime.run.mounts import link_sources, plan_run
-from guardfs.runtime.run.options import RunOptions
+from guardfs.runtime.run.substitutes import mount_substitutes
 
 
-def run(options: RunOptions) -> int:
-    """Run a command under a guard, and return its exit status."""
+class RunOptions(NamedTuple):
+    """The options of `guardfs run`."""
+
+    command: tuple[str, ...]
+    workspaces: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    guard: tuple[str, ...] = ()
+    expose: tuple[str, ...] = ()
+    policy_file: str | None = None
+    profile: str | None = None
+    exec_gate: bool = True
+    checkpoints: bool = True
+    native_workspace: bool = True
+    prompt: PromptMode = PromptMode.AUTO
+    timeout: float = 300
+    network: str | None = None  # None leaves it to the policy
+    allowed_hosts: tuple[str, ...] = ()
+    read_only: tuple[str, ...] = ()
+    unattended: bool = False
+
+
+class PreparedRun(NamedTuple):
+    """A run whose bubblewrap has started, and waits for the overlay to be served."""
+
+    options: RunOptions
+    policy: Policy
+    network: NetworkMode
+    plan: MountPlan
+    sources: Sources
+    footprint: Footprint
+    device: int  # the mounted /dev/fuse
+    mount_reference: int  # if the mount went away while the loop read a request, libfuse would complain on stderr
+    spawned: Spawned
+    ask_listener: socket.socket
+    job: dict[str, object]
+
+
+@contextmanager
+def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
+    """Checks the options, mounts the overlay and starts bubblewrap. All of that is undone when the block ends."""
     inheritance = inherited()
     if places.ASK_SOCKET_VARIABLE in os.environ:
         raise SetupError(tr("This process is under a guard already. Run the command without `guardfs run`."))
-    policy = _checked_policy(options)
+    profile = options.profile or profile_for(options.command)
+    policy = policy_for_run(options.workspaces, options.allow, options.guard, options.policy_file, profile)
     network = network_mode(policy, options.network, bool(options.allowed_hosts))
     variables = policy_variables(policy)
-    agent = options.profile or profile_for(options.command)
-    hook = supply.supply_for(agent, options.exec_gate, os.environ | variables)
+    hook = supply.supply_for(profile, options.exec_gate, os.environ | variables)
     argv = with_optional_flags(with_flags(agent_command(options.command, policy), hook.flags), policy)
-    out_of_trust = (*policy.writable, places.cache_dir())
-    bwrap, fusermount = find_program("bwrap", out_of_trust), find_program("fusermount3", out_of_trust)
-    _load_no_code_from(policy.writable)
+    untrusted = (*policy.writable, places.cache_dir())
+    bwrap, fusermount = find_program("bwrap", untrusted), find_program("fusermount3", untrusted)
+    remove_from_import_path(policy.writable)
     with Footprint(fusermount) as footprint:
         ask_listener = listen(footprint.ask_socket)
-        extra = [*inheritance.mounts, Mount(Kind.READ_ONLY, ASK_SOCKET_INSIDE, footprint.ask_socket)]
-        plan = plan_run(policy, options, extra, bwrap, footprint.scratch)
-        if network is NetworkMode.ASK:
-            _use_own_resolver(plan, footprint.scratch)
+        plan = _plan_mounts(options, policy, inheritance, footprint, bwrap)
+        isolation = isolate_network(plan, network, footprint.scratch)
         supply.mount(hook, footprint.scratch, plan)
         sources = Sources(footprint.mountpoint, os.path.join(places.cache_dir(), "private"), footprint.scratch)
-        link_sources(plan, sources)
+        hide_cache(plan, sources)
         prepare_sources(plan, sources)
-        for notice in (*notices(policy, plan), *hook.notices):
+        for notice in (*run_notices(policy, plan), *hook.notices):
             say(notice)
-        isolation = [] if network is NetworkMode.OPEN else ["--unshare-net"]
         footprint.tell_janitor(MOUNTED=footprint.mountpoint)
         try:
             device = mount_device(fusermount, footprint.mountpoint)
             spawned = spawn(bwrap, [*isolation, *mount_arguments(plan, sources)], inheritance)
         except SetupError as error:
-            raise with_advice(error, out_of_trust) from error
-
-        from guardfs.runtime.run.prepared import Prepared
-        from guardfs.runtime.run.supervisor import supervise
-
-        job = job_for(argv, variables | hook.environment, policy, plan, inheritance)
-        reference = os.open(footprint.mountpoint, os.O_PATH)
-        return supervise(
-            Prepared(
-                options,
-                policy,
-                plan,
-                sources,
-                footprint,
-                inheritance,
-                device,
-                reference,
-                spawned,
-                ask_listener,
-                job,
-                network,
+            raise with_advice(error, untrusted) from error
+        try:
+            job = job_for(argv, variables | hook.environment, policy, plan, inheritance)
+            reference = os.open(footprint.mountpoint, os.O_PATH)
+            yield PreparedRun(
+                options, policy, network, plan, sources, footprint, device, reference, spawned, ask_listener, job
             )
-        )
+        finally:
+            spawned.process.kill()
 
 
-def _use_own_resolver(plan: MountPlan, scratch: str) -> None:
-    """Every name but this machine's own then comes to the guard, which so knows it again when it is connected to."""
-    from guardfs.core.network.namespace import DNS_ADDRESS
+def with_advice(error: SetupError, untrusted: Sequence[str]) -> SetupError:
+    """Adds the doctor's findings to a failure to start. The doctor runs no program from an untrusted folder."""
+    from guardfs.doctor.checks import advice
 
-    own_names = f"localhost {os.uname().nodename}"
-    files = {"resolv.conf": f"nameserver {DNS_ADDRESS}\n", "hosts": f"127.0.0.1 {own_names}\n::1 localhost\n"}
-    for name, text in files.items():
-        with open(source := os.path.join(scratch, name), "w") as file:
-            file.write(text)
-        if os.path.exists(path := os.path.realpath(f"/etc/{name}")):
-            plan.add(Kind.READ_ONLY, path, source)
+    return SetupError("\n".join([str(error), *advice(untrusted)]))
 
 
-def _checked_policy(options: RunOptions) -> Policy:
-    home = places.home()
-    if home == "/" or not os.path.isdir(home):
-        raise UsageError(tr("The home folder {home} cannot be guarded. Set HOME to a folder of your own.", home=home))
-    workspaces = [os.path.realpath(folder) for folder in options.workspaces or ["."]]
-    for folder in (*workspaces, *options.guard):
-        if not os.path.isdir(folder):
-            raise UsageError(tr("{folder} is not a folder. Create it, or name another.", folder=folder))
-    for workspace in workspaces:
-        if is_within(home, workspace):
-            raise UsageError(
-                tr(
-                    "The workspace {folder} holds your whole home, so nothing would be guarded. "
-                    "Change to a project's folder, or name one with -w.",
-                    folder=workspace,
-                )
-            )
-    policy = load_policy(
-        workspaces,
-        allow=options.allow,
-        guard=[*options.guard, *(each for workspace in workspaces for each in _beside(workspace, home))],
-        policy_file=options.policy_file,
-        profile=options.profile or profile_for(options.command),
-    )
-    for folder in (*policy.writable, *policy.guarded):
-        if folder == "/" or not can_be_opened(folder):
-            raise UsageError(tr("{folder} cannot be opened to a sandbox. Name another folder.", folder=folder))
-    return policy
-
-
-def _beside(workspace: str, home: str) -> list[str]:
-    """The writable folders beside a project that lies outside the home. A push or a worktree goes there."""
-    top = repository.top if (repository := find_repository(workspace, home)) else workspace
-    parent = os.path.dirname(top)
-    if is_within(top, home):
-        return []
-    if parent not in ("/", *SCRATCH_FOLDERS) and os.access(parent, os.W_OK):
-        return [parent] if can_be_opened(parent) else []
-    namesakes = (os.path.realpath(path) for path in iglob(f"{escape(top)}[._-]*/"))
-    return [path for path in namesakes if os.access(path, os.W_OK) and os.path.dirname(path) == parent]
-
-
-def _load_no_code_from(writable: Sequence[str]) -> None:
-    """`python -m` and PYTHONPATH can put the workspace where a later import would look."""
-    own = [os.path.realpath(path) for path in code_paths()]
-    real = {entry: os.path.realpath(entry) for entry in sys.path}
-    sys.path[:] = [
-        each for each in sys.path if is_within_any(real[each], own) or not is_within_any(real[each], writable)
-    ]
+def _plan_mounts(
+    options: RunOptions, policy: Policy, inheritance: Inheritance, footprint: Footprint, bwrap: str
+) -> MountPlan:
+    extra = [*inheritance.mounts, Mount(Kind.READ_ONLY, ASK_SOCKET_INSIDE, footprint.ask_socket)]
+    layers = CacheLayers(bwrap)
+    plan = plan_for(policy, options.native_workspace, options.expose, extra, layers.claim, options.read_only)
+    plan.notices += [*layers.notices, *expose_warnings(policy, options.expose)]
+    os.mkdir(shared := os.path.join(footprint.scratch, "shared"))
+    plan.add(Kind.READ_ONLY, SHARED_INSIDE, shared)
+    mount_substitutes(plan, bwrap, footprint.scratch)
+    return plan

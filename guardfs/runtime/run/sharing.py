@@ -15,12 +15,12 @@ from guardfs.base.text import printable
 from guardfs.base.wire import Message, text_field
 from guardfs.core.approval.server import Connection
 from guardfs.core.sandbox.bubblewrap import Sources
-from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
+from guardfs.core.sandbox.plan import Kind, MountPlan
 from guardfs.core.sandbox.streams import SHARED_INSIDE
 from guardfs.runtime.guard import Guard
 
 MAX_SHARED_BYTES = 1 << 30
-_FOR_A_PERSON = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg", ".pdf", ".html", ".md", ".csv", ".mp4", ".webm")
+_DOCUMENT_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg", ".pdf", ".html", ".md", ".csv", ".mp4", ".webm")
 _MAX_KEPT, _MAX_KEPT_BYTES = 50, 50 << 20
 
 
@@ -28,9 +28,9 @@ class Sharing:
     def __init__(self, guard: Guard, plan: MountPlan, sources: Sources) -> None:
         self._plan, self._sources, self._session = plan, sources, guard.session
         self._folder = plan.mount_at(SHARED_INSIDE).source or ""
-        self._tmp = guard.facts["tmp"] = sources.backing(Mount(Kind.SCRATCH, "/tmp"))
+        self._tmp = guard.facts.tmp
         guard.control_handlers["share"] = self._share
-        guard.summary_parts.append(self._keep_what_was_left)
+        guard.summary_parts.append(self._keep_documents)
 
     async def _share(self, message: Message, connection: Connection) -> Message:
         path = os.path.normpath(text_field(message, "path"))
@@ -53,11 +53,11 @@ class Sharing:
                 return path
         return inside
 
-    def _keep_what_was_left(self) -> list[str]:
+    def _keep_documents(self) -> list[str]:
         """Moves pictures and documents out of the top of /tmp, which is about to be removed."""
         kept = os.path.join(places.state_dir(), "unsaved", f"tmp-{self._session}")
         with suppress(OSError), closing_descriptor(os.open(self._tmp, LISTING)) as folder:
-            for name in [name for name in os.listdir(folder) if name.lower().endswith(_FOR_A_PERSON)][:_MAX_KEPT]:
+            for name in [name for name in os.listdir(folder) if name.lower().endswith(_DOCUMENT_SUFFIXES)][:_MAX_KEPT]:
                 with suppress(OSError), opened_file(folder, name) as file:
                     if os.fstat(file).st_size <= _MAX_KEPT_BYTES:
                         with open(os.path.join(places.make_private(kept), name), "wb") as copy:

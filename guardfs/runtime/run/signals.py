@@ -111,7 +111,7 @@ class Signals:
         signal.setitimer(signal.ITIMER_REAL, 0)
         if self.guard is not None:
             # In a thread, because the code that this handler has interrupted may hold the log's lock.
-            writer = threading.Thread(target=self.guard.log_end, daemon=True)
+            writer = threading.Thread(target=self.guard.records.log_end, daemon=True)
             writer.start()
             writer.join(_LAST_ROW_SECONDS)
             status = status if self.guard.exit_status is None else self.guard.exit_status

@@ -1,95 +1,88 @@
-"""The second half of `run`: serve the overlay and the questions until the sandbox has ended."""
+"""The guard of `guardfs run`: it serves the overlay and the questions until the sandbox has ended."""
 
 import gc
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 import trio
 
-from guardfs.base.errors import sole_error
 from guardfs.base.paths import is_within, is_within_any
-from guardfs.base.text import say
-from guardfs.compat.pyfuse3_loop import patch_loop
-from guardfs.core.overlay.server import serving_overlay
-from guardfs.core.policy.loading import profile_names, setting_paths
+from guardfs.core.approval.control import Facts
+from guardfs.core.policy.loading import setting_paths
+from guardfs.core.policy.profiles import profile_names
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import ProcessTree
-from guardfs.hints.hints import KnownHabits
-from guardfs.runtime.run.prepared import Prepared
+from guardfs.core.sandbox.plan import Kind, Mount
+from guardfs.runtime.guard import Guard
+from guardfs.runtime.run.prepare import PreparedRun
 from guardfs.runtime.run.signals import Interrupted, Signals
-from guardfs.runtime.session import open_guard
 
 _SWITCH_SECONDS = 0.0002
 
 
-def supervise(prepared: Prepared) -> int:
-    try:
-        with sole_error():
-            return trio.run(_guard_the_command, prepared)
-    except Interrupted as interrupted:
-        return interrupted.status
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        prepared.spawned.process.kill()
+class RunGuard(Guard):
+    def __init__(self, prepared: PreparedRun) -> None:
+        options, policy = prepared.options, prepared.policy
+        facts = Facts(
+            "run",
+            options.command,
+            policy.workspaces,
+            exec_gate=options.exec_gate,
+            network=prepared.network,
+            tmp=prepared.sources.backing(Mount(Kind.SCRATCH, "/tmp")),
+            unattended=options.unattended,
+        )
+        processes = ProcessTree(profile_names(), options.command)
+        super().__init__(facts, policy, prepared.footprint, processes, options.prompt, options.timeout, prepared.plan)
+        self._prepared = prepared
 
+    def run(self) -> int:
+        try:
+            return super().run()
+        except Interrupted as interrupted:
+            return interrupted.status
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
-async def _guard_the_command(prepared: Prepared) -> int:
-    options, plan = prepared.options, prepared.plan
-    signals = Signals(prepared.inheritance.ignored_signals)
-    async with (
-        open_guard(
-            prepared.policy,
-            prepared.footprint,
-            ProcessTree(profile_names(), options.command),
-            mode=options.prompt,
-            timeout=options.timeout,
-            command=options.command,
-            plan=plan,
-            facts={"kind": "run", "exec_gate": options.exec_gate},
-        ) as guard,
-        serving_overlay(
-            prepared.device,
+    @contextmanager
+    def handling_signals(self) -> Iterator[None]:
+        self._signals = Signals(self._prepared.spawned.inheritance.ignored_signals)
+        yield
+
+    async def supervise(self) -> None:
+        plan = self._prepared.plan
+        async with self.serving_overlay(
+            self._prepared.device,
             "/",
-            policy=guard.policy,
-            broker=guard.broker,
-            processes=guard.processes,
-            observer=guard.observer,
-            hints=KnownHabits(),
-            empty_folder=guard.footprint.empty_folder,
-            report_fault=guard.report_fault,
-            patch_loop=patch_loop,
             pinned=plan.pinned,
             pinned_files=[each.path for each in plan.mounts if each.source and os.path.isfile(each.source)],
             # Only the exec gate can hold a command until the kernel has caught up with the host.
-            shared=prepared.policy.writable if options.exec_gate else None,
-            toolchains=_toolchains(prepared.policy),
-        ) as overlay,
-    ):
-        signals.guard = guard
-        await _load_the_rest()
-        from guardfs.runtime.run.command import run_command
+            shared=self.policy.writable if self.facts.exec_gate else None,
+            toolchains=_toolchains(self.policy),
+        ) as overlay:
+            self._signals.guard = self
+            await _import_command_module()
+            from guardfs.runtime.run.command import run_command
 
-        closing_lines = await run_command(prepared, guard, overlay, signals)
-    for line in closing_lines():
-        say(line)
-    assert guard.exit_status is not None
-    return guard.exit_status
+            await run_command(self._prepared, self, overlay, self._signals)
 
 
-async def _load_the_rest() -> None:
-    """bubblewrap needs only the overlay, so it builds the sandbox while the other modules load."""
+async def _import_command_module() -> None:
+    """Imports in a thread, so that this loop can meanwhile serve the overlay to bubblewrap."""
     usual = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_SECONDS)  # or each of its requests would wait 5 ms for the importing thread
     await trio.to_thread.run_sync(import_module, "guardfs.runtime.run.command")
     sys.setswitchinterval(usual)
-    gc.freeze()  # all that was loaded so far stays
+    gc.freeze()  # loaded modules are never garbage, so collections can skip them
     gc.enable()
 
 
 def _toolchains(policy: Policy) -> list[str]:
-    """Where the agent writes freely, both sides change files in turn, and nothing may be remembered."""
+    """The toolchain folders whose names the kernel may cache: those that overlap no folder written freely."""
     folders = [os.path.realpath(path) for path in setting_paths(policy, "sandbox", "toolchains") if os.path.isdir(path)]
     return [
         folder

@@ -11,6 +11,7 @@ from guardfs.base.terms import KIND_PREFIX, UNATTENDED, Operation, RiskType
 from guardfs.base.text import printable, shortened
 from guardfs.commands.report import PROJECT_INSTALL
 from guardfs.core.approval.requests import CommandRequest, HookRequest, Kind, Record, Request
+from guardfs.frontends.summary import listed
 from guardfs.log.advice import folder_meant, is_shared, narrowest
 from guardfs.runtime.guard import Guard
 
@@ -20,23 +21,18 @@ _CACHE_NAMES = ("node_modules", "__pycache__")
 _CACHE_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")
 
 
-def is_recorded(guard: Guard, path: str) -> bool:
-    """Whether a checkpoint holds all that lies at a path now. It blocks while a fresh one is taken."""
-    return any(recorder.holds(path) for recorder in guard.recorders)
-
-
 class Unattended:
     """Lets recoverable commands through in an unattended run. The programs that they start are still judged."""
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
         self._passed: dict[object, tuple[str, str]] = {}  # each command, with the checkpoint before it
-        guard.broker.is_unattended = guard.facts[UNATTENDED] = True
+        guard.broker.is_unattended = True
         guard.broker.grants.add_kind(REVERSIBLE)
         guard.broker.recorders.append(self._note)
 
     def widened(self, request: Request) -> Request:
-        """The same request, of the reversible kind if it is so. It blocks for a fresh checkpoint."""
+        """Marks a request as reversible if it is, so that the run's grant covers it. Blocks for a fresh checkpoint."""
         if not isinstance(request, CommandRequest) or request.opens or not self._is_reversible(request):
             return request
         return replace(request, needs=tuple(need._replace(wider=(*need.wider, REVERSIBLE)) for need in request.needs))
@@ -55,7 +51,7 @@ class Unattended:
             return False
         # A name such as `build` says nothing about what a folder holds.
         caches = [path for path in request.discards if request.wider and _is_cache(path, policy.workspaces)]
-        return all(is_recorded(self._guard, path) for path in set(request.discards) - set(caches))
+        return all(self._guard.is_recorded(path) for path in set(request.discards) - set(caches))
 
     def _note(self, record: Record) -> None:
         if (
@@ -74,14 +70,10 @@ class Unattended:
         allowed = narrowest((path for each in refusals for path in _written(each)), self._guard.policy.home)
         remedies = (f"{each.operation} {_short(each.subject)}  →  {self._remedy(each, allowed)}" for each in refusals)
         refused = list(dict.fromkeys(remedies))
-        lines = []
-        for heading, items in (
-            (tr("Let through unattended, each with the command that takes it back:"), passed),
-            (tr("Refused unattended, each with what would allow it:"), refused),
-        ):
-            more = [tr("and {count} more", count=len(items) - _MAX_LISTED)] if items[_MAX_LISTED:] else []
-            lines += [heading, *(f"  {item}" for item in (*items[:_MAX_LISTED], *more))] if items else []
-        return lines
+        return [
+            *listed(tr("Let through unattended, each with the command that takes it back:"), passed, _MAX_LISTED),
+            *listed(tr("Refused unattended, each with what would allow it:"), refused, _MAX_LISTED),
+        ]
 
     def _remedy(self, request: Request, allowed: dict[str, str]) -> str:
         if request.operation is Operation.CONNECT:

@@ -12,7 +12,7 @@ from guardfs.core.policy.loading import load_policy
 from guardfs.git.index import Index
 from guardfs.git.layout import repository_at
 from guardfs.git.refs import Refs
-from guardfs.runtime.clean_notes import removal_note
+from guardfs.hints.clean_notes import removal_note
 from tests.e2e.lived_in import write
 
 

@@ -1,4 +1,4 @@
-"""Gathers what is known of programs' habits behind the exec gate's one interface for them."""
+"""Gives the exec gate the guesses about what a command will write, remove or connect to."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,12 +10,11 @@ from guardfs.base.terms import NetworkMode, RiskType
 from guardfs.commands.report import Finding
 from guardfs.core.approval.exemptions import Claim
 from guardfs.core.approval.requests import CommandRequest, Request
+from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Actor, Launch
-from guardfs.execgate.sandbox_view import SandboxView
+from guardfs.core.sandbox.plan import MountPlan
+from guardfs.hints.causes import Causes
 from guardfs.hints.tasks import repository_top
-from guardfs.runtime.guard import Guard
-from guardfs.runtime.run.causes import Causes
-from guardfs.runtime.run.unattended import is_recorded
 
 if TYPE_CHECKING:
     from guardfs.hints.git_tasks import GitTasks
@@ -24,11 +23,27 @@ _CHECKING_OUT = frozenset({"switch", "checkout", "reset", "merge", "rebase", "ch
 
 
 class GateHabits:
-    def __init__(self, guard: Guard, view: SandboxView, widened: Callable[[Request], Request]) -> None:
-        self._widened = widened
-        self._guard, self._view = guard, view
+    """The exec gate's `Habits`. `widen` is applied to each request last."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        plan: MountPlan,
+        real_path: Callable[[str], str],
+        network: NetworkMode | None,
+        is_recorded: Callable[[str], bool],
+        widen: Callable[[Request], Request],
+    ) -> None:
+        self._policy, self._plan, self._real_path, self._network, self._widen = policy, plan, real_path, network, widen
         self._registries: dict[str, tuple[str, ...]] = {}
-        self.note_start = Causes(guard, view.plan).note_start
+        self._is_recorded = is_recorded
+        self.causes = Causes(plan)
+
+    def note_start(self, pid: int, launch: Launch) -> None:
+        self.causes.note_start(pid, launch)
+
+    def is_recorded(self, path: str) -> bool:
+        return self._is_recorded(path)
 
     def may_foresee(self, launch: Launch) -> bool:
         is_git = launch.program.endswith("/git") and not launch.variables
@@ -36,14 +51,14 @@ class GateHabits:
 
     def foresee(self, launch: Launch, actor: Actor, request: CommandRequest | None) -> Request | None:
         foreseen = self._with_task(launch, actor, request)
-        return foreseen and self._widened(foreseen)
+        return foreseen and self._widen(foreseen)
 
     def _with_task(self, launch: Launch, actor: Actor, request: CommandRequest | None) -> Request | None:
         """Adds the files that a command will write to its question, or makes a question of them."""
         if self.may_foresee(launch) and (files := self._git.foresee(launch, actor)):
             return replace(request, task=files.task, diff=files.diff) if request else files
         if request and actor.process and request.risk_type is RiskType.DEPENDENCY_OR_ENVIRONMENT_CHANGE:
-            task = repository_top(actor.process, self._guard.policy, launch.cwd)
+            task = repository_top(actor.process, self._policy, launch.cwd)
             request = self._with_registries(request)
             command = request.raw_command
             return replace(request, task=lambda: task and task._replace(command=command))
@@ -52,17 +67,14 @@ class GateHabits:
     def claim_for(self, finding: Finding, launch: Launch, actor: Actor) -> Claim | None:
         from guardfs.hints.routine import claim_for
 
-        return claim_for(finding, launch, actor, self._guard.policy)
-
-    def is_recorded(self, path: str) -> bool:
-        return is_recorded(self._guard, path)
+        return claim_for(finding, launch, actor, self._policy)
 
     def _with_registries(self, request: CommandRequest) -> CommandRequest:
-        if self._guard.facts["network"] is not NetworkMode.ASK:
+        if self._network is not NetworkMode.ASK:
             return request
         from guardfs.hints.registries import registries_of
 
-        policy, tool = self._guard.policy, request.details["tool"]
+        policy, tool = self._policy, request.details["tool"]
         if tool not in self._registries:
             self._registries[tool] = tuple(
                 map(str, registries_of(tool, policy.home, (*policy.writable, *policy.private)))
@@ -76,4 +88,4 @@ class GateHabits:
     def _git(self) -> "GitTasks":
         from guardfs.hints.git_tasks import GitTasks
 
-        return GitTasks(self._guard.policy, self._view.plan, self._view.real_path)
+        return GitTasks(self._policy, self._plan, self._real_path)

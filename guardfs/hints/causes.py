@@ -10,8 +10,7 @@ from guardfs.base.text import printable
 from guardfs.core.approval.stderr_notice import tell
 from guardfs.core.process.tree import Launch
 from guardfs.core.sandbox.plan import Kind, MountPlan
-from guardfs.runtime.guard import Guard
-from guardfs.runtime.run.environment import watchers_notice
+from guardfs.hints.notices import watchers_notice
 
 _CLIENTS = {
     program: service
@@ -31,18 +30,17 @@ _AGENT_USERS = ("ssh", "signing")
 
 
 class Causes:
-    """Each cause is named once in a run: on the program's stderr, and in the summary if the run fails."""
+    """Names each cause once in a run, on the stderr of the program that it concerns."""
 
-    def __init__(self, guard: Guard, plan: MountPlan) -> None:
-        self._guard, self._plan = guard, plan
-        self._named: dict[str, str] = {}
-        guard.summary_parts.append(lambda: list(self._named.values()) if guard.exit_status else [])
+    def __init__(self, plan: MountPlan) -> None:
+        self._plan = plan
+        self.named: dict[str, str] = {}  # the text that was shown, by service
 
     def note_start(self, pid: int, launch: Launch) -> None:
         service = _CLIENTS.get(launch.program.rpartition("/")[2])
-        if service is None or service in self._named or not (text := self._cause(service, launch)):
+        if service is None or service in self.named or not (text := self._cause(service, launch)):
             return
-        self._named[service] = text
+        self.named[service] = text
         tell(pid, f"guardfs: {text}")
 
     def _cause(self, service: str, launch: Launch) -> str | None:

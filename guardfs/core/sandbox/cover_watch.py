@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import trio
@@ -12,35 +12,44 @@ from guardfs.base.language import tr
 from guardfs.base.terms import RiskType, Severity
 from guardfs.base.text import printable
 from guardfs.core.approval.authorize import decide
+from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.requests import ControlRequest, Kind, Need
 from guardfs.core.sandbox.launcher_client import Sandbox
-from guardfs.runtime.guard import Guard
 
-_POLL_SECONDS = 0.02  # without inotify: the longest that a replaced folder lies open
+_POLL_SECONDS = 0.02  # without inotify: the longest that a replaced folder stays unprotected
 
 
-def watch_covers(guard: Guard, sandbox: Sandbox, covers: Sequence[str]) -> None:
+def watch_covers(
+    covers: Sequence[str],
+    sandbox: Sandbox,
+    command: Sequence[str],
+    broker: Broker,
+    nursery: trio.Nursery,
+    report_fault: Callable[[str], None],
+) -> None:
+    """Starts the watch. Call it before the command starts."""
     if not covers:
         return
     parents = {os.path.dirname(each) for each in covers}
     events = inotify_or_timer(parents, IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE, _POLL_SECONDS)
     # The overlay holds each of these folders open, so none of their inode numbers can be reused.
-    guard.nursery.start_soon(_watch, guard, sandbox, events, {cover: _identity(cover) for cover in covers})
+    identities = {cover: _identity(cover) for cover in covers}
 
+    async def watch() -> None:
+        while identities:
+            await trio.lowlevel.wait_readable(events)
+            with suppress(BlockingIOError):
+                os.read(events, 1 << 16)
+            for cover in [cover for cover, identity in identities.items() if _identity(cover) != identity]:
+                del identities[cover]
+                sandbox.signal(signal.SIGSTOP, "all")
+                if not (await decide(broker, _request(cover, command))).allowed:
+                    report_fault(tr("Ended the command: {path} was no longer protected. Start it again.", path=cover))
+                    sandbox.kill()
+                    return
+                sandbox.signal(signal.SIGCONT, "all")
 
-async def _watch(guard: Guard, sandbox: Sandbox, events: int, identities: dict[str, object]) -> None:
-    while identities:
-        await trio.lowlevel.wait_readable(events)
-        with suppress(BlockingIOError):
-            os.read(events, 1 << 16)
-        for cover in [cover for cover, identity in identities.items() if _identity(cover) != identity]:
-            del identities[cover]
-            sandbox.signal(signal.SIGSTOP, "all")
-            if not (await decide(guard.broker, _request(guard, cover))).allowed:
-                guard.report_fault(tr("Ended the command: {path} was no longer protected. Start it again.", path=cover))
-                sandbox.kill()
-                return
-            sandbox.signal(signal.SIGCONT, "all")
+    nursery.start_soon(watch)
 
 
 def _identity(path: str) -> object:
@@ -51,7 +60,7 @@ def _identity(path: str) -> object:
     return found.st_dev, found.st_ino
 
 
-def _request(guard: Guard, cover: str) -> ControlRequest:
+def _request(cover: str, command: Sequence[str]) -> ControlRequest:
     return ControlRequest(
         risk_type=RiskType.PROTECTED_PATH,
         severity=Severity.HIGH,
@@ -59,5 +68,5 @@ def _request(guard: Guard, cover: str) -> ControlRequest:
         needs=(Need(Kind.CONTROL, cover, protected=True),),
         explanation=tr("The sandbox is stopped. Denying ends it; a new run protects the folder again."),
         path=cover,
-        command=" ".join(guard.command),
+        command=" ".join(command),
     )

@@ -1,10 +1,10 @@
-"""Wires `--network ask` into a run. The network has a thread and a loop of its own, so that files never wait for it."""
+"""Decides each connection under `--network ask`. It has its own thread and loop, so that files never wait for it."""
 
 import os
 import socket
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -12,65 +12,64 @@ from typing import TypeVar
 import trio
 
 from guardfs.base.errors import GuardfsError, SetupError
-from guardfs.base.hosts import LOCALHOST, Destination
+from guardfs.base.hosts import DNS_ADDRESS, LOCALHOST, Destination
 from guardfs.base.language import tr
 from guardfs.base.terms import Verdict
 from guardfs.base.text import printable
 from guardfs.core.approval.authorize import RefusedError, authorize, decide
+from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.programs import is_agents_own
 from guardfs.core.approval.requests import Request
 from guardfs.core.network.inbound import Inbound
 from guardfs.core.network.names import Names
-from guardfs.core.network.namespace import DNS_ADDRESS, Namespace
+from guardfs.core.network.namespace import Namespace
 from guardfs.core.network.outbound import Outbound, Release
 from guardfs.core.network.ports import service_on
 from guardfs.core.network.proxies import take_proxies
 from guardfs.core.network.relay import drain
 from guardfs.core.network.requests import connect_request
+from guardfs.core.network.socket_call import SocketCall
 from guardfs.core.network.switchboard import Switchboard, parse_address
 from guardfs.core.network.traffic import Traffic
 from guardfs.core.policy.hosts import HostDecision, HostPolicy
-from guardfs.core.process.tree import Actor
-from guardfs.core.sandbox.launcher_client import Event, Sandbox
-from guardfs.runtime.guard import Guard
-from guardfs.runtime.run.system_calls import SocketCall
+from guardfs.core.policy.verdicts import Policy
+from guardfs.core.process.tree import Actor, ProcessTree
 
 _FLUSH_SECONDS = 1
 Result = TypeVar("Result")
 
 
-@asynccontextmanager
-async def networking(
-    guard: Guard, sandbox: Sandbox, policy: HostPolicy, last_steps: list[Callable[[], Awaitable[None]]]
-) -> AsyncIterator[Callable[[SocketCall], None]]:
-    """Yields what the gate's thread calls for each socket call. Adds a step to await once the sandbox has ended."""
-    proxies, variables = take_proxies(os.environ)
-    environment = sandbox.job["environment"]
-    for name, value in variables.items():
-        if os.fsencode(name) in environment:
-            environment[os.fsencode(name)] = os.fsencode(value)
-    network = _Network(guard, policy, proxies)
-    last_steps.append(network.drain)
-    sandbox.job["network"] = True
-    sandbox.on("sockets", network.start)
-    try:
-        yield network.hear
-    finally:
-        with trio.CancelScope(shield=True):
-            await network.stop()
+class NetworkGate:
+    """Make it on the guard's loop, where the broker and `nursery` run."""
 
-
-class _Network:
-    def __init__(self, guard: Guard, policy: HostPolicy, proxies: dict[Destination, bool]) -> None:
-        self._guard, self._policy, self._proxies = guard, policy, proxies
+    def __init__(
+        self,
+        policy: Policy,
+        allowed_hosts: Sequence[str],
+        broker: Broker,
+        processes: ProcessTree,
+        nursery: trio.Nursery,
+        traffic: Traffic,
+        report_fault: Callable[[str], None],
+    ) -> None:
+        self._policy, self._hosts = policy, HostPolicy(policy, allowed_hosts)
+        self._broker, self._processes, self._main_nursery = broker, processes, nursery
+        self._traffic, self._report_fault = traffic, report_fault
+        self._proxies, self._proxy_variables = take_proxies(os.environ)
         self._main_loop = trio.lowlevel.current_trio_token()
-        self._traffic = Traffic(guard.log_traffic)
         self._thread: threading.Thread | None = None
         self._is_ready = threading.Event()
 
-    def start(self, event: Event) -> None:
-        assert event.descriptor is not None
-        namespace = Namespace(socket.socket(fileno=event.descriptor))
+    def replace_proxy_variables(self, environment: dict[bytes, bytes]) -> None:
+        """Tells the command to speak plain HTTP to its proxies, so that the gate sees each destination."""
+        for name, value in self._proxy_variables.items():
+            if os.fsencode(name) in environment:
+                environment[os.fsencode(name)] = os.fsencode(value)
+
+    def start(self, descriptor: int | None) -> None:
+        """Takes the socket on which the launcher makes sockets in the sandbox's network namespace."""
+        assert descriptor is not None
+        namespace = Namespace(socket.socket(fileno=descriptor))
         try:
             namespace.route_everything_here()
             dns = namespace.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -92,7 +91,7 @@ class _Network:
     async def drain(self) -> None:
         """A program may exit while the relay still holds its last bytes."""
         if self._thread is not None and await _await_on(self._loop, self._nursery, drain) is False:
-            self._guard.report_fault(tr("A host stopped reading, so it did not get all that the command sent to it."))
+            self._report_fault(tr("A host stopped reading, so it did not get all that the command sent to it."))
 
     async def stop(self) -> None:
         if self._thread is not None:
@@ -102,7 +101,7 @@ class _Network:
             self._flush()
 
     def hear(self, call: SocketCall) -> None:
-        """Once the network's loop has ended, each call goes on and finds nobody."""
+        """Takes a paused call, from any thread. Once the loop has ended, the call goes on, and nothing answers it."""
         try:
             if call.name == "listen":
                 self._loop.run_sync_soon(self._switchboard.listen, call.pid, call.descriptor, call.respond)
@@ -116,9 +115,9 @@ class _Network:
 
     async def _serve(self, namespace: Namespace, dns: socket.socket) -> None:
         self._loop = trio.lowlevel.current_trio_token()
-        names = Names(self._policy.allows_some_port)
-        outbound = Outbound(self._policy, names, self, self._traffic, self._proxies)
-        processes = self._guard.processes
+        names = Names(self._hosts.allows_some_port)
+        outbound = Outbound(self._hosts, names, self, self._traffic, self._proxies)
+        processes = self._processes
         try:
             async with trio.open_nursery() as self._nursery:
                 inbound = Inbound(namespace, self._nursery, processes.init_pid or os.getpid())
@@ -138,35 +137,35 @@ class _Network:
         try:
             self._traffic.flush()
         except GuardfsError as error:
-            self._guard.report_fault(str(error))
+            self._report_fault(str(error))
 
     async def permit(
         self, destination: Destination, actor: Actor, notes: tuple[str, ...], is_wanted: Callable[[], bool]
     ) -> Release | None:
-        decision = self._policy.judge(destination, is_agents_own(actor, self._guard.policy))
+        decision = self._hosts.judge(destination, is_agents_own(actor, self._policy))
         if decision.verdict is Verdict.ALLOW:
             return lambda: None
         request = connect_request(destination, decision, actor, notes)
         return await self._await_on_main_loop(self._authorize, request, destination, is_wanted)
 
     async def is_granted(self, destination: Destination, actor: Actor) -> bool:
-        decision = self._policy.judge(destination, is_agents_own(actor, self._guard.policy))
+        decision = self._hosts.judge(destination, is_agents_own(actor, self._policy))
         if decision.verdict is not Verdict.ASK:
             return decision.verdict is Verdict.ALLOW
         request = connect_request(destination, decision, actor, ())
 
         async def is_covered() -> bool:
-            return self._guard.broker.covering(request) is not None
+            return self._broker.covering(request) is not None
 
         return bool(await self._await_on_main_loop(is_covered))
 
     async def refuse(self, destination: Destination, actor: Actor, reason: str) -> None:
         request = connect_request(destination, HostDecision(Verdict.DENY, reason=reason), actor, ())
-        await self._await_on_main_loop(decide, self._guard.broker, replace(request, denied_while_off=True))
+        await self._await_on_main_loop(decide, self._broker, replace(request, denied_while_off=True))
 
     async def _authorize(self, request: Request, site: Destination, is_wanted: Callable[[], bool]) -> Release | None:
-        """The question outlasts a client that gives up, and a late yes is then left unused for its retry."""
-        broker, is_first = self._guard.broker, True
+        """Asks about a connection. If the client gives up, the question stays, and a yes is kept for its retry."""
+        broker, is_first = self._broker, True
         if site.host == LOCALHOST and request.may_be_asked and broker.covering(request) is None:
             service = await trio.to_thread.run_sync(service_on, site.port)
             note = tr("On this machine, {service} listens on that port.", service=printable(service or ""))
@@ -189,10 +188,10 @@ class _Network:
     async def _await_on_main_loop(
         self, function: Callable[..., Awaitable[Result]], *arguments: object
     ) -> Result | None:
-        return await _await_on(self._main_loop, self._guard.nursery, partial(function, *arguments))
+        return await _await_on(self._main_loop, self._main_nursery, partial(function, *arguments))
 
     def _warn(self, text: str) -> None:
-        self._on_main_loop(self._guard.report_fault, text)
+        self._on_main_loop(self._report_fault, text)
 
     def _on_main_loop(self, function: Callable[..., object], *arguments: object) -> None:
         with suppress(trio.RunFinishedError):

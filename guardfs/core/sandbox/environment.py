@@ -1,14 +1,12 @@
-"""What a guarded command starts with, and what its user is told first."""
+"""The variables, folder and limits that a guarded command starts with."""
 
 import os
 import re
 from collections.abc import Sequence
 
-from guardfs.base import places, settings
-from guardfs.base.language import tr
+from guardfs.base import places
 from guardfs.base.paths import is_within_any
 from guardfs.core.policy.anchoring import Anchors
-from guardfs.core.policy.own_files import code_paths
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.sandbox.plan import Kind, MountPlan
 from guardfs.core.sandbox.streams import INSIDE_DIR, Inheritance
@@ -18,43 +16,15 @@ ASK_SOCKET_INSIDE = f"{INSIDE_DIR}/ask.sock"
 _SCRATCH_VARIABLES = ("TMPDIR", "TMP", "TEMP", "CLAUDE_CODE_TMPDIR", "CLAUDE_TMPDIR", "BUN_TMPDIR", "SQLITE_TMPDIR")
 
 
-def notices(policy: Policy, plan: MountPlan) -> list[str]:
-    lines = [*policy.notices, *dict.fromkeys(plan.notices), *off_notice()]
-    if inside := [path for path in code_paths() if is_within_any(os.path.realpath(path), policy.workspaces)]:
-        lines.append(
-            tr(
-                "guardfs itself runs from {path}, in the workspace. That is read-only here: install guardfs elsewhere.",
-                path=inside[0],
-            )
-        )
-    if os.isatty(2) and any(plan.mount_at(each).kind is Kind.OVERLAY for each in policy.workspaces):
-        lines.append(watchers_notice())
-    for folder in policy.allowed:
-        if not os.path.isdir(folder) and plan.mount_at(folder).kind is not Kind.OVERLAY:
-            lines.append(tr("The allowed folder {folder} does not exist. Create it first.", folder=folder))
-    return lines
-
-
-def watchers_notice() -> str:
-    return tr("The workspace is on the overlay, where file watchers miss the edits that you make from outside.")
-
-
-def off_notice() -> list[str]:
-    if settings.forced_state() is False:
-        return [tr("The guard is off: writes pass with no question. GUARDFS or PI_WORKSPACE_GUARD says so.")]
-    if not settings.guard_enabled():
-        return [tr("The guard is off: writes pass with no question. `guardfs on` switches it on.")]
-    return []
-
-
 def job_for(
     argv: Sequence[str], variables: dict[str, str], policy: Policy, plan: MountPlan, inheritance: Inheritance
 ) -> dict[str, object]:
+    """Describes the command for the launcher. Its environment is the caller's, less `[sandbox] unset`."""
     unset = {os.fsencode(name) for name in policy.section("sandbox").get("unset", ())}
     wanted = dict(variables)
     agent_socket = os.path.realpath(os.environ.get("SSH_AUTH_SOCK", "/"))
     if plan.mount_at(agent_socket).kind not in (Kind.EXPOSED, Kind.NATIVE):
-        unset.add(b"SSH_AUTH_SOCK")  # it would lead nowhere
+        unset.add(b"SSH_AUTH_SOCK")  # the sandbox cannot reach that socket
     cwd = os.getcwd()
     if not plan.shows_host(cwd):
         cwd = wanted["PWD"] = policy.workspaces[0]
@@ -76,7 +46,7 @@ def job_for(
 
 
 def policy_variables(policy: Policy) -> dict[str, str]:
-    """A shipped value gives way to the caller's environment. A value may start with `~/` or `$NAME/`."""
+    """The variables of `[sandbox] env`, with a leading `~/` or `$NAME/` expanded. The caller's outrank shipped ones."""
     anchors = Anchors(policy.home, policy.workspaces)
     values = {}
     for document in policy.documents:

@@ -22,10 +22,10 @@ def refusal_lines(broker: Broker) -> list[str]:
     refused = Counter(
         f"{_described(request)} ({shortened(refusal_reason(answer), _MAX_WIDTH)})"
         for request, answer in broker.refusals
-        if answer.approver != UNATTENDED  # the digest has those
+        if answer.approver != UNATTENDED  # an unattended run lists those with their remedies
     )
     count = refused.total() if broker.is_unattended else broker.refusal_count
-    return _listed(tr("Refused {count} operation(s):", count=count), _counted(refused))
+    return listed(tr("Refused {count} operation(s):", count=count), _counted(refused))
 
 
 class Approvals:
@@ -45,19 +45,19 @@ class Approvals:
             self._in_tasks |= dict.fromkeys(need.name for need in request.needs if need.protected)
 
     def task_lines(self) -> list[str]:
-        """A task's question may have named only the folder of these."""
+        """Lists the protected files that approved tasks changed, since a question may have named only their folder."""
         paths = [printable(path) for path in self._in_tasks if not os.path.isdir(path)]
-        return _listed(tr("Approved tasks changed these protected files:"), paths, _MAX_PROTECTED)
+        return listed(tr("Approved tasks changed these protected files:"), paths, _MAX_PROTECTED)
 
     def lines(self) -> list[str]:
-        lines = _listed(tr("Approved {count} operation(s):", count=self._items.total()), _counted(self._items))
+        lines = listed(tr("Approved {count} operation(s):", count=self._items.total()), _counted(self._items))
         return [*lines, tr("`guardfs undo` takes the approved file changes back.")] if self._can_be_undone else lines
 
 
 def job_lines(jobs: Sequence[list[bytes]]) -> list[str]:
     lines = (shlex.join(map(os.fsdecode, argv)) for argv in jobs if any(argv))
     commands = [shortened(mask_credentials(line), _MAX_WIDTH) for line in lines]
-    return _listed(tr("Ended {count} background job(s):", count=len(commands)), commands)
+    return listed(tr("Ended {count} background job(s):", count=len(commands)), commands)
 
 
 def _described(request: Request) -> str:
@@ -69,6 +69,7 @@ def _counted(items: Counter[str]) -> list[str]:
     return [line if count == 1 else f"{line} ×{count}" for line, count in items.items()]
 
 
-def _listed(heading: str, items: list[str], limit: int = _MAX_LISTED) -> list[str]:
+def listed(heading: str, items: list[str], limit: int = _MAX_LISTED) -> list[str]:
+    """A heading with up to `limit` items under it. With no items, nothing."""
     more = [tr("and {count} more", count=len(items) - limit)] if len(items) > limit else []
     return [heading, *(f"  {item}" for item in (*items[:limit], *more))] if items else []

@@ -1,4 +1,4 @@
-"""Checks the folders and the socket that `mount` is given, and takes hold of its mount point."""
+"""Prepares a mount: checks its folders and its socket, and takes hold of its mount point."""
 
 import errno
 import fcntl
@@ -7,6 +7,7 @@ import socket
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import psutil
 
@@ -14,22 +15,51 @@ from guardfs.base import places
 from guardfs.base.client import socket_address
 from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
+from guardfs.base.listening import listen
 from guardfs.base.paths import is_within, is_within_any
+from guardfs.base.programs import find_program
 from guardfs.base.text import say
 from guardfs.core.overlay.device import unmount
+from guardfs.core.policy.folders import policy_for_mount, require_folders
 from guardfs.core.policy.loading import setting_paths
-from guardfs.core.policy.own_files import can_be_opened, hidden_folders
+from guardfs.core.policy.own_files import hidden_folders
 from guardfs.core.policy.verdicts import Policy
+from guardfs.hints.notices import mount_notices
+from guardfs.runtime.footprint import Footprint
 from guardfs.runtime.mount.config import MountOptions
 
 
-def resolved(options: MountOptions) -> MountOptions:
-    """The same options, with every path real and absolute."""
+class PreparedMount(NamedTuple):
+    options: MountOptions  # its source and mount point are real paths
+    policy: Policy
+    footprint: Footprint
+    ask_listener: socket.socket | None
+
+
+@contextmanager
+def prepare_mount(options: MountOptions) -> Iterator[PreparedMount]:
+    """Checks the options and holds the mount point until the block ends. Nothing is mounted yet."""
+    require_folders(options.source)
+    if not options.mountpoint:  # any other may be missing or stale until it is claimed
+        require_folders(options.mountpoint)
     source, mountpoint = os.path.realpath(options.source), os.path.realpath(options.mountpoint)
-    if not os.path.isdir(options.source):
-        raise _not_a_folder(options.source)
-    if not options.mountpoint:
-        raise _not_a_folder(options.mountpoint)
+    _refuse_if_nested(source, mountpoint)
+    ask_socket = options.ask_socket and _free_socket_path(options.ask_socket, mountpoint)
+    policy = policy_for_mount(source, options.workspaces, options.policy_file)
+    _refuse_if_watched(mountpoint, policy)
+    fusermount = find_program("fusermount3", (*policy.writable, places.cache_dir()))
+    os.chdir("/")
+    with _claimed(mountpoint, fusermount, options.standing), Footprint(fusermount) as footprint:
+        for notice in mount_notices(policy):
+            say(notice)
+        ask_listener = None
+        if ask_socket is not None:
+            ask_listener = listen(ask_socket, 0o666 if options.allow_other else 0o600)
+            footprint.tell_janitor(ALSO=ask_socket)
+        yield PreparedMount(options._replace(source=source, mountpoint=mountpoint), policy, footprint, ask_listener)
+
+
+def _refuse_if_nested(source: str, mountpoint: str) -> None:
     if is_within(source, mountpoint) or is_within(mountpoint, source):
         raise UsageError(
             tr(
@@ -39,19 +69,10 @@ def resolved(options: MountOptions) -> MountOptions:
                 mountpoint=mountpoint,
             )
         )
-    if not can_be_opened(source):
-        raise UsageError(tr("{folder} cannot be opened to a sandbox. Name another folder.", folder=source))
-    return options._replace(
-        source=source,
-        mountpoint=mountpoint,
-        workspaces=[_workspace(folder, source) for folder in options.workspaces],
-        policy_file=options.policy_file and os.path.abspath(options.policy_file),
-        ask_socket=options.ask_socket and _free_socket_path(options.ask_socket, mountpoint),
-    )
 
 
-def refuse_if_watched(mountpoint: str, policy: Policy) -> None:
-    """The guard looks into those folders itself, and would wait for ever on its own mount."""
+def _refuse_if_watched(mountpoint: str, policy: Policy) -> None:
+    """Refuses a mount point in a folder that the guard reads itself, where it would wait for ever on its own mount."""
     watched = [os.path.realpath(folder) for folder in setting_paths(policy, "watch", "folders")]
     inside = policy.judge_write(mountpoint, folder=True).protected
     if inside or is_within_any(mountpoint, (*watched, *policy.git_dirs, *hidden_folders())):
@@ -61,7 +82,7 @@ def refuse_if_watched(mountpoint: str, policy: Policy) -> None:
 
 
 @contextmanager
-def claimed(mountpoint: str, fusermount: str, create: bool) -> Iterator[None]:
+def _claimed(mountpoint: str, fusermount: str, create: bool) -> Iterator[None]:
     """While the block runs, no other guard can take the mount point."""
     while (kind := _mounted_at(mountpoint)) is not None:
         if kind != "fuse.guardfs" or not _is_stale(mountpoint):
@@ -72,8 +93,7 @@ def claimed(mountpoint: str, fusermount: str, create: bool) -> Iterator[None]:
         say(tr("Removed the stale mount at {folder}. Restart what was using it.", folder=mountpoint))
     if create and not os.path.lexists(mountpoint):
         os.makedirs(mountpoint, 0o700)
-    if not os.path.isdir(mountpoint):
-        raise _not_a_folder(mountpoint)
+    require_folders(mountpoint)
     covered = os.open(mountpoint, os.O_RDONLY | os.O_DIRECTORY)
     try:
         try:
@@ -87,24 +107,6 @@ def claimed(mountpoint: str, fusermount: str, create: bool) -> Iterator[None]:
         yield
     finally:
         os.close(covered)
-
-
-def _workspace(folder: str, source: str) -> str:
-    """A relative name starts at the current folder if that leads into the source, and otherwise at the source."""
-    meanings = [os.path.realpath(os.path.join(start, folder)) for start in ("", source)]
-    real = next((each for each in meanings if is_within(each, source) and os.path.isdir(each)), None)
-    if real is None:
-        raise UsageError(
-            tr("The workspace {folder} is not a folder under {source}. Name one there.", folder=folder, source=source)
-        )
-    if is_within(places.home(), real):
-        raise UsageError(
-            tr(
-                "The workspace {folder} holds your whole home, so nothing would be guarded. Name a project.",
-                folder=real,
-            )
-        )
-    return real
 
 
 def _free_socket_path(given: str, mountpoint: str) -> str:
@@ -134,10 +136,6 @@ def _is_stale(mountpoint: str) -> bool:
     except OSError as error:
         return error.errno in (errno.ENOTCONN, errno.ECONNABORTED)
     return False
-
-
-def _not_a_folder(folder: str) -> UsageError:
-    return UsageError(tr("{folder} is not a folder. Create it, or name another.", folder=folder or '""'))
 
 
 def _in_use(folder: str) -> UsageError:

@@ -5,8 +5,8 @@ import errno
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
+from guardfs.core.network.socket_call import SocketCall
 from guardfs.core.sandbox.launcher_client import Event, Sandbox
 from guardfs.execgate.call_reader import CallReader, pid_of
 from guardfs.execgate.gate import ExecGate
@@ -14,14 +14,6 @@ from guardfs.execgate.seccomp import EXEC_CALLS, Listener, Notification, exec_fi
 
 _MAX_ADDRESS_BYTES = 128
 _ABSTRACT_DISPLAY = b"\0/tmp/.X11-unix/X"
-
-
-class SocketCall(NamedTuple):
-    name: str
-    pid: int
-    descriptor: int
-    address: bytes  # a `sockaddr`. `listen` has none.
-    respond: Callable[[int], None]  # with an errno, or 0 to let the call go on
 
 
 def receive_calls(sandbox: Sandbox, gate: ExecGate | None, hear: Callable[[SocketCall], None] | None) -> None:

@@ -1,0 +1,32 @@
+"""What every guard's start and status rest on."""
+
+import subprocess
+import sys
+
+from guardfs.base.terms import NetworkMode
+from guardfs.core.approval.control import Facts
+
+
+def test_a_run_is_prepared_without_the_event_loop_or_fuse():
+    program = "import sys, guardfs.cli.run, guardfs.runtime.run.prepare; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60).split()
+
+    assert "guardfs.core.sandbox.spawn" in loaded
+    assert {"trio", "pyfuse3"}.isdisjoint(loaded)
+
+
+def test_a_status_has_only_the_fields_that_apply_to_its_guard():
+    common = {"kind", "command", "workspaces", "pid", "started"}
+    run = Facts("run", ["true"], ["/w"], exec_gate=False, network=NetworkMode.OPEN, tmp="/t")
+    mount = Facts("mount", ["guardfs"], [], exec_gate=False, source="/s", mountpoint="/m")
+
+    assert set(Facts("hook", ["claude"], []).to_json()) == common
+    assert set(run.to_json()) == common | {"exec_gate", "network", "tmp"}
+    assert set(mount.to_json()) == common | {"exec_gate", "source", "mountpoint"}
+
+
+def test_a_status_masks_the_credentials_in_its_command():
+    status = Facts("run", ("curl", "https://me:made-up-secret@host.example"), []).to_json()
+
+    assert status["command"][0] == "curl"
+    assert "made-up-secret" not in str(status)
