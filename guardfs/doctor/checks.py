@@ -16,8 +16,8 @@ from guardfs.base.programs import complaint_of, find_program, run_program, start
 from guardfs.core.overlay.device import mount_device, unmount
 from guardfs.core.sandbox.bubblewrap import ISOLATION
 from guardfs.core.sandbox.cache_layers import layering_problem
+from guardfs.core.syscalls.seccomp import build_filter
 from guardfs.doctor import machine
-from guardfs.execgate.seccomp import exec_filter
 from guardfs.log.store import Log
 
 _LANDLOCK_WITH_SCOPES = 6
@@ -50,7 +50,7 @@ def checks(writable: Sequence[str] = ()) -> Iterator[Check]:
     )
     yield sandbox
     yield _apparmor(sandbox)
-    yield _tried("libseccomp", exec_filter, "")
+    yield _tried("libseccomp", build_filter, "")
     yield _tried(tr("the log"), _open_log, tr("Until then, every write that needs an answer is refused."))
     for check in _conveniences(find_program("bwrap", writable) if sandbox.problem is None else None):
         yield check._replace(essential=False)

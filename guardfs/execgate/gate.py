@@ -1,6 +1,6 @@
 """Pauses a flagged program as it starts.
 
-The thread that receives the sandbox's calls lets the harmless ones go on. Only the rest reach the event loop.
+The gate's own thread lets the harmless ones go on. Only the rest reach the event loop.
 """
 
 import errno
@@ -9,6 +9,7 @@ import shlex
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 import trio
@@ -28,11 +29,12 @@ from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.birth_times import CommandStarts
 from guardfs.core.process.procfs import Identity, identify
 from guardfs.core.process.tree import Actor, Launch, ProcessTree
+from guardfs.core.syscalls.call_reader import CallReader, pid_of
+from guardfs.core.syscalls.seccomp import Listener, Notification
+from guardfs.core.syscalls.workers import Worker
 from guardfs.execgate.agent_commands import AgentCommands
-from guardfs.execgate.call_reader import CallReader, pid_of
 from guardfs.execgate.requests import command_request
 from guardfs.execgate.sandbox_view import SandboxView
-from guardfs.execgate.seccomp import Listener, Notification
 from guardfs.execgate.verdicts import classify_launch, destroyed_on_host, own_step, removed_outside, variables_read_by
 
 _GO_ON = 0
@@ -74,17 +76,23 @@ class ExecGate:
         self._starts = CommandStarts(self.processes)
         self._commands = AgentCommands(self.processes)
         self._loop = trio.lowlevel.current_trio_token()
+        self._reader = CallReader()
+        self._screening, self._checkpointing = Worker("exec gate"), Worker("checkpoints before commands")
 
-    def screen(self, notification: Notification, reader: CallReader) -> None:
-        """For the thread that receives the calls."""
+    def screen(self, notification: Notification) -> None:
+        """Returns at once, so that the listener's thread never waits for the overlay or a checkpoint."""
+        self._screening.submit(partial(self._or_refuse, self._screen, notification))
+
+    def _or_refuse(self, step: Callable[..., None], notification: Notification, *arguments: object) -> None:
         try:
-            self._screen(notification, reader)
+            step(notification, *arguments)
         except Exception as error:
-            self._listener.fail(notification, errno.EACCES)
+            self._listener.answer(notification, errno.EACCES)
             self._on_loop(self._report, error)
 
-    def _screen(self, notification: Notification, reader: CallReader) -> None:
+    def _screen(self, notification: Notification) -> None:
         self.catch_up()
+        reader = self._reader
         try:
             launch, pid = reader.read(notification), pid_of(notification.tid)
             real_program, failure = self.view.find_program(launch.program)
@@ -94,33 +102,42 @@ class ExecGate:
             self._hand_over(notification, self._refuse_unread, notification.tid, error)
             return
         except OSError as error:
-            self._listener.fail(notification, error.errno or errno.EACCES)
+            self._listener.answer(notification, error.errno or errno.EACCES)
             return
         report = classify_launch(self.classifier, launch, real_program)
+        if not failure and self.checkpoints and (line := self._commands.line_of(pid, launch)) is not None:
+            arguments = notification, pid, launch, report, line
+            self._checkpointing.submit(partial(self._or_refuse, self._take_checkpoints, *arguments))
+        else:
+            self._pass_or_judge(notification, pid, launch, report, failure)
+
+    def _pass_or_judge(
+        self, notification: Notification, pid: int, launch: Launch, report: Report, failure: int | None = None
+    ) -> None:
         if not failure:
-            self._take_checkpoints(pid, launch, report)
             self.habits.note_start(pid, launch)
         if not report.findings and (failure or not self.habits.may_foresee(launch)):
             if not failure:
                 self._starts.note(pid, launch)
-            self._listener.resume(notification)
+            self._listener.answer(notification, _GO_ON)
         elif failure and self._sees_what_the_guard_sees(notification.tid):
             # A search along PATH. Were the call to go on, a file that appeared meanwhile would run unjudged.
-            self._listener.fail(notification, failure)
+            self._listener.answer(notification, failure)
         elif found := identify(pid):
             self._hand_over(notification, self._judge, notification.tid, found.identity, launch, report)
         else:
-            self._listener.fail(notification, errno.ESRCH)
+            self._listener.answer(notification, errno.ESRCH)
 
-    def _take_checkpoints(self, pid: int, launch: Launch, report: Report) -> None:
+    def _take_checkpoints(
+        self, notification: Notification, pid: int, launch: Launch, report: Report, line: str
+    ) -> None:
         """While the program waits: once it goes on, a quick one is gone before it can be named."""
-        if not self.checkpoints or (line := self._commands.line_of(pid, launch)) is None:
-            return
         for checkpoints in self.checkpoints:
             if report.findings or checkpoints.is_due():
                 checkpoints.before_command(line)
             else:
                 checkpoints.note_command(line)
+        self._pass_or_judge(notification, pid, launch, report)
 
     def _sees_what_the_guard_sees(self, tid: int) -> bool:
         """Not so in a nested sandbox, which has mounts of its own."""
@@ -141,10 +158,7 @@ class ExecGate:
             except Exception as error:
                 self._report(error)
             finally:
-                if code == _GO_ON:
-                    self._listener.resume(notification)
-                else:
-                    self._listener.fail(notification, code)
+                self._listener.answer(notification, code)
 
         def start() -> None:
             with suppress(RuntimeError):  # the guard is ending, and the sandbox with it

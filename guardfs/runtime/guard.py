@@ -31,6 +31,7 @@ from guardfs.core.overlay.server import serving_overlay
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import ProcessTree
 from guardfs.core.sandbox.plan import MountPlan
+from guardfs.core.syscalls.file_calls import CallObserver
 from guardfs.frontends.summary import refusal_lines
 from guardfs.hints.hints import KnownHabits
 from guardfs.hints.model_explanations import explain_with_model
@@ -67,6 +68,7 @@ class Guard(ABC):
         self.control_handlers: dict[str, server.Handler] = {}
         self.ask_handlers: dict[str, server.Handler] = {}
         self.recorders: list[Recorder] = []  # of checkpoints, one for each workspace
+        self.call_observers: list[CallObserver] = []  # of native folders, where a listener runs
         self.summary_parts: list[Callable[[], list[str]]] = []  # each is called once the guard has ended
         self.exit_status: int | None = None
         self._faults: list[str] = []

@@ -236,7 +236,7 @@ def test_a_kernel_that_refuses_the_filter_is_reported_with_the_way_round(workspa
     # A flag that this kernel does not know stands in for an older kernel.
     code = """if True:
         import sys
-        from guardfs.execgate import seccomp
+        from guardfs.core.syscalls import seccomp
         seccomp._WAIT_KILLABLE_RECV = 1 << 30
         from guardfs.cli.main import main
         sys.argv[1:] = ["run", "--", "touch", "ran"]

@@ -69,23 +69,23 @@ class MountPlan:
     """The sandbox's mounts by path. Adding a mount replaces the one that was at its path."""
 
     def __init__(self) -> None:
-        self._by_path: dict[str, Mount] = {}
+        self.by_path: dict[str, Mount] = {}  # replaced and never changed, because other threads read it
         self.covers: list[str] = []
         self.watched_only: list[str] = []
         self.notices: list[str] = []
 
     def add(self, kind: Kind, path: str, source: str | None = None) -> None:
-        self._by_path[path] = Mount(kind, path, source)
+        self.by_path = self.by_path | {path: Mount(kind, path, source)}
 
     @property
     def mounts(self) -> list[Mount]:
         """All mounts, outermost first."""
-        return sorted(self._by_path.values(), key=lambda mount: segments(mount.path))
+        return sorted(self.by_path.values(), key=lambda mount: segments(mount.path))
 
     def mount_at(self, path: str) -> Mount:
-        while path not in self._by_path:
+        while path not in self.by_path:
             path = os.path.dirname(path)
-        return self._by_path[path]
+        return self.by_path[path]
 
     def mount_above(self, mount: Mount) -> Mount:
         return self.mount_at(os.path.dirname(mount.path))

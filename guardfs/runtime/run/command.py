@@ -19,13 +19,14 @@ from guardfs.core.process.procfs import identify
 from guardfs.core.sandbox.cover_watch import watch_covers
 from guardfs.core.sandbox.launcher_client import Event, Sandbox
 from guardfs.core.sandbox.plan import Kind
+from guardfs.core.syscalls.dispatch import receive_calls, steer_to_display
 from guardfs.execgate.sandbox_view import SandboxView
-from guardfs.execgate.system_calls import receive_calls, steer_to_display
 from guardfs.frontends.summary import Approvals, job_lines
 from guardfs.runtime.ask_socket import serve_ask_socket
 from guardfs.runtime.guard import Guard
 from guardfs.runtime.run.checkpointing import checkpointing
 from guardfs.runtime.run.exec_gate import gate_commands
+from guardfs.runtime.run.file_gate import gate_files
 from guardfs.runtime.run.prepare import PreparedRun, RunOptions, with_advice
 from guardfs.runtime.run.sharing import Sharing
 from guardfs.runtime.run.signals import Signals
@@ -56,7 +57,8 @@ async def run_command(prepared: PreparedRun, guard: Guard, overlay: Overlay, sig
         sandbox.on("command", partial(_note_command, guard))
         view = SandboxView(plan, prepared.sources)
         gate = gate_commands(guard, sandbox, view, unattended, overlay.dentries.catch_up) if options.exec_gate else None
-        receive_calls(sandbox, gate, hear_socket_call)
+        files = gate_files(guard, view, prepared.sources) if options.exec_gate else None
+        receive_calls(sandbox, files, gate, hear_socket_call)
         watch_covers(plan.covers, sandbox, guard.command, guard.broker, guard.nursery, guard.report_fault)
         try:
             status = await sandbox.run()

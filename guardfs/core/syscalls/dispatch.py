@@ -1,36 +1,47 @@
-"""Receives the system calls that the sandbox's filter pauses, and hands each to the exec gate or the network."""
+"""Receives the system calls that the sandbox's filter pauses, and hands each to the file gate, exec gate or network."""
 
 import ctypes
 import errno
 import threading
 from collections.abc import Callable
 from functools import partial
+from typing import Protocol
 
 from guardfs.core.network.socket_call import SocketCall
 from guardfs.core.sandbox.launcher_client import Event, Sandbox
-from guardfs.execgate.call_reader import CallReader, pid_of
-from guardfs.execgate.gate import ExecGate
-from guardfs.execgate.seccomp import EXEC_CALLS, Listener, Notification, exec_filter, refused_by_kernel
+from guardfs.core.syscalls.call_reader import CallReader, pid_of
+from guardfs.core.syscalls.file_gate import FileGate
+from guardfs.core.syscalls.seccomp import EXEC_CALLS, Listener, Notification, build_filter, refused_by_kernel
 
 _MAX_ADDRESS_BYTES = 128
 _ABSTRACT_DISPLAY = b"\0/tmp/.X11-unix/X"
 
 
-def receive_calls(sandbox: Sandbox, gate: ExecGate | None, hear: Callable[[SocketCall], None] | None) -> None:
-    calls = (*(EXEC_CALLS if gate else ()), *(("connect", "bind", "listen") if hear else ()))
+class ExecScreen(Protocol):
+    def attach(self, listener: Listener) -> None: ...
+    def screen(self, notification: Notification) -> None: ...
+
+
+def receive_calls(
+    sandbox: Sandbox, files: FileGate | None, gate: ExecScreen | None, hear: Callable[[SocketCall], None] | None
+) -> None:
+    file_calls = files.calls if files else ()
+    calls = (*file_calls, *(EXEC_CALLS if gate else ()), *(("connect", "bind", "listen") if hear else ()))
     if not calls:
         return
-    seccomp = exec_filter(calls)
+    seccomp = build_filter(calls)
 
     def receive(listener: Listener) -> None:
         reader = CallReader()
         while notification := listener.receive():
-            if gate is not None and notification.call in EXEC_CALLS:
-                gate.screen(notification, reader)
+            if files is not None and notification.call in file_calls:
+                files.screen(listener, notification)
+            elif gate is not None and notification.call in EXEC_CALLS:
+                gate.screen(notification)
             elif hear is not None and (call := _socket_call(notification, listener, reader)):
                 hear(call)
             else:
-                listener.resume(notification)
+                listener.answer(notification, 0)
 
     def serve(event: Event) -> None:
         assert event.descriptor is not None
@@ -53,19 +64,12 @@ def steer_to_display(call: SocketCall) -> None:
 
 
 def _socket_call(notification: Notification, listener: Listener, reader: CallReader) -> SocketCall | None:
-    _, tid, _, descriptor, address, size, _, call = notification
+    _, tid, call, (descriptor, address, size, *_), _ = notification
     if call == "socketcall":
         return None
     try:
         raw = reader.bytes_at(tid, address, min(size & 0xFFFFFFFF, _MAX_ADDRESS_BYTES)) if call != "listen" else b""
-        respond = partial(_respond, listener, notification)
+        respond = partial(listener.answer, notification)
         return SocketCall(call, pid_of(tid), ctypes.c_int(descriptor).value, raw, respond)
     except OSError:
         return None
-
-
-def _respond(listener: Listener, notification: Notification, code: int) -> None:
-    if code:
-        listener.fail(notification, code)
-    else:
-        listener.resume(notification)

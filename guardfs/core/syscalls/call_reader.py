@@ -1,21 +1,24 @@
-"""Reads a paused exec out of its process. That can fault in a page from the overlay, so never do it on the loop."""
+"""Reads a paused call out of its process. That can fault in a page from the overlay, so never do it on the loop."""
 
 import ctypes
 import errno
 import os
+import sys
 from collections.abc import Collection, Iterator
 
 from guardfs.base.kernel import checked, libc
 from guardfs.core.process.procfs import status_of
 from guardfs.core.process.tree import Launch
-from guardfs.execgate.seccomp import Notification
+from guardfs.core.syscalls.seccomp import Notification
 
-_AT_FDCWD = -100
+AT_FDCWD = -100
 _PAGE = 4096  # a larger page is a multiple of this
 # The kernel's own limits, so that whatever it would run is read whole.
 _MAX_WORD_BYTES = 32 * os.sysconf("SC_PAGESIZE")
 _MAX_ARGV_BYTES = 6 << 20
 _MAX_KEPT_PAGES = 4096
+_SHORT_PATH_BYTES = 256
+_ENCODING = sys.getfilesystemencoding()
 
 libc.process_vm_readv.argtypes = (ctypes.c_int, *(ctypes.c_void_p, ctypes.c_ulong) * 2, ctypes.c_ulong)
 
@@ -27,6 +30,7 @@ class CallReader:
         self._buffer = ctypes.create_string_buffer(_PAGE)
         self._local = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), _PAGE)
         self._remote = (ctypes.c_size_t * 2)(0, _PAGE)
+        self._short = (ctypes.c_size_t * 2)(0, _SHORT_PATH_BYTES)
         self._tid = 0
         self._pages: dict[int, bytes] = {}
 
@@ -34,20 +38,31 @@ class CallReader:
         """Raises OSError: EFAULT or E2BIG where the exec itself would, and another where the process is closed."""
         tid = self._tid = notification.tid
         self._pages.clear()
-        path = os.fsdecode(self._string(notification.path_address))
-        argv = list(map(os.fsdecode, self._words(notification.argv_address, notification.pointer_bytes)))
+        folder, path_address, argv_address, _ = _exec_arguments(notification)
+        path = os.fsdecode(self._string(path_address))
+        argv = list(map(os.fsdecode, self._words(argv_address, notification.pointer_bytes)))
         cwd = os.readlink(f"/proc/{tid}/cwd")
-        program = _program(tid, notification.folder, path, cwd)
+        program = _program(tid, folder, path, cwd)
         return Launch(program, tuple(argv) or (program,), cwd)
 
     def variables(self, notification: Notification, names: Collection[str]) -> tuple[tuple[str, str], ...]:
         """Those of `names` that the call sets. It must be the one that `read` was last given."""
-        words = self._words(notification.environment_address, notification.pointer_bytes) if names else ()
+        words = self._words(_exec_arguments(notification)[3], notification.pointer_bytes) if names else ()
         found: dict[str, str] = {}
         for name, _, value in (os.fsdecode(word).partition("=") for word in words):
             if name in names:
                 found.setdefault(name, value)  # as getenv does
         return tuple(found.items())
+
+    def path_at(self, tid: int, address: int) -> str:
+        """A string in a paused thread's memory. Nearly all are short, and one read gets them."""
+        self._short[0] = address
+        size = libc.process_vm_readv(tid, self._local, 1, self._short, 1, 0)
+        if len(raw := self._buffer.value) >= size:
+            self._tid = tid
+            self._pages.clear()
+            raw = self._string(address)
+        return raw.decode(_ENCODING, "surrogateescape")
 
     def bytes_at(self, tid: int, address: int, size: int) -> bytes:
         """Up to a page of a paused thread's memory."""
@@ -98,10 +113,18 @@ class CallReader:
             address += len(data)
 
 
-def _program(tid: int, folder: int | None, path: str, cwd: str) -> str:
+def _exec_arguments(notification: Notification) -> tuple[int, ...]:
+    """The folder that a relative path starts from, and the addresses of the path, the words and the environment."""
+    arguments = notification.arguments
+    if notification.call == "execveat":
+        return ctypes.c_int(arguments[0]).value, *arguments[1:4]
+    return AT_FDCWD, *arguments[:3]
+
+
+def _program(tid: int, folder: int, path: str, cwd: str) -> str:
     """Absolute, and without the links in /proc that mean something else to each reader."""
     if not path.startswith("/"):
-        start = cwd if folder in (None, _AT_FDCWD) else os.readlink(f"/proc/{tid}/fd/{folder}")
+        start = cwd if folder == AT_FDCWD else os.readlink(f"/proc/{tid}/fd/{folder}")
         return os.path.join(start, path) if path else start
     if path == "/proc/self/exe" or path.rpartition("/")[0] in ("/proc/self/fd", "/dev/fd"):
         return os.readlink(f"/proc/{tid}/{path.removeprefix('/proc/self/').removeprefix('/dev/')}")

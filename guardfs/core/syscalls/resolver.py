@@ -1,0 +1,159 @@
+"""Finds the host's file that a path in a system call means.
+
+It follows symlinks on the host, and never looks through the overlay: a thread of the guard that waited there would
+stall all calls while the overlay is busy, and would keep a killed guard from ever ending.
+"""
+
+import ctypes
+import errno
+import os
+import re
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from guardfs.base.kernel import borrow_descriptor, libc, syscall_number
+from guardfs.base.long_paths import status
+from guardfs.base.nofollow import closing_descriptor
+from guardfs.base.symlinks import link_target, resolve
+from guardfs.core.sandbox.bubblewrap import Sources
+from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
+from guardfs.core.syscalls.call_reader import AT_FDCWD, pid_of
+from guardfs.core.syscalls.inner_mounts import InnerMounts, MountTable
+
+_MAX_REMEMBERED = 4096
+_RESOLVE_NO_SYMLINKS = 0x04
+_OPEN_HOW = (ctypes.c_uint64 * 3)(os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
+_OPEN_HOW_BYTES = ctypes.c_size_t(ctypes.sizeof(_OPEN_HOW))
+_ENCODING = sys.getfilesystemencoding()
+_PROC_LINK = re.compile(r"/proc/(self|thread-self|\d+)(?:/task/\d+)?/(cwd|root|exe|fd/\d+)")
+_IRREGULAR = re.compile(r"/\.{0,2}(?:/|$)")  # an empty name, `.` or `..`
+_SHOWN_AS_ON_HOST = (Kind.NATIVE, Kind.OVERLAY, Kind.READ_ONLY)
+
+
+class Place(NamedTuple):
+    """A name in a native folder that the caller's mounts let it write."""
+
+    path: str
+    found: os.stat_result | None
+    root: str  # of its mount
+    by_descriptor: bool = False
+
+
+class Resolver:
+    """For one thread. `on_host` says where the guard can look at a real path of the sandbox."""
+
+    def __init__(
+        self, plan: MountPlan, sources: Sources, on_host: Callable[[str], str | None], inner_mounts: InnerMounts
+    ) -> None:
+        self.inner_mounts = inner_mounts
+        self._plan, self._sources, self._on_host = plan, sources, on_host
+        self._openat2 = syscall_number("openat2")
+        self._folders: dict[str, tuple[Mount, tuple[str, ...]]] = {}
+        self._mounts = plan.by_path
+
+    def place(self, tid: int, folder: int, path: str, follow: bool, in_root: bool = False) -> Place | None:
+        """None where the path leads out of the native folders. An empty one means the descriptor `folder` itself.
+
+        `follow` is for a symlink in the last name. With `in_root`, the folder stands for `/`.
+        """
+        root, table = self.inner_mounts.of(tid) if self.inner_mounts.may_exist else ("", None)
+        is_own_view = not root and table is None
+        if path.startswith("/") and not in_root:
+            if path == "/dev/null" and is_own_view:
+                return None
+            whole = root + path
+        else:
+            start = _read_proc_link(tid, "cwd" if folder == AT_FDCWD else f"fd/{folder}")
+            if not start.startswith("/"):  # a pipe or a socket
+                return None
+            whole = f"{start}/{path.removeprefix('./')}" if path else start
+            root = start if in_root else root
+        if table is None and not _IRREGULAR.search(whole):
+            mount, host_prefixes = self._mount_of(whole)
+            if host_prefixes:
+                try:
+                    for prefix in host_prefixes:
+                        found = self._look(prefix + whole[len(mount.path) :] if prefix else whole, follow)
+                    return Place(whole, found, mount.path, not path) if mount.kind is Kind.NATIVE else None
+                except _HasSymlinkError:
+                    pass
+        return self._walk(tid, whole, follow or path.endswith(("/.", "/..")), root, table, not path)
+
+    def _mount_of(self, path: str) -> tuple[Mount, tuple[str, ...]]:
+        """Also gives the host's folders that hold the mount's files. An empty one stands for the mount's own path."""
+        if self._mounts is not self._plan.by_path or len(self._folders) > _MAX_REMEMBERED:
+            self._mounts, self._folders = self._plan.by_path, {}
+        folder = path if path in self._mounts else path.rpartition("/")[0] or "/"
+        if (known := self._folders.get(folder)) is None:
+            mount = self._plan.mount_at(folder)
+            prefixes: tuple[str, ...] = ("",) if mount.kind in _SHOWN_AS_ON_HOST and not mount.source else ()
+            if mount.kind in (Kind.SCRATCH, Kind.PRIVATE):
+                prefixes = (self._sources.backing(mount), *([""] if mount.source else []))
+            known = self._folders[folder] = mount, prefixes
+        return known
+
+    def _look(self, path: str, follow: bool) -> os.stat_result | None:
+        """`lstat`, for a path that leads through no symlink. A new name, the commonest case, costs one system call."""
+        raw = path.encode(_ENCODING, "surrogateescape")
+        if (descriptor := libc.syscall(self._openat2, AT_FDCWD, raw, _OPEN_HOW, _OPEN_HOW_BYTES)) < 0:
+            if ctypes.get_errno() == errno.ENOENT:
+                return None
+            raise _HasSymlinkError
+        try:
+            found = os.fstat(descriptor)
+        finally:
+            os.close(descriptor)
+        if follow and found.st_mode & 0o170000 == 0o120000:
+            raise _HasSymlinkError
+        return found
+
+    def _walk(
+        self, tid: int, path: str, follow: bool, root: str, table: MountTable | None, by_descriptor: bool
+    ) -> Place | None:
+        """Resolves one name at a time, as the kernel will."""
+        descriptors: list[str] = []
+        read_link = partial(self._read_link, tid, root, table, descriptors)
+        folder, _, name = path.rstrip("/").rpartition("/")
+        if follow or name in (".", ".."):
+            real = resolve(path, read_link)
+        else:
+            real = f"{resolve(folder, read_link).rstrip('/')}/{name}"
+        outer, is_writable = table.outer_path(real) if table else (real, True)
+        if outer is None or not is_writable or (mount := self._plan.mount_at(outer)).kind is not Kind.NATIVE:
+            return None
+        return Place(outer, status(outer), mount.path, by_descriptor or real in descriptors)
+
+    def _read_link(
+        self, tid: int, root: str, table: MountTable | None, descriptors: list[str], step: str
+    ) -> str | None:
+        if match := _PROC_LINK.fullmatch(step.removeprefix(root)):
+            # Another process goes by its number in the caller's own /proc.
+            is_other = match[1].isdigit()
+            target = link_target(f"/proc/{tid}/root{match[0]}") if is_other else _read_proc_link(tid, match[2])
+            descriptors.append(target or "")
+            return target if target and target.startswith("/") else None
+        outer = table.outer_path(step)[0] if table else step
+        if outer is not None:
+            target = link_target(self._on_host(outer) or "")
+        elif table is not None and not table.leads_through_overlay(step) and not step.startswith("/proc/"):
+            target = link_target(f"/proc/{tid}/root{step.removeprefix(root)}")
+        else:
+            return None
+        return root + target if target and target.startswith("/") else target
+
+
+class _HasSymlinkError(Exception):
+    """One look does not settle the path."""
+
+
+def _read_proc_link(tid: int, name: str) -> str:
+    try:
+        return os.readlink(f"/proc/{tid}/{name}")
+    except PermissionError:
+        if not name.startswith("fd/"):
+            raise
+    # /proc/PID/fd is closed for a process that is not dumpable, as Codex makes itself.
+    with closing_descriptor(borrow_descriptor(pid_of(tid), int(name[3:]))) as descriptor:
+        return os.readlink(f"/proc/self/fd/{descriptor}")
