@@ -12,7 +12,7 @@ AGENTS = {
     "codex": (".codex/sessions/a/b.jsonl", ".codex/auth.json", ".codex/config.toml"),
     "gemini": (".gemini/tmp/a/logs.json", ".gemini/oauth_creds.json", ".gemini/settings.json"),
     "pi": (".pi/agent/sessions/a/b.jsonl", ".pi/agent/auth.json", ".pi/agent/extensions/a.ts"),
-    "opencode": (".local/share/opencode/a.db", ".local/share/opencode/auth.json", ".config/opencode/opencode.json"),
+    "opencode": (".local/share/opencode/log/a", ".local/share/opencode/auth.json", ".config/opencode/opencode.json"),
 }
 
 
@@ -76,10 +76,8 @@ def test_code_that_an_agent_keeps_for_itself_never_reaches_the_host(run, home):
     assert not (home / ".claude/shell-snapshots").exists()
 
 
-def test_databases_lie_on_native_folders(run, home):
-    write(home, {".local/share/opencode/auth.json": "{}"})
-
-    for name, folder in (("opencode", "~/.local/share/opencode"), ("codex", "$CODEX_SQLITE_HOME")):
+def test_databases_lie_on_native_folders(run):
+    for name, folder in (("opencode", "$(dirname $OPENCODE_DB)"), ("codex", "$CODEX_SQLITE_HOME")):
         kind = run(f"stat -f -c %T {folder}", "--profile", name).stdout
         assert kind and "fuse" not in kind
 

@@ -2,7 +2,7 @@
 
 Only a top-level folder can be such a *cover*. A bind over a file vanishes when the host replaces the file,
 and a bind over a nested folder is sidestepped by renaming its parent. The exception is an agent's file that is judged
-by its keys, such as the login beside opencode's database: the agent writes it in place.
+by its keys, such as a login in an allowed folder: the agent writes it in place.
 """
 
 from collections.abc import Callable, Iterable

@@ -89,6 +89,10 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
     untrusted = (*policy.writable, places.cache_dir())
     bwrap, fusermount = find_program("bwrap", untrusted), find_program("fusermount3", untrusted)
     remove_from_import_path(policy.writable)
+    if profile == "opencode" and "OPENCODE_DB" in variables:
+        from guardfs.runtime.run.opencode_database import prepare_database
+
+        hook.notices += prepare_database(bwrap)
     with Footprint(fusermount) as footprint:
         ask_listener = listen(footprint.ask_socket)
         plan = _plan_mounts(options, policy, inheritance, footprint, bwrap)
