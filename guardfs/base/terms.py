@@ -6,6 +6,8 @@ HOOK_SESSION_PREFIX = "h"  # for a hook with no guard. A guard's id is as long, 
 EXEMPTION = "exemption"  # the approver of a flagged command, a reader or a generator that needs no question
 UNATTENDED = "unattended"  # the approver of what such a run refuses
 KIND_PREFIX = "# kind: "  # of the name of a grant for a kind of command. No command's key starts so.
+PROJECT_INSTALL = "project_install"
+REBUILDABLE_REMOVAL = "rebuildable_removal"
 
 
 class Verdict(StrEnum):

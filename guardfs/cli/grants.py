@@ -7,10 +7,9 @@ import os
 from guardfs.base import client
 from guardfs.base.errors import ProtocolError, UsageError
 from guardfs.base.language import tr
-from guardfs.base.terms import KIND_PREFIX
+from guardfs.base.terms import KIND_PREFIX, PROJECT_INSTALL, REBUILDABLE_REMOVAL
 from guardfs.base.text import printable
 from guardfs.cli.parsing import Subcommands, require_outside_sandbox
-from guardfs.commands.report import PROJECT_INSTALL, REBUILDABLE_REMOVAL
 from guardfs.hints.labels import wider_label
 
 

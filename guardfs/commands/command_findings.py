@@ -5,14 +5,14 @@ from functools import partial
 
 from guardfs.base.language import tr, translated
 from guardfs.base.paths import is_within_any
-from guardfs.base.terms import RiskType, Severity, Verdict
+from guardfs.base.terms import PROJECT_INSTALL, REBUILDABLE_REMOVAL, RiskType, Severity, Verdict
 from guardfs.base.text import shortened
 from guardfs.commands import reads, targets, variables
 from guardfs.commands.calls import Call
 from guardfs.commands.disk import Disk
 from guardfs.commands.invocation import Invocation
 from guardfs.commands.programs import INTERPRETERS, PACKAGE_RUNNERS, SHELLS, program_name
-from guardfs.commands.report import PROJECT_INSTALL, REBUILDABLE_REMOVAL, Finding
+from guardfs.commands.report import Finding
 from guardfs.commands.rules import Rule, RuleTable
 from guardfs.commands.shell.expansion import absolute, normalised
 from guardfs.commands.shell.values import DOWNLOADED, TEMPORARY, UNKNOWN, as_line, is_known, shown

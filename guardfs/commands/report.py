@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 from guardfs.base.terms import Operation, RiskType, Severity, Verdict
 
 # The kinds of routine work. Policies and stored approvals hold these words, so they never change.
-PROJECT_INSTALL = "project_install"
-REBUILDABLE_REMOVAL = "rebuildable_removal"
 
 
 class Finding(NamedTuple):

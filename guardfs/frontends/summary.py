@@ -11,7 +11,7 @@ from guardfs.base.terms import UNATTENDED, Operation, Scope
 from guardfs.base.text import printable, shortened
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.requests import Record, Request
-from guardfs.core.approval.stderr_notice import refusal_reason
+from guardfs.hints.stderr_notice import refusal_reason
 
 _MAX_LISTED = 10
 _MAX_PROTECTED = 50

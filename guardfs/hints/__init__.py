@@ -1,1 +1,1 @@
-"""Guesses about what programs mean. They reach the overlay only through its `Hints`."""
+"""Guesses about what programs mean, and the wording of questions. A hint never drops a question."""

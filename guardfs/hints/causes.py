@@ -7,10 +7,10 @@ from glob import iglob
 
 from guardfs.base.language import tr
 from guardfs.base.text import printable
-from guardfs.core.approval.stderr_notice import tell
 from guardfs.core.process.tree import Launch
 from guardfs.core.sandbox.plan import Kind, MountPlan
 from guardfs.hints.notices import watchers_notice
+from guardfs.hints.stderr_notice import tell
 
 _CLIENTS = {
     program: service

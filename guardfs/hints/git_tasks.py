@@ -11,12 +11,11 @@ from functools import partial
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within, lineage
 from guardfs.base.terms import Operation, RiskType, Verdict
-from guardfs.base.text import printable, shortened
+from guardfs.base.text import printable
 from guardfs.commands.git_paths import start_folder
 from guardfs.commands.invocation import Invocation
 from guardfs.core.approval.requests import FileRequest, Kind, Need
 from guardfs.core.approval.tasks import Extent, Reach, Task
-from guardfs.core.overlay.descriptions import MAX_DIFF_LINES
 from guardfs.core.policy.rules import Decision
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Actor, Launch
@@ -24,6 +23,7 @@ from guardfs.core.sandbox.plan import Kind as MountKind
 from guardfs.core.sandbox.plan import MountPlan
 from guardfs.git.layout import find_repository
 from guardfs.git.sandboxed import Ask, ask_git
+from guardfs.hints.file_diffs import cut_short
 from guardfs.hints.tasks import repository_top
 
 _MAX_NEEDS = 200
@@ -66,11 +66,8 @@ class GitTasks:
         task = Task(actor.process, reaches, shlex.join(command.argv), whole.remark if whole else "")
         shown = [f":(top,literal){os.path.relpath(path, top)}" for path in list(asked)[:_MAX_NEEDS]]
         lines = "".join(ask(*_PLAIN_DIFF, "--end-of-options", revision, "--", *shown) or ()).splitlines()
-        if len(lines) > MAX_DIFF_LINES:
-            lines[MAX_DIFF_LINES:] = [tr("… the change goes on beyond this")]
         message = tr("git wants to check out {count} file(s) that need your approval.", count=len(asked))
-        diff = "\n".join(shortened(line, 1000) for line in lines)
-        return _request(Operation.WRITE, asked, message, task, actor, diff)
+        return _request(Operation.WRITE, asked, message, task, actor, cut_short(lines))
 
     def _new_worktree(self, ask: Ask, path: str, command: Invocation, actor: Actor) -> FileRequest | None:
         decision = self._policy.judge_write(path, folder=True)

@@ -5,11 +5,13 @@ import os
 from guardfs.core.overlay.hints import Hints
 from guardfs.core.process.tree import Actor
 from guardfs.hints import coreutils, temp_names
+from guardfs.hints.file_diffs import diff_between
 from guardfs.hints.side_files import side_file
 from guardfs.hints.tasks import task_of
 
 
 class KnownHabits(Hints):
+    diff_between = staticmethod(diff_between)
     linked_over = staticmethod(coreutils.forced_link)
     replacement_for = staticmethod(coreutils.replacement_for)
     moved_away = staticmethod(coreutils.moved_away)

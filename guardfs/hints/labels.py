@@ -4,11 +4,10 @@ import math
 import re
 
 from guardfs.base.language import tr
-from guardfs.base.terms import KIND_PREFIX
+from guardfs.base.terms import KIND_PREFIX, PROJECT_INSTALL, REBUILDABLE_REMOVAL
 from guardfs.base.text import printable
 from guardfs.base.wire import Message
 from guardfs.commands.agent_line import without_prelude
-from guardfs.commands.report import PROJECT_INSTALL, REBUILDABLE_REMOVAL
 
 
 def risk_label(risk_type: str) -> str:

@@ -9,14 +9,14 @@ import trio
 
 from guardfs.base.errors import ProtocolError
 from guardfs.base.language import tr
-from guardfs.base.terms import Operation, Outcome, RiskType, Severity, Verdict
+from guardfs.base.terms import Outcome, RiskType, Severity, Verdict
 from guardfs.base.text import shortened
 from guardfs.base.wire import Message
 from guardfs.commands.report import Report
 from guardfs.core.approval.authorize import Keep, WouldAskError, decide
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.control import Control, Facts
-from guardfs.core.approval.requests import Answer, Kind, Need, Request
+from guardfs.core.approval.requests import Answer, ControlRequest, Kind, Need, Request
 from guardfs.core.approval.server import Connection, Handler
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Actor, ProcessTree
@@ -117,6 +117,7 @@ def _timeout(message: Message) -> float:
 
 def _refusal(request: Request, answer: Answer) -> Message:
     from guardfs.base.masking import mask_credentials
+    from guardfs.hints.wording import explanation_of
 
     return {
         "operation": request.operation,
@@ -126,7 +127,7 @@ def _refusal(request: Request, answer: Answer) -> Message:
         "risk_type": request.risk_type,
         "severity": request.severity,
         "rule": request.rule,
-        "explanation": request.explanation,
+        "explanation": explanation_of(request),
         "decision": answer.outcome,
         "approver": answer.approver,
         "reason": answer.reason or tr("the user said no"),
@@ -134,12 +135,11 @@ def _refusal(request: Request, answer: Answer) -> Message:
 
 
 def _request_to_switch_off(actor: Actor) -> Request:
-    return Request(
-        Operation.CONTROL,
-        RiskType.PROTECTED_PATH,
-        Severity.HIGH,
-        tr("A process in the sandbox wants to switch this guard off."),
-        (Need(Kind.CONTROL, "off", protected=True),),
+    return ControlRequest(
+        risk_type=RiskType.PROTECTED_PATH,
+        severity=Severity.HIGH,
+        message=tr("A process in the sandbox wants to switch this guard off."),
+        needs=(Need(Kind.CONTROL, "off", protected=True),),
         explanation=tr("While it is off, writes and commands pass with no question."),
         actor=actor,
     )

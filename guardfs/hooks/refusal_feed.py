@@ -8,7 +8,7 @@ from guardfs.base.terms import UNATTENDED
 from guardfs.base.wire import Message
 from guardfs.core.approval.requests import Answer, Request
 from guardfs.core.approval.server import Connection
-from guardfs.core.approval.stderr_notice import refusal_line
+from guardfs.hints.stderr_notice import refusal_line
 from guardfs.hooks.supply import FOLDER_NAME, REFUSED_FLAG
 
 MAX_LINES = 10

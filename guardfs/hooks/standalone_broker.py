@@ -94,7 +94,7 @@ class StandaloneBroker:
             return trio.run(main)
 
     async def _keep(self, request: Request) -> None:
-        if request.parts:
+        if request.destructive_commands:
             from guardfs.history.changes.recorder import keep_with_no_guard
 
             await trio.to_thread.run_sync(keep_with_no_guard, request, self._broker.session, self._policy)

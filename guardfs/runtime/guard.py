@@ -25,7 +25,6 @@ from guardfs.core.approval import server
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.control import Control, Facts
 from guardfs.core.approval.saved_grants import SavedGrants
-from guardfs.core.approval.stderr_notice import tell_refused
 from guardfs.core.overlay.dir_ops import Overlay
 from guardfs.core.overlay.server import serving_overlay
 from guardfs.core.policy.verdicts import Policy
@@ -35,6 +34,8 @@ from guardfs.core.syscalls.file_calls import CallObserver
 from guardfs.frontends.summary import refusal_lines
 from guardfs.hints.hints import KnownHabits
 from guardfs.hints.model_explanations import explain_with_model
+from guardfs.hints.stderr_notice import tell_refused
+from guardfs.hints.wording import word_question
 from guardfs.runtime.footprint import Footprint
 from guardfs.runtime.records import Records
 
@@ -106,6 +107,7 @@ class Guard(ABC):
         broker = Broker(self.session, self.policy.home, self._prompt, self._timeout, saved, workspace)
         broker.enabled = settings.guard_enabled()
         broker.on_refusal.append(tell_refused)
+        broker.annotators.append(word_question)
         return broker
 
     def _start_services(self) -> None:

@@ -1,9 +1,12 @@
 """How the overlay and the exec gate tell the rest of the guard about the changes that they let through."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from guardfs.base.terms import Operation
-from guardfs.core.approval.requests import CommandRequest
+
+if TYPE_CHECKING:
+    from guardfs.core.approval.requests import CommandRequest
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class ChangeObserver:
         The change may still be refused afterwards, or be offered again.
         """
 
-    async def keep_discards(self, request: CommandRequest) -> None:
+    async def keep_discards(self, request: "CommandRequest") -> None:
         """Before an approved process destroys files that no question will be about. A `GuardfsError` refuses it."""
 
     def begin(self, change: Change) -> None:

@@ -15,6 +15,7 @@ from guardfs.core.approval.file_states import FileState
 from guardfs.core.approval.requests import (
     Answer,
     CommandRequest,
+    ControlRequest,
     FileRequest,
     HookRequest,
     Kind,
@@ -38,7 +39,8 @@ class Question:
         self.diff = diff
         self.states: dict[str, FileState] = {}  # of the files that it would change
         self.task = task
-        self.notes = [*request.notes, *(task.notes() if task else ())]
+        self.message, self.explanation = request.message, request.explanation
+        self.notes = list(request.notes)
         self.extra = request.details
         self.answer: Answer | None = None
         self.closed = trio.Event()
@@ -61,8 +63,8 @@ class Question:
             "id": self.id,
             "risk_type": request.risk_type,
             "severity": request.severity,
-            "approval_message": request.message,
-            "explanation": request.explanation,
+            "approval_message": self.message,
+            "explanation": self.explanation,
             "pid": request.pid,
             "raw_command": self.raw_command,
             "parents": self.parents,
@@ -93,7 +95,7 @@ def merge_key(request: Request, diff: str) -> Hashable:
 
 
 def _scopes(request: Request) -> list[Scope]:
-    if request.operation is Operation.CONTROL:
+    if isinstance(request, ControlRequest):
         return [Scope.ONCE]
     process = request.actor.process if request.actor else None
     if request.actor is None or process is None:

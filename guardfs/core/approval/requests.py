@@ -9,6 +9,7 @@ from guardfs.base.hosts import Destination
 from guardfs.base.masking import mask_credentials
 from guardfs.base.terms import Operation, Outcome, RiskType, Scope, Severity
 from guardfs.base.wire import Message
+from guardfs.core.approval.changes import Change
 from guardfs.core.approval.tasks import Task
 from guardfs.core.process.tree import Actor
 
@@ -57,28 +58,26 @@ class Tool(NamedTuple):
     scope_hint: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Request:
     """What all requests have: who wants what, the policy's verdict on it, and any text that its maker brings."""
 
     operation: Operation
-    risk_type: RiskType
-    severity: Severity
-    message: str = ""  # one sentence on what is about to happen
     needs: tuple[Need, ...] = ()
-    discards: tuple[str, ...] = ()
-    removes: tuple[str, ...] = ()
     actor: Actor | None = None  # None from a hook, whose command has not started yet
     command: str | None = None  # when it is not the actor's present command line
     path: str | None = None
     target: str | None = None
 
+    risk_type: RiskType
+    severity: Severity
     rule: str = ""
     explanation: str = ""  # why the rule matters
     denial: str | None = None  # the reason, if the policy refuses it
     denied_while_off: bool = False
     quiet: bool = False  # with no grant it is refused with no question, message or record
 
+    message: str = ""  # one sentence on what is about to happen. Where it is empty, a hint words it
     notes: tuple[str, ...] = ()
     diff: Callable[[], str] = field(default=str, compare=False)  # called only to ask
 
@@ -96,10 +95,6 @@ class Request:
     def destructive_commands(self) -> tuple["CommandRequest", ...]:
         """The commands that an approval lets destroy files, with no further question about those files."""
         return ()
-
-    @property
-    def parts(self) -> tuple["CommandRequest", ...]:
-        return tuple(each for each in self.destructive_commands if each is not self)
 
     @property
     def may_be_asked(self) -> bool:
@@ -131,6 +126,9 @@ class Request:
 class FileRequest(Request):
     """A read or a change of files."""
 
+    change: Change | None = None  # None where a hint asks ahead for all the files of a command
+    about: str | None = None  # the file that is being saved, where the change only begins that save
+    link_text: str | None = None  # what a new symlink would point to
     effect: Effect = Effect.SAVE
     makes_folder: bool = False
     begins_a_save: bool = False  # a delete whose question says that a new file may follow

@@ -1,13 +1,11 @@
 """Turns a connection that the policy does not allow into a request to the broker."""
 
-import os
 from functools import cache
 from typing import Any
 
 from guardfs.base.hosts import LOCALHOST, Destination, as_address
 from guardfs.base.language import tr
 from guardfs.base.terms import Severity, Verdict
-from guardfs.base.text import printable
 from guardfs.core.approval.requests import ConnectionRequest, Kind, Need
 from guardfs.core.policy.hosts import HostDecision
 from guardfs.core.process.tree import Actor
@@ -17,19 +15,13 @@ def connect_request(
     destination: Destination, decision: HostDecision, actor: Actor, notes: tuple[str, ...]
 ) -> ConnectionRequest:
     address = as_address(destination.host)
+    # A local service, or a cloud's metadata service, may trust whoever reaches it.
     is_near = destination.host == LOCALHOST or (address is not None and address.is_link_local)
-    explanation = (
-        tr("A service there runs outside the sandbox, and may trust whoever reaches it.")
-        if is_near
-        else tr("It can send there whatever it can read.")
-    )
-    program = os.path.basename(actor.process.argv[0]) if actor.process else tr("A process")
     return ConnectionRequest(
         destination=destination,
         severity=Severity.HIGH if is_near else Severity.MEDIUM,
-        message=tr("{program} wants to connect to {host}.", program=printable(program), host=str(destination)),
         needs=(Need(Kind.NETWORK, str(destination), wider=() if address else domains_above(destination.host)),),
-        explanation=decision.reason or explanation,
+        explanation=decision.reason,
         actor=actor if actor.process else None,
         rule=decision.rule,
         denial=(decision.reason or tr("the policy forbids it")) if decision.verdict is Verdict.DENY else None,

@@ -1,4 +1,4 @@
-"""What the overlay may be told about programs' habits.
+"""The overlay's interface to guesses about what programs mean.
 
 A hint picks the question, or makes it wider. The overlay still judges each path that a hint names, and shows it.
 """
@@ -20,10 +20,14 @@ class SideFile(NamedTuple):
 
 
 class Hints:
-    """Knows no habit, so that each operation is asked about as it is. The guard passes in a subclass."""
+    """Guesses nothing, so each operation is asked about as it is. The guard passes in a subclass."""
+
+    def diff_between(self, old_path: str, new_path: str) -> str:
+        """The diff that a question shows."""
+        return ""
 
     def is_temp_file(self, actor: Actor, path: str, flags: int, mode: int) -> bool:
-        """Whether a new file is a draft, to be asked about when it is renamed."""
+        """Whether a new file is a temp file, to be asked about only when it is renamed."""
         return False
 
     def saved_by(self, actor: Actor, path: str, exclusive: bool) -> str | None:

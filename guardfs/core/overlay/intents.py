@@ -17,7 +17,6 @@ from guardfs.core.approval.changes import Change
 from guardfs.core.approval.file_states import stamp_of
 from guardfs.core.approval.programs import reader_or_generator
 from guardfs.core.approval.requests import Effect
-from guardfs.core.overlay.descriptions import diff_between
 from guardfs.core.overlay.hints import Hints
 from guardfs.core.policy.contents import MAX_JUDGED_BYTES, WRITTEN_IN_PLACE, is_harmless, split_by_keys
 from guardfs.core.policy.moves import Finding, at_both_ends, beneath_a_move
@@ -36,8 +35,8 @@ class Intent:
     effect: Effect = Effect.SAVE
     about: str | None = None  # the path to ask about, where that is not the change's own
     link_text: str | None = None  # what a new symlink would point to
-    diff: Callable[[], str] | None = None
-    shown: object = None  # stands for the new content that the person sees, and differs once that does
+    diff: Callable[[], str] = str
+    shown: object = None  # identifies the new content that the person sees, and differs once that does
     judged: bytes | None = None  # content that was judged: this lands, and not the file that held it
     split: Split | None = None  # of the judged content, if only a part of it is for the host
     judges_writes: bool = False
@@ -126,7 +125,7 @@ class Judge:
             intent.about = path
             # Elsewhere the sandbox may see another file than the host has there.
             if is_within_any(source, self.policy.writable) and self._reads([source])[0][2].verdict is Verdict.ALLOW:
-                intent.diff = partial(diff_between, path, source)
+                intent.diff = partial(self.hints.diff_between, path, source)
                 intent.shown = stamp_of(path), stamp_of(source)
         return intent
 
@@ -196,7 +195,7 @@ class Judge:
         _, target, decision = intent.findings[position]
         if not stat.S_ISREG(found.st_mode) or decision.verdict is Verdict.ALLOW:
             return
-        intent.diff = partial(diff_between, target, holder)
+        intent.diff = partial(self.hints.diff_between, target, holder)
         intent.shown = (found.st_ino, found.st_size, found.st_ctime_ns, stamp_of(target))
         if decision.content is not None:
             self._pass_by_content(intent, position, read_regular_file(holder, MAX_JUDGED_BYTES))

@@ -3,17 +3,13 @@
 import os
 from functools import partial
 
-from guardfs.base.language import tr
 from guardfs.base.terms import Operation, RiskType, Verdict
 from guardfs.core.approval.changes import Change
 from guardfs.core.approval.requests import FileRequest, Kind, Need
-from guardfs.core.overlay.descriptions import sentence
 from guardfs.core.overlay.intents import Intent, Judge
 from guardfs.core.policy.moves import Finding
 from guardfs.core.policy.rules import Layer
 from guardfs.core.process.tree import Actor
-
-_MAX_NOTES = 10
 
 
 def request_for(intent: Intent, judge: Judge, command: str | None = None) -> FileRequest | None:
@@ -25,22 +21,14 @@ def request_for(intent: Intent, judge: Judge, command: str | None = None) -> Fil
     needs = tuple(dict.fromkeys(_need(finding, judge) for finding in findings))
     if change.operation is Operation.WRITE and all(need.kind is Kind.READ for need in needs):
         change = Change(Operation.READ, strictest_path)
-    program = actor.process.argv[0] if actor.process else (command or "").partition(" ")[0]
-    program = os.path.basename(program) or tr("A process")
     risk_type = decision.risk_type or RiskType.WRITE_OUTSIDE_WORKSPACE
     if risk_type is RiskType.SECRET_READ and change.operation is not Operation.READ:
         risk_type = RiskType.PROTECTED_PATH
-    notes = _unsaid(needs, change, intent.about)
-    deletes = change.operation is Operation.DELETE
-    begins_a_save = deletes and not hints.only_removes(actor)
-    if begins_a_save and not intent.about:
-        notes += (tr("The answer also lets it put a new file in its place."),)
     denials = [each for _, _, each in findings if each.verdict is Verdict.DENY]
     return FileRequest(
         operation=Operation.WRITE if intent.about else change.operation,
         risk_type=risk_type,
         severity=decision.severity,
-        message=sentence(change, program, intent.effect, intent.about, intent.link_text),
         needs=needs,
         explanation=decision.reason,
         path=intent.about or change.path,
@@ -52,13 +40,15 @@ def request_for(intent: Intent, judge: Judge, command: str | None = None) -> Fil
         denied_while_off=any(each.layer is Layer.SELF for each in denials),
         quiet=decision.quiet if denials else all(each.quiet for _, _, each in findings),
         effect=intent.effect,
-        begins_a_save=begins_a_save,
+        begins_a_save=change.operation is Operation.DELETE and not hints.only_removes(actor),
         shown=intent.shown,
         vacates=intent.vacates,
         makes_folder=change.operation is Operation.CREATE and change.folder,
         moved_away=hints.moved_away(actor) if change.operation is Operation.CREATE else (),
-        notes=notes,
-        diff=intent.diff or str,
+        change=change,
+        about=intent.about,
+        link_text=intent.link_text,
+        diff=intent.diff,
         task=partial(hints.task_of, actor, judge.policy, change, decision) if actor.process else None,
     )
 
@@ -84,13 +74,3 @@ def _need(finding: Finding, judge: Judge) -> Need:
     if need.kind is Kind.WRITE and (side := judge.hints.side_file(name)) and name.startswith(side.owner):
         return need._replace(owner=os.path.join(folder, side.owner), journal=side.journal)
     return need
-
-
-def _unsaid(needs: tuple[Need, ...], change: Change, about: str | None) -> tuple[str, ...]:
-    """What an approval covers beyond what the sentence says."""
-    reads = [need.name for need in needs if need.kind is Kind.READ and change.operation is not Operation.READ]
-    others = [need.name for need in needs if need.name not in (*change.paths, about) and need.kind is Kind.WRITE]
-    notes = [tr("The answer also lets it read {path}.", path=path) for path in reads[:_MAX_NOTES]]
-    notes += [tr("The answer also covers {path}.", path=path) for path in others[:_MAX_NOTES]]
-    more = len(reads) + len(others) - len(notes)
-    return (*notes, tr("and {count} more", count=more)) if more else tuple(notes)

@@ -1,24 +1,18 @@
 """`--unattended`: lets through what a checkpoint or a tool can bring back, and ends with a digest."""
 
-import os
 import shlex
-from collections.abc import Sequence
-from dataclasses import replace
 
 from guardfs.base.language import tr
-from guardfs.base.paths import is_within, is_within_any, lineage
-from guardfs.base.terms import KIND_PREFIX, UNATTENDED, Operation, RiskType
+from guardfs.base.paths import is_within
+from guardfs.base.terms import UNATTENDED, Operation
 from guardfs.base.text import printable, shortened
-from guardfs.commands.report import PROJECT_INSTALL
 from guardfs.core.approval.requests import CommandRequest, HookRequest, Kind, Record, Request
+from guardfs.core.approval.unattended import REVERSIBLE, with_reversible_kind
 from guardfs.frontends.summary import listed
 from guardfs.log.advice import folder_meant, is_shared, narrowest
 from guardfs.runtime.guard import Guard
 
-REVERSIBLE = KIND_PREFIX + "reversible"
 _MAX_LISTED = 50
-_CACHE_NAMES = ("node_modules", "__pycache__")
-_CACHE_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")
 
 
 class Unattended:
@@ -32,26 +26,7 @@ class Unattended:
         guard.broker.recorders.append(self._note)
 
     def widened(self, request: Request) -> Request:
-        """Marks a request as reversible if it is, so that the run's grant covers it. Blocks for a fresh checkpoint."""
-        if not isinstance(request, CommandRequest) or request.opens or not self._is_reversible(request):
-            return request
-        return replace(request, needs=tuple(need._replace(wider=(*need.wider, REVERSIBLE)) for need in request.needs))
-
-    def _is_reversible(self, request: CommandRequest) -> bool:
-        recorders, policy = self._guard.recorders, self._guard.policy
-        if not recorders or not all(recorder.holds(recorder.workspace) or recorder.latest for recorder in recorders):
-            return False
-        if KIND_PREFIX + PROJECT_INSTALL in request.wider:
-            return True
-        if request.risk_type is not RiskType.DANGEROUS_COMMAND or len(request.needs) > 1 or not request.discards:
-            return False
-        # Its removal would stop halfway, at the first protected file.
-        takes_the_repository = any(is_within(each, path) for each in policy.git_dirs for path in request.discards)
-        if takes_the_repository and request.details["tool"] not in ("git", "find"):
-            return False
-        # A name such as `build` says nothing about what a folder holds.
-        caches = [path for path in request.discards if request.wider and _is_cache(path, policy.workspaces)]
-        return all(self._guard.is_recorded(path) for path in set(request.discards) - set(caches))
+        return with_reversible_kind(request, self._guard.policy, self._guard.recorders)
 
     def _note(self, record: Record) -> None:
         if (
@@ -93,15 +68,6 @@ class Unattended:
 
 def _written(request: Request) -> list[str]:
     return [need.name for need in request.needs if need.kind is Kind.WRITE]
-
-
-def _is_cache(path: str, workspaces: Sequence[str]) -> bool:
-    """Whether a path is, or lies in, a folder that only a tool fills."""
-    return any(
-        os.path.basename(folder) in _CACHE_NAMES or any(os.path.isfile(f"{folder}/{name}") for name in _CACHE_MARKERS)
-        for folder in lineage(path)
-        if is_within_any(os.path.dirname(folder), workspaces)
-    )
 
 
 def _short(text: str) -> str:

@@ -1,0 +1,37 @@
+"""The diff that a question about a file shows."""
+
+from guardfs.base.diffs import hunks
+from guardfs.base.files import read_regular_file
+from guardfs.base.language import tr
+from guardfs.base.text import printable, shortened
+
+MAX_COMPARED_BYTES = 256 << 10
+MAX_COMPARED_LINES = 500
+MAX_DIFF_LINES = 200
+
+
+def diff_between(old_path: str, new_path: str) -> str:
+    """A unified diff of bounded size, or nothing for content that is binary, huge or unreadable."""
+    old, new = _lines(old_path), _lines(new_path)
+    if old is None or new is None or not (changes := list(hunks(old, new, limit=MAX_COMPARED_LINES))):
+        return ""
+    return cut_short([f"--- {printable(old_path)}", f"+++ {printable(old_path)}", *changes])
+
+
+def cut_short(lines: list[str]) -> str:
+    """A diff's lines as text of bounded size."""
+    if len(lines) > MAX_DIFF_LINES:
+        lines[MAX_DIFF_LINES:] = [tr("… the change goes on beyond this")]
+    return "\n".join(shortened(line, 1000) for line in lines)
+
+
+def _lines(path: str) -> list[str] | None:
+    try:
+        raw = read_regular_file(path, MAX_COMPARED_BYTES)
+    except FileNotFoundError:
+        return []
+    except OSError:
+        return None
+    if len(raw) > MAX_COMPARED_BYTES or b"\0" in raw:
+        return None
+    return [line.decode(errors="surrogateescape") for line in raw.splitlines()]
