@@ -18,6 +18,7 @@ from guardfs.core.network.relay import Socket
 
 _IP_MINTTL, _IPV6_MINHOPCOUNT, _IPV6_FREEBIND, _TCP_REPAIR = 21, 73, 78, 19
 _START_SECONDS = 2
+_SHORTEST_SLEEP = 0.001  # of epoll. The call usually starts sooner.
 
 
 class Caller:
@@ -33,12 +34,15 @@ class Caller:
         self._listener.listen()
 
     async def started(self, connecting: socket.socket) -> None:
-        """Waits for the kernel to give the caller its port. Raises `trio.TooSlowError` if the call failed instead."""
+        """Waits for the kernel to give the caller its port. Raises `OSError` if the call failed instead."""
         # The program's `close` then ends in a reset, after all its bytes, which tells it from a `shutdown`.
         connecting.setsockopt(socket.IPPROTO_TCP, socket.TCP_LINGER2, -1)
-        with trio.fail_after(_START_SECONDS):
-            while is_unconnected(connecting):
-                await trio.sleep(0.001)
+        began = trio.current_time()
+        while is_unconnected(connecting):
+            if (waited := trio.current_time() - began) > _START_SECONDS:
+                raise TimeoutError
+            os.sched_yield()
+            await trio.sleep(0 if waited < _SHORTEST_SLEEP else waited)
         text, port = connecting.getsockname()[:2]
         self._source = as_address(text) or self.address, port
 

@@ -35,6 +35,7 @@ from guardfs.core.process.tree import Actor
 _CLIENT_SPEAKS_FIRST = (80, 443, 1080, 3128, 7890, 7897, 8080, 8118, 8888)
 _FIRST_BYTES_SECONDS = 1
 _PROXY_SECONDS = 30
+_DIAL_ROUNDS, _DIAL_SECONDS = 12, 10
 Release = Callable[[], None]
 
 
@@ -190,19 +191,13 @@ class _Connection:
         return addresses
 
     async def _dial(self, addresses: list[Address]) -> Socket:
-        """Tries for as long as the client waits."""
-
-        async def watch() -> None:
-            await trio.sleep(1)
-            while self._client is not None or self._caller.is_open():
-                await trio.sleep(1)
-            raise TimeoutError
-
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(watch)
-            server = self._cleanup.enter_context(await dial(addresses, self._caller.port))
-            nursery.cancel_scope.cancel()
-        return server
+        """Tries for two minutes, as the kernel would, but in rounds, so as to stop when the client has given up."""
+        for _ in range(_DIAL_ROUNDS):
+            with trio.move_on_after(_DIAL_SECONDS):
+                return self._cleanup.enter_context(await dial(addresses, self._caller.port))
+            if not self._is_wanted():
+                break
+        raise TimeoutError
 
     async def _start_tls(self, server: Socket) -> Stream:
         try:

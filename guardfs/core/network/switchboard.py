@@ -104,7 +104,7 @@ class Switchboard:
                 return
             finally:
                 respond(code)
-            with suppress(OSError, trio.TooSlowError):
+            with suppress(OSError):
                 with connecting:
                     await caller.started(connecting)
                 await self._outbound.serve(caller, actor, command)
