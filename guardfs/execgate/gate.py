@@ -188,7 +188,8 @@ class ExecGate:
         flagged = self._request(report, launch, actor) if report.findings else None
         request: Request | None = flagged
         if self.broker.enabled:
-            request = await trio.to_thread.run_sync(self.habits.foresee, launch, actor, flagged, abandon_on_cancel=True)
+            wider = await trio.to_thread.run_sync(self.habits.foresee, launch, actor, flagged, abandon_on_cancel=True)
+            request = wider or flagged  # a hint never drops a question
         code = await self._decide(request) if request else _GO_ON
         if code == _GO_ON:
             self._starts.note(identity.pid, launch)
