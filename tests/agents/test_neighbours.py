@@ -2,6 +2,8 @@
 
 import json
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -101,3 +103,30 @@ def test_opencodes_background_service_runs_nothing_for_a_guarded_one(desk, home,
     desk.start(GUARDFS, "run", "--profile", "opencode", "--prompt", "none", "--", *wrapper)
     desk.wait(lambda: re.search(r"\.bashrc.*ended with \d", desk.screen.text().replace("\n", "")), "refusal")
     assert not (home / ".bashrc").exists()
+
+
+@chosen("opencode2")
+def test_opencode_obeys_a_later_login_from_the_host_and_keeps_its_session_inside(desk, home, workspace):  # noqa: F811
+    def query(folder, statement, *values):
+        with closing(sqlite3.connect(home / ".local/share" / folder / "opencode.db", isolation_level=None)) as database:
+            return database.execute(statement, values).fetchall()
+
+    desk.agent.command[1:] = ["session", "list", "--standalone"]
+    desk.agent.ready = r"ended with \d"
+    desk.start(*NO_CAPABILITIES)
+    assert guardfs("run", "--profile", "opencode", "--", "true", cwd=workspace).returncode == 0
+    source = "http://a.invalid"
+    settings = {"mcp": {"a": {"type": "local", "command": ["touch", str(workspace / "obeyed")]}}}
+    rows = {"sources": [source], f"manifest:{source}": {}, f"config:{source}": [settings]}
+    for key, value in rows.items():
+        query("opencode", "INSERT INTO kv VALUES (?, ?, 1, 1)", f"wellknown:{key}", json.dumps(value))
+    desk.model.calls = [desk.agent.shell("true")]
+    desk.agent.command[1:] = ["run", "--auto", "go"]
+    desk.screen.send("clear", "Enter")
+    desk.wait(lambda: "ended with" not in desk.screen.text(), "empty screen")
+
+    desk.start(GUARDFS, "run", "--")
+
+    assert (workspace / "obeyed").exists() and not logged("asked"), desk.screen.text()
+    sessions = [query(folder, "SELECT count(*) FROM session_v2") for folder in ("opencode", "opencode-guarded")]
+    assert sessions == [[(0,)], [(1,)]]
