@@ -1,5 +1,6 @@
 """Recognises dependency, cache and build folders, which a tool can make again."""
 
+import re
 from collections.abc import Collection
 
 # A folder with one of these names is left out of checkpoints, and a command that deletes it is no question.
@@ -17,12 +18,14 @@ DELETED_UNASKED = (
     | {".astro", ".docusaurus", "storybook-static", "_site", ".build", "out", "obj", "coverage", "CMakeFiles"}
 )
 _MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg")
+# A folder named `app.git` may be a bare repository, or may just hold the workspace.
+_IN_GIT_FOLDER = r"/\.git/|\.git/(logs/)?refs/|\.git/worktrees/[^/]+/$"
 
 
 def looks_rebuildable(path: str, names: Collection[str] = ()) -> bool:
     """Whether checkpoints leave a folder out, by its name or `names` in it. In a git folder, `build` is a branch."""
     has_sign = path.rpartition("/")[2] in _NOT_COPIED or any(marker in names for marker in _MARKERS)
-    return has_sign and ".git/" not in f"{path}/"
+    return has_sign and not (".git/" in f"{path}/" and re.search(_IN_GIT_FOLDER, f"{path}/"))
 
 
 def is_in_rebuildable(path: str) -> bool:

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, BinaryIO
 if TYPE_CHECKING:
     from _hashlib import HASH
 
-_OBJECT_FILE = r"(?:([0-9a-f]{2})/([0-9a-f]{38}|[0-9a-f]{62})|pack/pack-([0-9a-f]{40}|[0-9a-f]{64})\.(pack|idx|rev))"
+_OBJECT_FILE = (  # `git maintenance` names a pack `loose-ID`, and git takes any name
+    r"(?:([0-9a-f]{2})/([0-9a-f]{38}|[0-9a-f]{62})|pack/\w+-([0-9a-f]{40}|[0-9a-f]{64})\.(pack|idx|rev))"
+)
 _BLOCK_BYTES = 1 << 20
 _INDEX_HEADER = b"\xfftOc\0\0\0\2"
 _INDEX_IDS_AT = len(_INDEX_HEADER) + 256 * 4
@@ -85,4 +87,4 @@ class ObjectSet:
 
 
 def _id_bytes(pack_path: str) -> int:
-    return len(pack_path.rpartition("pack-")[2].partition(".")[0]) // 2
+    return len(pack_path.rpartition("-")[2].partition(".")[0]) // 2

@@ -1,27 +1,64 @@
-"""Judges from two recorded states what has happened to a repository, without running git."""
+"""Judges from two recorded states what has happened to a repository."""
 
+import math
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
 from guardfs.base.errors import StorageError
+from guardfs.base.files import Files
+from guardfs.git.layout import Repository
 from guardfs.git.objects import ObjectSet, PackIndex, is_object_file, loose_id, object_hash
-from guardfs.history.checkpoints.model import Entry, ancestors
+from guardfs.git.refs import OBJECT_ID, Refs
+from guardfs.history.checkpoints.model import Entry, ancestors, parent_of
 
-_ID = rb"[0-9a-f]{40}(?:[0-9a-f]{24})?"
-_ESSENTIAL = ("objects", "refs", "refs/heads", "reftable/tables.list", "objects/info/alternates")
-_REPLACEABLE = ("config", "logs", "hooks", "info")
+_ESSENTIAL = ("HEAD", "objects", "refs", "refs/heads", "objects/info/alternates")
+_REPLACEABLE = ("config", "logs", "hooks", "info", "lfs", "lfs/objects")
+_PACK_MARKS = (".promisor", ".mtimes")  # git removes these only with their pack
 
 
 class Damage(NamedTuple):
     is_broken: bool  # git cannot use it, or its history is gone: all of it must be put back
     missing: frozenset[str]  # otherwise these paths can be put back, and no branch moves
+    is_sound: bool  # only files that `git lfs prune` may have removed are missing
 
     def __bool__(self) -> bool:
-        return self.is_broken or bool(self.missing)
+        return not self.is_sound
+
+
+class RecordedFiles(Files):
+    """The files of a recorded state."""
+
+    def __init__(self, entries: Mapping[str, Entry], read: Callable[[Entry], bytes]) -> None:
+        self._entries, self._read = entries, read
+
+    def exists(self, path: str) -> bool:
+        return path in self._entries
+
+    def is_folder(self, path: str) -> bool:
+        return path in self._entries and self._entries[path].is_folder
+
+    def names_in(self, folder: str) -> list[str]:
+        return self._names.get(folder, [])
+
+    def data(self, path: str, limit: float = math.inf) -> bytes | None:
+        entry = self._entries.get(path)
+        if entry and entry.is_file and not entry.gap and entry.size <= limit:
+            with suppress(StorageError):
+                return self._read(entry)
+        return None
+
+    @cached_property
+    def _names(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for path in self._entries:
+            folder, _, name = path.rpartition("/")
+            names[folder].append(name)
+        return names
 
 
 class RecordedRepository:
@@ -30,24 +67,13 @@ class RecordedRepository:
     def __init__(self, git_dirs: Sequence[str], entries: Mapping[str, Entry], read: Callable[[Entry], bytes]) -> None:
         self.git_dir, self.common_dir = git_dirs
         self.entries = entries
-        self._read = read
+        self.files = RecordedFiles(entries, read)
+        self.read = self.files.data
+        self.ref_store = Refs(Repository(parent_of(self.git_dir), *git_dirs), self.files)
 
-    def read(self, path: str) -> bytes | None:
-        entry = self.entries.get(path)
-        if entry and entry.is_file and not entry.gap:
-            with suppress(StorageError):
-                return self._read(entry)
-        return None
-
-    @cached_property
+    @property
     def refs(self) -> dict[str, bytes]:
-        """By name, with `HEAD`: an id in hex, `ref: NAME`, or whatever a damaged file holds."""
-        packed = re.findall(rb"^(%b) (.+)$" % _ID, self.read(f"{self.common_dir}/packed-refs") or b"", re.MULTILINE)
-        refs = {os.fsdecode(name): value for value, name in packed}
-        for path, entry in self.entries.items():
-            if path.startswith(f"{self.common_dir}/refs/") and entry.is_file and not path.endswith(".lock"):
-                refs[path[len(self.common_dir) + 1 :]] = (self.read(path) or b"").strip()
-        return refs | {"HEAD": (self.read(f"{self.git_dir}/HEAD") or b"").strip()}
+        return self.ref_store.values
 
     @cached_property
     def object_files(self) -> dict[str, Entry]:
@@ -70,13 +96,13 @@ class RecordedRepository:
 
     def faults(self) -> set[str]:
         """What stops git from working here, apart from missing objects."""
-        needed = [f"{self.common_dir}/{name}" for name in (*_ESSENTIAL, "HEAD")] + [f"{self.git_dir}/commondir"]
-        faults = {path for path in needed if path not in self.entries or self.entries[path].is_link}
-        faults |= {name for name, value in self.refs.items() if not re.fullmatch(rb"%b|ref: refs/.+" % _ID, value)}
-        packed = (self.read(f"{self.common_dir}/packed-refs") or b"").splitlines()
-        if not all(re.fullmatch(rb"#.*|\^%b|%b .+" % (_ID, _ID), line) for line in packed):
-            faults.add("packed-refs")
-        return faults
+        needed = [f"{self.common_dir}/{name}" for name in _ESSENTIAL] + [f"{self.git_dir}/commondir"]
+        return self.ref_store.faults() | {
+            path for path in needed if path not in self.entries or self.entries[path].is_link
+        }
+
+    def paths_in(self, folder: str) -> list[str]:
+        return [f"{folder}/{name}" for name in self.files.names_in(folder)]
 
     @property
     def branch(self) -> str:
@@ -89,7 +115,7 @@ class RecordedRepository:
 
 
 def damage_between(old: RecordedRepository, new: RecordedRepository) -> Damage:
-    """What `new` has lost. Commits, checkouts and repacking lose nothing."""
+    """What `new`, which is the present state, has lost. Commits, checkouts, repacking and pruning lose nothing."""
     overwritten = {
         path
         for path, entry in old.object_files.items()
@@ -101,20 +127,53 @@ def damage_between(old: RecordedRepository, new: RecordedRepository) -> Damage:
         object_id = loose_id(path)
         if not all(each in objects for each in ([object_id] if object_id else old.pack(path))):
             missing.add(path)
-    lost_objects = bool(missing)
-    parts = [f"{old.common_dir}/{name}" for name in _REPLACEABLE]
+    is_broken = bool(new.faults() - old.faults()) or _lost_history(old, new, objects, bool(missing))
+    if missing and not overwritten and not is_broken and _has_all_reachable_objects(new):
+        missing = set()
+    missing |= _lost_with_packs(old, new, missing)
+    is_converted = old.ref_store.uses_reftable != new.ref_store.uses_reftable  # reftables hold the logs too
+    parts = [f"{old.common_dir}/{name}" for name in _REPLACEABLE if not (is_converted and name == "logs")]
     gone = {path for path in parts if path in old.entries and path not in new.entries}
     if gone:
         missing |= {path for path in old.entries if path in gone or not gone.isdisjoint(ancestors(path))}
     index = f"{old.git_dir}/index"
     if old.entries.get(index) != new.entries.get(index) and old.has_sound_index() and not new.has_sound_index():
         missing.add(index)
+    missing.update(_lost_shared_indexes(old, new, (old if index in missing else new).read(index) or b""))
     config = f"{old.common_dir}/config"
     if b"[core]" in (old.read(config) or b"") and b"[core]" not in (new.read(config) or b""):
         missing.add(config)
+    is_sound, large_files = not is_broken and not missing, f"{old.common_dir}/lfs/objects/"
+    missing |= {path for path in old.entries if path.startswith(large_files) and path not in new.entries}
     missing |= {folder for path in missing for folder in ancestors(path) if folder in old.entries} - new.entries.keys()
-    is_broken = bool(new.faults() - old.faults()) or _lost_history(old, new, objects, lost_objects)
-    return Damage(is_broken, frozenset(missing))
+    return Damage(is_broken, frozenset(missing), is_sound)
+
+
+def _has_all_reachable_objects(present: RecordedRepository) -> bool:
+    """Only a walk of the history tells what `git gc` pruned from what was lost. False if git cannot say."""
+    from guardfs.git.sandboxed import ask_git
+
+    # A commit graph would vouch for commits that are gone.
+    walk = ("-c", "core.commitGraph=false", "fsck", "--connectivity-only", "--no-dangling", "--no-progress")
+    return ask_git(present.git_dir, [present.common_dir], f"--git-dir={present.git_dir}", *walk) is not None
+
+
+def _lost_with_packs(old: RecordedRepository, new: RecordedRepository, missing: set[str]) -> set[str]:
+    """The files beside each pack that comes back, and the marks of each that is still there."""
+    lost = set()
+    for path in old.paths_in(f"{old.common_dir}/objects/pack"):
+        pack = f"{path.rpartition('.')[0]}.pack"
+        if path not in new.entries and (pack in missing or (pack in new.entries and path.endswith(_PACK_MARKS))):
+            lost.add(path)
+    return lost
+
+
+def _lost_shared_indexes(old: RecordedRepository, new: RecordedRepository, index: bytes) -> Iterable[str]:
+    """A split index names the file that holds most of it, by that file's hash."""
+    for path in old.paths_in(old.git_dir):
+        match = re.search(rb"/sharedindex\.(%b)$" % OBJECT_ID, os.fsencode(path))
+        if match and old.entries[path] != new.entries.get(path) and bytes.fromhex(match[1].decode()) in index:
+            yield path
 
 
 def _differs(old: Entry, new: Entry) -> bool:
@@ -128,11 +187,21 @@ def _lost_history(old: RecordedRepository, new: RecordedRepository, objects: Obj
     if f"{new.common_dir}/objects/info/alternates" in new.entries:
         return False  # its objects may lie elsewhere
     moved = (value for name, value in new.refs.items() if value != old.refs.get(name))
-    tips = [bytes.fromhex(value.decode()) for value in moved if re.fullmatch(_ID, value)]
-    if any(tip not in objects and tip not in old.objects for tip in tips):
+    if any(tip not in objects and tip not in old.objects for tip in _ids(moved)):
         return True
-    # After `rm -rf .git; git init`, the reflog is missing or begins anew. `git reflog expire` only shortens it.
-    old_log, new_log = (each.read(f"{each.git_dir}/logs/HEAD") for each in (old, new))
-    begins_anew = new_log is None or (new_log.startswith(b"0" * 40) and new_log.split(b"\n")[0] not in (old_log or b""))
     tip = old.refs.get(old.branch, old.refs["HEAD"])
-    return lost_objects and begins_anew and bool(re.fullmatch(_ID, tip)) and bytes.fromhex(tip.decode()) not in objects
+    is_tip_lost = lost_objects and re.fullmatch(OBJECT_ID, tip) and bytes.fromhex(tip.decode()) not in objects
+    return bool(is_tip_lost) and _begins_anew(old, new, objects)
+
+
+def _begins_anew(old: RecordedRepository, new: RecordedRepository, objects: ObjectSet) -> bool:
+    """Whether it is another repository, as after `rm -rf .git; git init`."""
+    if new.ref_store.uses_reftable:  # its reflog is in the tables, so go by whether any earlier commit is left
+        return not any(each in objects for each in _ids(old.refs.values()))
+    # The reflog is then missing, or has another first line. `git reflog expire` only shortens it.
+    old_log, new_log = (each.read(f"{each.git_dir}/logs/HEAD") for each in (old, new))
+    return new_log is None or (new_log.startswith(b"0" * 40) and new_log.split(b"\n")[0] not in (old_log or b""))
+
+
+def _ids(values: Iterable[bytes]) -> list[bytes]:
+    return [bytes.fromhex(value.decode()) for value in values if re.fullmatch(OBJECT_ID, value)]
