@@ -4,13 +4,14 @@ import errno
 import fcntl
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 LISTING = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _STEP = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 _READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _FICLONE = 0x40049409
+_PAGE_BYTES = 4096
 
 
 @contextmanager
@@ -79,10 +80,42 @@ def attributes_in(folder: int, name: str) -> dict[str, str]:
 
 
 def copy_content(source: int, destination: int) -> None:
-    """Fills an empty file, with a reflink where the file system has them."""
+    """Fills an empty file, with a reflink where the file system has them. Holes stay holes."""
     try:
         fcntl.ioctl(destination, _FICLONE, source)
     except OSError:
-        size, copied = os.fstat(source).st_size, 0
-        while copied < size and (sent := os.sendfile(destination, source, copied, size - copied)):
-            copied += sent
+        size = os.fstat(source).st_size
+        for start, end in _data_ranges(source, size):
+            os.lseek(destination, start, os.SEEK_SET)
+            while start < end and (sent := os.sendfile(destination, source, start, end - start)):
+                start += sent
+        os.ftruncate(destination, min(size, os.fstat(source).st_size))
+
+
+def write_blocks(blocks: Iterable[bytes], destination: int, is_sparse: bool = False) -> None:
+    """Fills an empty file. In a sparse one, each page of zeros becomes a hole."""
+    with open(destination, "wb", closefd=False) as file:
+        for block in blocks:
+            has_both = is_sparse and bytes(_PAGE_BYTES) in block and block != bytes(len(block))
+            step = _PAGE_BYTES if has_both else len(block) or 1
+            for piece in (block[start : start + step] for start in range(0, len(block), step)):
+                if is_sparse and piece == bytes(len(piece)):
+                    file.seek(len(piece), os.SEEK_CUR)
+                else:
+                    file.write(piece)
+        file.truncate()
+
+
+def has_holes(status: os.stat_result) -> bool:
+    return status.st_size - status.st_blocks * 512 >= _PAGE_BYTES
+
+
+def _data_ranges(file: int, size: int) -> Iterator[tuple[int, int]]:
+    end = 0
+    try:
+        while end < size:
+            start = os.lseek(file, end, os.SEEK_DATA)
+            yield start, (end := min(size, os.lseek(file, start, os.SEEK_HOLE)))
+    except OSError as error:
+        if error.errno != errno.ENXIO:  # only a hole is left
+            raise

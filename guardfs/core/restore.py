@@ -30,6 +30,7 @@ class Wanted(NamedTuple):
     owner: tuple[int, int] | None = None
     times: tuple[int, int] | None = None  # accessed and modified, in nanoseconds
     attributes: dict[str, str] | None = None
+    same_file: int | None = None  # the descriptor of a file to make a hard link to, instead of filling a new one
 
 
 @contextmanager
@@ -71,6 +72,8 @@ def replace(place: Place, wanted: Wanted, draft_name: str, check: Callable[[], o
             os.mkdir(draft_name, 0o700, dir_fd=folder)
         elif stat.S_ISLNK(wanted.mode):
             os.symlink(wanted.link_target, draft_name, dir_fd=folder)
+        elif wanted.same_file is not None:
+            os.link(f"/proc/self/fd/{wanted.same_file}", draft_name, dst_dir_fd=folder, follow_symlinks=True)
         elif stat.S_ISREG(wanted.mode):
             _fill(draft, os.O_CREAT | os.O_EXCL, wanted)
         else:
@@ -82,10 +85,9 @@ def replace(place: Place, wanted: Wanted, draft_name: str, check: Callable[[], o
         except (IsADirectoryError, NotADirectoryError):  # a folder and a file cannot replace each other
             remove(place)
             move(draft, place)
-    except BaseException:
+    finally:  # renaming a link onto another name of the same file also leaves the draft
         with suppress(OSError):
             remove(draft)
-        raise
 
 
 def overwrite(place: Place, wanted: Wanted) -> None:

@@ -7,17 +7,25 @@ costs only as many rows as paths changed, and the changes between two states are
 import os
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from guardfs.base.errors import StorageError
 from guardfs.base.language import tr
 from guardfs.history.checkpoints.model import Change, Entry, Gap, State, ancestors
 from guardfs.history.checkpoints.timeline import Timeline
+from guardfs.history.contents import Contents
 from guardfs.history.store import BATCH, GoOn, Store, pause
 
 _ALIVE_AT = "born <= ?2 AND (died IS NULL OR died > ?2)"
-_BENEATH = "owner = ?1 AND (path = ?3 OR (path > ?4 AND path < ?5)) AND path >= ?3 AND path < ?5"
 _KEY = "folder, name, born"
 _ROW_BYTES = 100
+
+
+class Layout(NamedTuple):
+    """How a file lies on the disk. A rewind restores it with the content, but by itself it is no change."""
+
+    link_group: int = 0  # the same for all names of a file that has several
+    is_sparse: bool = False
 
 
 class Entries:
@@ -45,6 +53,13 @@ class Entries:
     def gaps(self, state: State) -> dict[str, Entry]:
         """The paths of which a state holds no copy."""
         return dict(self._select(f"gap > 0 AND {_ALIVE_AT}", state.version, index="entries_gap"))
+
+    def layouts(self, state: State) -> dict[str, Layout]:
+        """The files of a state that had several names, or holes."""
+        query = "SELECT path, name, link_group, is_sparse FROM folders CROSS JOIN entries ON id = folder"
+        condition = f"owner = ?1 AND {_ALIVE_AT} AND (link_group OR is_sparse)"
+        rows = self._store.rows(f"{query} WHERE {condition}", self._id, state.version)
+        return {os.fsdecode(folder + b"/" + name): Layout(*layout) for folder, name, *layout in rows}
 
     def changes(self, old: State, new: State) -> list[Change]:
         """In order of path."""
@@ -100,25 +115,31 @@ class Entries:
 
     def unused_digests(self) -> list[bytes]:
         query = "SELECT digest FROM holds WHERE owner = ?1 EXCEPT SELECT digest FROM entries WHERE workspace = ?1"
-        return [digest for (digest,) in self._store.rows(query, self._id)]
+        unused = [digest for (digest,) in self._store.rows(query, self._id)]
+        return Contents(self._store).without_needed_parts(self._id, unused)
 
     def insert(self, rows: Iterable[Sequence[object]]) -> None:
         """Each is a folder's id, a name, the versions of its birth and death, an `Entry`'s fields, and a stamp."""
-        self._store.run_many(f"INSERT INTO entries VALUES ({self._id}{', ?' * 9}, NULL, NULL)", rows)
+        self._store.run_many(f"INSERT INTO entries VALUES ({self._id}{', ?' * 9}, 0, 0)", rows)
 
     def update(self, folders: Sequence["FolderUpdate"]) -> State:
         """Makes a new current state, if anything differs.
 
-        It commits in batches. Each leaves a valid state, since a folder is written before those in it.
+        It commits in batches. Each leaves a valid state, since a folder is written before what is in it, and is
+        ended after it.
         """
-        before, waiting = self.current, list(folders)
+        before, pieces = self.current, self._pieces(folders)
         version, checksum = before.version + 1, before.checksum
+        waiting = next(pieces, None)
         while waiting:
+            batch, rows = [], 0
+            while waiting and rows < BATCH:
+                batch.append(waiting)
+                rows += 1 + len(waiting.found)
+                waiting = next(pieces, None)
             with self._store.writing():
-                rows = 0
-                while waiting and rows < BATCH:
-                    rows += 1 + len((folder := waiting.pop()).found)
-                    if (difference := self._update_folder(folder, before, version)) is not None:
+                for folder in batch:
+                    if (difference := self._update_folder(folder, version)) is not None:
                         self._timeline.set_fact("state", (version, checksum := checksum + difference))
             if waiting:
                 pause()
@@ -137,38 +158,46 @@ class Entries:
         self._store.delete("folders", "id", "owner = ?", self._id)
         self._timeline.set_fact("state", (0, 0))
 
-    def _update_folder(self, folder: "FolderUpdate", before: State, version: int) -> int | None:
+    def _pieces(self, folders: Sequence["FolderUpdate"]) -> Iterator["FolderUpdate"]:
+        """The updates in small pieces, with those that empty each folder that has gone."""
+        query = "SELECT path FROM folders WHERE owner = ?1 AND path >= ?2 AND path < ?4 AND (path = ?2 OR path > ?3)"
+        for folder in reversed(folders):
+            for name, (old, _) in folder.recorded.items():
+                new = folder.found.get(name, (old, 0))[0]
+                if old.is_folder and old != new and not (new and new.is_folder and not new.gap):
+                    top = os.fsencode(f"{folder.path}/{name}")
+                    bounds = top, top + b"/", top + b"0"  # "0" follows "/"
+                    for (path,) in self._store.rows(f"{query} ORDER BY path DESC", self._id, *bounds):
+                        emptied = FolderUpdate(os.fsdecode(path), self.listing(os.fsdecode(path)))
+                        emptied.found = dict.fromkeys(emptied.recorded, (None, 0))
+                        yield from emptied.split(BATCH)
+            yield from folder.split(BATCH)
+
+    def _update_folder(self, folder: "FolderUpdate", version: int) -> int | None:
         """Returns what that adds to the checksum, or None if no entry has changed."""
         number, checksum = self.folder_id(folder.path, folder.fingerprint), 0
         born, died, stamped = [], [], []
         for name, (new, stamp) in folder.found.items():
-            old = folder.recorded[name][0] if name in folder.recorded else None
+            old, old_stamp = folder.recorded.get(name, (None, 0))
             path, key = f"{folder.path}/{name}", (number, os.fsencode(name))
-            if old == new:
-                stamped += [(stamp, *key)] if new and stamp != folder.recorded[name][1] else []
+            layout = folder.layouts.get(name, Layout())
+            if old == new and not (new and new.is_file and layout != self._layout(*key)):
+                stamped += [(stamp, *key)] if new and stamp != old_stamp else []
                 continue
             if old:
                 died.append((version, *key))
                 checksum -= checksum_of(self._workspace, path, old)
-                if old.is_folder and not (new and new.is_folder and not new.gap):
-                    checksum -= self._end_all_beneath(path, before, version)
             if new:
-                born.append((*key, version, None, *new, stamp))
+                born.append((*key, version, None, *new, stamp, *layout))
                 checksum += checksum_of(self._workspace, path, new)
         self._store.run_many("UPDATE entries SET stamp = ? WHERE folder = ? AND name = ? AND died IS NULL", stamped)
         self._store.run_many("UPDATE entries SET died = ? WHERE folder = ? AND name = ? AND died IS NULL", died)
-        self.insert(born)
+        self._store.run_many(f"INSERT INTO entries VALUES ({self._id}{', ?' * 11})", born)
         return checksum if born or died else None
 
-    def _end_all_beneath(self, folder: str, current: State, version: int) -> int:
-        top = os.fsencode(folder)
-        bounds = top, top + b"/", top + b"0"  # "0" follows "/"
-        ended = self._select(f"{_BENEATH} AND {_ALIVE_AT}", current.version, *bounds)
-        checksum = sum(checksum_of(self._workspace, *each) for each in ended)
-        beneath = f"folder IN (SELECT id FROM folders WHERE {_BENEATH})"
-        self._store.run(f"UPDATE entries SET died = ?2 WHERE died IS NULL AND {beneath}", self._id, version, *bounds)
-        self._store.run(f"UPDATE folders SET fingerprint = NULL WHERE {_BENEATH}", self._id, version, *bounds)
-        return checksum
+    def _layout(self, folder: int, name: bytes) -> Layout:
+        query = "SELECT link_group, is_sparse FROM entries WHERE folder = ? AND name = ? AND died IS NULL"
+        return next((Layout(*row) for row in self._store.rows(query, folder, name)), Layout())
 
     def _select(self, condition: str, *values: object, index: str = "") -> Iterator[tuple[str, Entry]]:
         source = f"entries INDEXED BY {index} CROSS JOIN folders" if index else "folders CROSS JOIN entries"
@@ -188,6 +217,15 @@ class FolderUpdate:
         self.fingerprint = fingerprint
         self.found: dict[str, tuple[Entry | None, int]] = {}
         self.unread: dict[str, int] = {}  # the sizes of the files that are still to be copied
+        self.layouts: dict[str, Layout] = {}  # of those that were copied, where it is not the usual one
+
+    def split(self, names: int) -> Iterator["FolderUpdate"]:
+        """Only the last piece has the fingerprint, which says that all is recorded."""
+        found = list(self.found.items())
+        for start in range(0, len(found) or 1, names):
+            piece = FolderUpdate(self.path, self.recorded, self.fingerprint if start + names >= len(found) else None)
+            piece.found, piece.layouts = dict(found[start : start + names]), self.layouts
+            yield piece
 
 
 def changes_between(old: dict[str, Entry], new: dict[str, Entry]) -> list[Change]:
