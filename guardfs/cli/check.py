@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from guardfs.base import places
 from guardfs.base.errors import UsageError
@@ -14,11 +14,10 @@ from guardfs.base.terms import Verdict
 from guardfs.base.text import printable, say
 from guardfs.cli.options import add_policy_options
 from guardfs.cli.parsing import Subcommands
+from guardfs.commands.classifier import Classifier
+from guardfs.commands.report import Report
+from guardfs.core.policy.loading import load_policy
 from guardfs.hints.labels import verdict_label
-
-if TYPE_CHECKING:
-    from guardfs.commands.classifier import Classifier
-    from guardfs.commands.report import Report
 
 _MAX_ROW_BYTES = 16 << 20
 _STATUS = {Verdict.ALLOW: 0, Verdict.ASK: 3, Verdict.DENY: 4}
@@ -37,9 +36,6 @@ def register(commands: Subcommands) -> None:
 
 
 def check(options: argparse.Namespace) -> int:
-    from guardfs.commands.classifier import Classifier
-    from guardfs.core.policy.loading import load_policy
-
     cwd = os.path.realpath(os.path.expanduser(options.cwd or "."))
     implied = [] if is_within(places.home(), cwd) else [cwd]
     policy = load_policy(options.workspace or implied, policy_file=options.policy)
@@ -68,7 +64,7 @@ def check(options: argparse.Namespace) -> int:
     return _STATUS[report.decision]
 
 
-def _batch_result(classifier: "Classifier", row: bytes, cwd: str) -> dict[str, Any]:
+def _batch_result(classifier: Classifier, row: bytes, cwd: str) -> dict[str, Any]:
     try:
         line = json.loads(row)["command"]
     except (ValueError, RecursionError, TypeError, KeyError):
@@ -79,7 +75,7 @@ def _batch_result(classifier: "Classifier", row: bytes, cwd: str) -> dict[str, A
     return {"decision": Verdict.DENY, "findings": [], "scripts": [], "error": error}
 
 
-def _described(report: "Report") -> list[str]:
+def _described(report: Report) -> list[str]:
     lines = [verdict_label(report.decision)]
     for finding in report.findings:
         lines.append(f"  {finding.raw_command}")

@@ -5,21 +5,26 @@ import json
 import os
 import re
 import shlex
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from guardfs.base import places
 from guardfs.base.errors import UsageError
+from guardfs.base.hosts import Destination, parse_pattern
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within
 from guardfs.base.terms import Verdict
 from guardfs.base.text import printable
 from guardfs.cli.options import add_network_options, add_policy_options, add_sandbox_options
 from guardfs.cli.parsing import Subcommands
+from guardfs.core.policy.folders import require_folders
+from guardfs.core.policy.hosts import HostPolicy
+from guardfs.core.policy.loading import load_policy, network_mode
+from guardfs.core.policy.rules import Decision
+from guardfs.core.policy.verdicts import Policy
+from guardfs.core.sandbox.host import plan_for
+from guardfs.core.sandbox.plan import Kind, MountPlan
 from guardfs.hints.labels import verdict_label
-
-if TYPE_CHECKING:
-    from guardfs.core.policy.rules import Decision
-    from guardfs.core.policy.verdicts import Policy
-    from guardfs.core.sandbox.plan import MountPlan
+from guardfs.hints.notices import expose_warnings
 
 
 def register(commands: Subcommands) -> None:
@@ -32,14 +37,7 @@ def register(commands: Subcommands) -> None:
     parser.add_argument("--profile", metavar="NAME", help=tr("an agent's profile"))
 
 
-def explain(options: argparse.Namespace) -> int:
-    from guardfs.base import places
-    from guardfs.core.policy.folders import require_folders
-    from guardfs.core.policy.loading import load_policy
-    from guardfs.core.sandbox.host import plan_for
-    from guardfs.core.sandbox.plan import Kind
-    from guardfs.hints.notices import expose_warnings
-
+def explain(options: argparse.Namespace) -> None:
     folders = [os.path.realpath(folder) for folder in options.workspace or ["."]]
     require_folders(*folders, *options.guard)
     # `run` refuses a workspace that holds the home. Standing there, one still wants to know about a path.
@@ -48,7 +46,12 @@ def explain(options: argparse.Namespace) -> int:
         workspaces, allow=options.allow, guard=options.guard, policy_file=options.policy, profile=options.profile
     )
     if re.fullmatch(r"[^/~]+:[0-9]+", options.path) and not os.path.lexists(options.path):
-        return _explain_host(policy, options)
+        _explain_host(policy, options)
+    else:
+        _explain_path(policy, options)
+
+
+def _explain_path(policy: Policy, options: argparse.Namespace) -> None:
     plan = plan_for(policy, options.workspace_mode == "native", read_only=options.read_only)
     path = os.path.realpath(os.path.expanduser(options.path))
     decisions = {"read": policy.judge_read(path), "write": policy.judge_write(path, folder=os.path.isdir(path))}
@@ -58,7 +61,7 @@ def explain(options: argparse.Namespace) -> int:
         verdicts = {access: _fields(decision) for access, decision in decisions.items()}
         mounted = {"kind": mount.kind, "path": mount.path, "summary": summary}
         print(json.dumps({"path": path, **verdicts, "mount": mounted, "notices": notices}))
-        return 0
+        return
     writing = _word(decisions["write"])
     if mount.kind in (Kind.READ_ONLY, Kind.COPIED):
         writing = tr("{verdict} in a hook; read-only under a guard", verdict=writing)
@@ -71,10 +74,9 @@ def explain(options: argparse.Namespace) -> int:
         *notices,
     ]
     print("\n".join(map(printable, lines)))
-    return 0
 
 
-def _fields(decision: "Decision") -> dict[str, Any]:
+def _fields(decision: Decision) -> dict[str, Any]:
     return {
         "verdict": decision.verdict,
         "risk_type": decision.risk_type,
@@ -85,18 +87,18 @@ def _fields(decision: "Decision") -> dict[str, Any]:
     }
 
 
-def _word(decision: "Decision") -> str:
+def _word(decision: Decision) -> str:
     word = verdict_label(decision.verdict)
     return f"{word} [{decision.risk_type}, {decision.severity}]" if decision.risk_type else word
 
 
-def _why(policy: "Policy", path: str) -> str:
+def _why(policy: Policy, path: str) -> str:
     if any(is_within(path, workspace) for workspace in policy.workspaces):
         return tr("This path is in the workspace.")
     return tr("This path is in a folder that is written freely.")
 
 
-def _described(heading: str, decision: "Decision", otherwise: str) -> list[str]:
+def _described(heading: str, decision: Decision, otherwise: str) -> list[str]:
     details = [decision.reason or ("" if decision.rule else otherwise)]
     if decision.rule:
         details.append(tr("Rule: {glob}, in {source}", glob=decision.rule, source=decision.source))
@@ -111,9 +113,7 @@ def _described(heading: str, decision: "Decision", otherwise: str) -> list[str]:
     return [f"  {heading}", *(f"    {line}" for line in details if line)]
 
 
-def _how_mounted(plan: "MountPlan", path: str, writing: "Decision") -> str:
-    from guardfs.core.sandbox.plan import Kind
-
+def _how_mounted(plan: MountPlan, path: str, writing: Decision) -> str:
     mount = plan.mount_at(path)
     if mount.kind is Kind.OVERLAY:
         return tr("The overlay enforces these verdicts.")
@@ -128,11 +128,7 @@ def _how_mounted(plan: "MountPlan", path: str, writing: "Decision") -> str:
     return tr("The sandbox does not see the host's files here.")
 
 
-def _explain_host(policy: "Policy", options: argparse.Namespace) -> int:
-    from guardfs.base.hosts import Destination, parse_pattern
-    from guardfs.core.policy.hosts import HostPolicy
-    from guardfs.core.policy.loading import network_mode
-
+def _explain_host(policy: Policy, options: argparse.Namespace) -> None:
     try:
         host, port = parse_pattern(options.path)
     except ValueError as error:
@@ -143,11 +139,10 @@ def _explain_host(policy: "Policy", options: argparse.Namespace) -> int:
     if options.json:
         connect = {"verdict": verdict, "rule": decision.rule, "source": decision.source, "reason": decision.reason}
         print(json.dumps({"host": host, "port": port, "mode": mode, "connect": connect}))
-        return 0
+        return
     rule = tr("The rule {glob} in {source} covers it.", glob=decision.rule, source=decision.source)
     under_ask = tr("With `--network ask`: {verdict}.", verdict=verdict_label(decision.verdict))
     why = [tr("The network's mode is {mode}.", mode=mode), *([] if mode == "ask" else [under_ask])]
     why += [rule if decision.rule else tr("No rule applies."), decision.reason]
     heading = "  " + tr("connect: {verdict}", verdict=verdict_label(verdict))
     print("\n".join(map(printable, [str(destination), heading, *(f"    {line}" for line in why if line)])))
-    return 0

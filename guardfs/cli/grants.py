@@ -10,6 +10,7 @@ from guardfs.base.language import tr
 from guardfs.base.terms import KIND_PREFIX, PROJECT_INSTALL, REBUILDABLE_REMOVAL
 from guardfs.base.text import printable
 from guardfs.cli.parsing import Subcommands, require_outside_sandbox
+from guardfs.core.approval.saved_grants import SavedGrants, all_saved, revoke_saved
 from guardfs.hints.labels import wider_label
 
 
@@ -25,27 +26,22 @@ def register(commands: Subcommands) -> None:
     parser.add_argument("id", metavar="ID", help=tr("the grant, as `guardfs grants` names it"))
 
 
-def grants(options: argparse.Namespace) -> int:
-    from guardfs.core.approval.saved_grants import all_saved
-
+def grants(options: argparse.Namespace) -> None:
     require_outside_sandbox()
     replies = client.request_all({"type": "grants"}, client.say_silence)
     listed = [*all_saved(), *(each for reply in replies for each in reply["grants"])]
     if options.json:
         print(json.dumps(listed))
-        return 0
+        return
     for each in listed:
         where = f"  ({each['workspace']})" if "workspace" in each else ""
         subject = wider_label(each["label"]) + ("/**" if each["folder"] else "")
         print(printable(f"{each['id']:<15} {each['scope']:<8} {each['kind']:<8} {subject}{where}"))
     if not listed:
         print(tr("No grant stands."))
-    return 0
 
 
-def grant(options: argparse.Namespace) -> int:
-    from guardfs.core.approval.saved_grants import SavedGrants
-
+def grant(options: argparse.Namespace) -> None:
     require_outside_sandbox()
     workspace, name = os.path.realpath(os.path.expanduser(options.workspace)), KIND_PREFIX + options.kind
     if not os.path.isdir(workspace):
@@ -53,16 +49,12 @@ def grant(options: argparse.Namespace) -> int:
     if not (saved := SavedGrants(workspace)).named("command", name):
         saved.add("command", name, False, name)
     print(tr("Allowed in {folder}: {kind}.", folder=printable(workspace), kind=wider_label(name)))
-    return 0
 
 
-def revoke(options: argparse.Namespace) -> int:
-    from guardfs.core.approval.saved_grants import revoke_saved
-
+def revoke(options: argparse.Namespace) -> None:
     require_outside_sandbox()
     session = client.session_of(options.id)
     if session in client.sessions():
         client.request(client.control_socket(session), {"type": "revoke", "id": options.id})
     elif not revoke_saved(options.id):
         raise ProtocolError(tr("There is no grant {id}. `guardfs grants` lists them.", id=options.id))
-    return 0

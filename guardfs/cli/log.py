@@ -5,17 +5,18 @@ import json
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import closing
-from typing import TYPE_CHECKING
+from datetime import datetime
 
 from guardfs.base import places
 from guardfs.base.language import tr
 from guardfs.base.terms import Outcome
 from guardfs.cli.parsing import Subcommands, real_name, require_outside_sandbox
-
-if TYPE_CHECKING:
-    from guardfs.log.store import Row
+from guardfs.log import table
+from guardfs.log.repeats import repeat_hints
+from guardfs.log.search import Filter
+from guardfs.log.store import Log, Row
 
 _TABLE_ROWS = 50
 _SEARCHED_ROWS = 2000
@@ -40,62 +41,37 @@ def register(commands: Subcommands) -> None:
     )
 
 
-def show_log(options: argparse.Namespace) -> int:
-    from guardfs.log.repeats import repeat_hints
-    from guardfs.log.search import Filter
-    from guardfs.log.store import Log
-
+def show_log(options: argparse.Namespace) -> None:
     require_outside_sandbox()
     path = None if options.path is None else real_name(options.path)
     wanted = Filter(options.session, options.since, options.until, path, options.kind, options.decision)
     count = options.lines if options.lines is not None or options.json else _TABLE_ROWS
-    show = _print_json if options.json else _table_printer()
+    home, shown = places.home(), 0
+
+    def show(rows: Iterable[Row]) -> None:
+        nonlocal shown
+        for row in rows:
+            if not shown and not options.json:
+                print(table.heading())
+            print(json.dumps(row.to_json()) if options.json else table.line(row, home))
+            shown += 1
+
     with closing(Log()) as log:
-        seen = log.newest_id() if log.exists() else 0
-        if seen:
-            shown = show(log.rows(wanted, 0, seen) if count is None else log.last_rows(wanted, count, seen))
+        seen = log.newest_id()
+        show(log.rows(wanted, 0, seen) if count is None else log.last_rows(wanted, count, seen))
         if not options.json and not options.follow:
-            if not seen or not shown:
+            if not shown:
                 print(tr("The log has no such rows."), file=sys.stderr)
             elif shown == count and options.lines is None:
                 print(tr("These are the last {count} rows. `--lines N` shows more.", count=count), file=sys.stderr)
-            approvals = log.last_rows(wanted._replace(decision="allow"), _SEARCHED_ROWS, seen) if seen else ()
-            for hint in repeat_hints(approvals, places.home()):
+            for hint in repeat_hints(log.last_rows(wanted._replace(decision="allow"), _SEARCHED_ROWS, seen), home):
                 print(hint, file=sys.stderr)
-    while options.follow:
-        sys.stdout.flush()
-        time.sleep(_FOLLOW_SECONDS)
-        with closing(Log()) as log:  # opened anew, for the file may have been replaced
-            if log.exists():
-                newest = log.newest_id()
-                show(log.rows(wanted, seen if seen <= newest else 0, newest))
-                seen = newest
-    return 0
-
-
-def _print_json(rows: Iterable["Row"]) -> int:
-    count = 0
-    for row in rows:
-        print(json.dumps(row.to_json()))
-        count += 1
-    return count
-
-
-def _table_printer() -> Callable[[Iterable["Row"]], int]:
-    from guardfs.log import table
-
-    home, headings = places.home(), [table.heading()]
-
-    def show(rows: Iterable["Row"]) -> int:
-        count = 0
-        for row in rows:
-            if headings:
-                print(headings.pop())
-            print(table.line(row, home))
-            count += 1
-        return count
-
-    return show
+        while options.follow:
+            sys.stdout.flush()
+            time.sleep(_FOLLOW_SECONDS)
+            newest = log.newest_id()
+            show(log.rows(wanted, seen if seen <= newest else 0, newest))  # a replaced log starts its ids again
+            seen = newest
 
 
 def _count(text: str) -> int:
@@ -105,8 +81,6 @@ def _count(text: str) -> int:
 
 
 def _moment(text: str) -> float:
-    from datetime import datetime
-
     if ago := re.fullmatch(r"([0-9]{1,9})([smhdw])", text):
         return time.time() - int(ago[1]) * _SECONDS[ago[2]]
     try:

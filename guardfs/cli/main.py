@@ -15,11 +15,9 @@ if TYPE_CHECKING:
 MODULES = {
     "run": ("run",),
     "mount": ("mount",),
-    "prompt": ("prompt",),
-    "questions": ("pending", "approve", "deny"),
+    "questions": ("prompt", "pending", "approve", "deny"),
     "grants": ("grants", "grant", "revoke"),
-    "share": ("share",),
-    "switches": ("status", "on", "off", "lang"),
+    "guards": ("share", "status", "on", "off", "lang"),
     "check": ("check",),
     "explain": ("explain",),
     "trust": ("trust",),
@@ -28,12 +26,10 @@ MODULES = {
     "checkpoints": ("checkpoints", "rewind"),
     "hook": ("hook",),
     "mcp": ("mcp",),
-    "web": ("web",),
-    "daemon": ("daemon",),
-    "install": ("install", "uninstall"),
-    "doctor": ("doctor",),
+    "approvers": ("web", "daemon"),
+    "install": ("install", "uninstall", "doctor"),
 }
-_TIMED = ("run", "hook")
+_MUST_START_FAST = ("run", "hook")
 _FAILURE_STATUS = {"run": 125, "check": 2, "hook": 2}
 
 
@@ -52,14 +48,14 @@ def _dispatch(subcommand: str, arguments: list[str]) -> int:
         # An agent calls this before each of its tools, and argparse would be a good part of the cost.
         return int(import_module("guardfs.cli.hook").answer(arguments[1]))
     options = build_parser(subcommand).parse_args(arguments)
-    return int(options.handler(options))
+    return options.handler(options) or 0
 
 
 def main(argv: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
     subcommand = arguments[0] if arguments else ""
-    if argv is None and subcommand in _TIMED:
-        # Collecting while the imports load, and taking the interpreter apart, would be a fifth of a short run.
+    if argv is None and subcommand in _MUST_START_FAST:
+        # Garbage collection during the imports and the interpreter's shutdown would take a fifth of a short run.
         gc.disable()
         os._exit(main(arguments))
     try:

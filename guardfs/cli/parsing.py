@@ -12,7 +12,7 @@ from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
 from guardfs.base.text import printable
 
-Handler = Callable[[argparse.Namespace], int]
+Handler = Callable[[argparse.Namespace], int | None]
 
 
 class Parser(argparse.ArgumentParser):
@@ -29,7 +29,7 @@ class Subcommands:
         self._parsers = top.add_subparsers(title=tr("commands"), metavar="COMMAND", required=True)
 
     def add(self, name: str, handler: Handler, summary: str, usage_status: int = 2) -> Parser:
-        """`handler` takes the parsed options and returns the exit status."""
+        """Adds a subcommand. `handler` takes the parsed options, and returns an exit status or None for success."""
         parser = self._parsers.add_parser(name, help=summary, description=summary, add_help=False, allow_abbrev=False)
         _add_help(parser)
         parser.set_defaults(handler=handler)

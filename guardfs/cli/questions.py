@@ -1,12 +1,13 @@
-"""`guardfs pending`, `approve` and `deny`."""
+"""`guardfs prompt`, `pending`, `approve` and `deny`."""
 
 import argparse
 import json
 import os
 import time
+from contextlib import closing
 
 from guardfs.base import client
-from guardfs.base.errors import GuardGoneError, ProtocolError
+from guardfs.base.errors import GuardGoneError, ProtocolError, UsageError, sole_error
 from guardfs.base.language import tr
 from guardfs.base.terms import Scope
 from guardfs.base.text import printable, shortened
@@ -16,6 +17,8 @@ from guardfs.hints.labels import remarks, risk_label, severity_label, time_left,
 
 
 def register(commands: Subcommands) -> None:
+    commands.add("prompt", prompt, tr("answer the questions of all running guards in this terminal"))
+
     parser = commands.add("pending", pending, tr("list the questions that wait for an answer"))
     parser.add_argument("--json", action="store_true", help=tr("print JSON"))
 
@@ -33,7 +36,21 @@ def register(commands: Subcommands) -> None:
     parser.add_argument("--reason", metavar="TEXT", help=tr("what to tell the refused process"))
 
 
-def pending(options: argparse.Namespace) -> int:
+def prompt(options: argparse.Namespace) -> int:
+    require_outside_sandbox()
+    import trio
+
+    from guardfs.frontends.terminal.attending import attend
+    from guardfs.frontends.terminal.device import find_terminal
+
+    device = find_terminal()
+    if device is None:
+        raise UsageError(tr("`guardfs prompt` needs a terminal. In a script, use `guardfs pending` and `approve`."))
+    with closing(device), sole_error():
+        return trio.run(attend, device)
+
+
+def pending(options: argparse.Namespace) -> None:
     require_outside_sandbox()
     replies = client.request_all({"type": "pending"}, client.say_silence)
     questions = sorted((each for reply in replies for each in reply["questions"]), key=lambda each: each["asked_at"])
@@ -41,7 +58,6 @@ def pending(options: argparse.Namespace) -> int:
         print(json.dumps(questions))
     else:
         print("\n\n".join(map(_described, questions)) or tr("No question is waiting."))
-    return 0
 
 
 def _described(question: Message) -> str:
@@ -58,17 +74,17 @@ def _described(question: Message) -> str:
     return "\n".join([f"{question['id']}  {risk}  ({left})", *(f"  {printable(line)}" for line in lines if line)])
 
 
-def approve(options: argparse.Namespace) -> int:
+def approve(options: argparse.Namespace) -> None:
     folder = options.path and os.path.realpath(os.path.expanduser(options.path))
     reach = {"scope": options.scope, "path": folder, "similar": options.similar}
-    return _answer({"type": "approve", "id": options.id, **reach})
+    _answer({"type": "approve", "id": options.id, **reach})
 
 
-def deny(options: argparse.Namespace) -> int:
-    return _answer({"type": "deny", "id": options.id, "reason": options.reason})
+def deny(options: argparse.Namespace) -> None:
+    _answer({"type": "deny", "id": options.id, "reason": options.reason})
 
 
-def _answer(message: Message) -> int:
+def _answer(message: Message) -> None:
     require_outside_sandbox()
     session = client.session_of(message["id"])
     unknown = ProtocolError(tr("No question {id} is waiting. `guardfs pending` lists them.", id=message["id"]))
@@ -78,4 +94,3 @@ def _answer(message: Message) -> int:
         client.request(client.control_socket(session), message | {"approver": "cli"})
     except GuardGoneError as error:
         raise unknown from error
-    return 0

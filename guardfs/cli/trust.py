@@ -3,15 +3,13 @@
 import argparse
 import json
 import os
-from typing import TYPE_CHECKING
 
 from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
 from guardfs.base.text import printable
 from guardfs.cli.parsing import Subcommands, require_outside_sandbox
-
-if TYPE_CHECKING:
-    from guardfs.core.policy.rules import Table
+from guardfs.core.policy import trust as store
+from guardfs.core.policy.rules import Table
 
 
 def register(commands: Subcommands) -> None:
@@ -21,9 +19,7 @@ def register(commands: Subcommands) -> None:
     )
 
 
-def trust(options: argparse.Namespace) -> int:
-    from guardfs.core.policy import trust as store
-
+def trust(options: argparse.Namespace) -> None:
     require_outside_sandbox()
     workspace = os.path.realpath(options.workspace)
     file = os.path.join(workspace, store.PROJECT_FILE)
@@ -36,11 +32,10 @@ def trust(options: argparse.Namespace) -> int:
     lines += [f"- {line}" for line in dict.fromkeys(earlier) if line not in current]
     print("\n".join(map(printable, [tr("Trusting {file} (+ is new, - no longer holds):", file=file), *lines])))
     store.trust(workspace, content)
-    return 0
 
 
-def _table_lines(content: "Table") -> list[str]:
-    def spelled(table: "Table") -> str:
+def _table_lines(content: Table) -> list[str]:
+    def spelled(table: Table) -> str:
         return ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items())
 
     kinds = ("path", "command", "host", "generator", "tool")

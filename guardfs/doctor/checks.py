@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
+from importlib import import_module
 from typing import NamedTuple
 
 from guardfs.base import kernel, places
@@ -32,12 +33,16 @@ class Check(NamedTuple):
 
 
 def checks(writable: Sequence[str] = ()) -> Iterator[Check]:
-    yield _tried("pyfuse3", _load_pyfuse3, tr("Install libfuse 3, then guardfs again: packaging/setup does both."))
+    yield _tried(
+        "pyfuse3",
+        lambda: import_module("pyfuse3"),
+        tr("Install libfuse 3, then guardfs again: packaging/setup does both."),
+    )
     fuse = _tried("FUSE", lambda: _mount_once(writable), _fuse_fix())
     yield fuse._replace(fix=machine.mount_point_hint(fuse.problem or "") or fuse.fix)
     yield _tried(
         tr("user namespaces"),
-        lambda: _succeed([sys.executable, "-I", "-S", "-c", _UNSHARE]),
+        lambda: _fail_on(complaint_of(run_program([sys.executable, "-I", "-S", "-c", _UNSHARE]))),
         tr(
             "Allow them: sudo sysctl -w user.max_user_namespaces=15000, and kernel.unprivileged_userns_clone=1 "
             "where that exists. In a container, its seccomp profile must allow them too."
@@ -52,11 +57,11 @@ def checks(writable: Sequence[str] = ()) -> Iterator[Check]:
     yield _apparmor(sandbox)
     yield _tried("libseccomp", build_filter, "")
     yield _tried(tr("the log"), _open_log, tr("Until then, every write that needs an answer is refused."))
-    for check in _conveniences(find_program("bwrap", writable) if sandbox.problem is None else None):
+    for check in _optional_checks(find_program("bwrap", writable) if sandbox.problem is None else None):
         yield check._replace(essential=False)
 
 
-def _conveniences(bwrap: str | None) -> Iterator[Check]:
+def _optional_checks(bwrap: str | None) -> Iterator[Check]:
     """What a guard can start without. `bwrap` is None where bubblewrap does not work at all."""
     yield _tried(
         "Landlock",
@@ -75,7 +80,7 @@ def _conveniences(bwrap: str | None) -> Iterator[Check]:
     if bwrap is not None:
         yield _tried(tr("layered caches"), lambda: _layer_once(bwrap), "")
         yield _tried("--network ask", lambda: _route_once(bwrap), tr("`--network none` and `open` work without it."))
-        yield _tried(tr("nested sandboxes"), lambda: _nest_once(bwrap), machine.nesting_hint())
+        yield _tried(tr("nested sandboxes"), lambda: _fail_on(machine.nesting_complaint(bwrap)), machine.nesting_hint())
 
 
 def advice(writable: Sequence[str]) -> list[str]:
@@ -99,19 +104,14 @@ def _tried(name: str, attempt: Callable[[], object], fix: str) -> Check:
     return Check(name)
 
 
-def _succeed(argv: list[str]) -> None:
-    if complaint := complaint_of(run_program(argv)):
+def _fail_on(complaint: str | None) -> None:
+    if complaint:
         raise SetupError(complaint)
-
-
-def _load_pyfuse3() -> None:
-    import pyfuse3  # noqa: F401
 
 
 def _open_log() -> None:
     with closing(Log()) as log:
-        if log.exists():
-            log.newest_id()
+        log.newest_id()
 
 
 def _mount_once(writable: Sequence[str]) -> None:
@@ -143,18 +143,12 @@ def _fuse_fix() -> str:
 
 
 def _start_sandbox(writable: Sequence[str]) -> None:
-    _succeed([*machine.sandbox_argv(find_program("bwrap", writable)), "/bin/sh", "-c", ":"])
+    _fail_on(complaint_of(run_program([*machine.sandbox_argv(find_program("bwrap", writable)), "/bin/sh", "-c", ":"])))
 
 
 def _layer_once(bwrap: str) -> None:
     with tempfile.TemporaryDirectory(prefix="doctor", dir=places.make_private(places.cache_dir())) as folder:
-        if problem := layering_problem(bwrap, {places.make_private(f"{folder}/lower"): f"{folder}/upper"}):
-            raise SetupError(problem)
-
-
-def _nest_once(bwrap: str) -> None:
-    if complaint := machine.nesting_complaint(bwrap):
-        raise SetupError(complaint)
+        _fail_on(layering_problem(bwrap, {places.make_private(f"{folder}/lower"): f"{folder}/upper"}))
 
 
 def _find_no_snaps() -> None:

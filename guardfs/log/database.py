@@ -39,7 +39,7 @@ class Database:
         self._pragmas = pragmas
         self._connection: Connection | None = None
         self._inode = 0
-        self._patience = _BUSY_SECONDS
+        self._busy_seconds = _BUSY_SECONDS
         self._lock = threading.RLock()
 
     def exists(self) -> bool:
@@ -59,7 +59,7 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator["Connection"]:
-        """One transaction, which blocks within it share. Once it has ended, it survives the death of this process."""
+        """A transaction, which nested `writing` blocks share. Once committed, it survives a crash of this process."""
         with self._lock:
             if self._connection is not None and self._connection.in_transaction:
                 yield self._connection
@@ -68,13 +68,13 @@ class Database:
             with suspension.postponed(), self.reading() as connection, connection:
                 _require_room(self.path)
                 connection.execute("BEGIN IMMEDIATE")
-                if self._patience != _BUSY_SECONDS:
-                    self._patience = _BUSY_SECONDS
+                if self._busy_seconds != _BUSY_SECONDS:
+                    self._busy_seconds = _BUSY_SECONDS
                     connection.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
                 yield connection
 
     def rows(self, query: str, *values: object) -> list[Any]:
-        """There are none while the file does not exist."""
+        """The result of a query. It is empty while the file does not exist."""
         with self._lock:
             if self._connection is not None and self._connection.in_transaction:
                 return self._connection.execute(query, values).fetchall()
@@ -112,7 +112,7 @@ class Database:
                 self._connection = None
 
     def _close_if_replaced(self) -> None:
-        """Nobody would find what we add to a file that was removed or moved away."""
+        """Closes the connection if its file was removed or moved away, since nobody would find rows added to it."""
         if self._connection is not None and _inode(self.path) != self._inode:
             self.close()
 
@@ -130,7 +130,7 @@ class Database:
         finally:
             os.close(folder)
         self._inode = _inode(self.path)
-        connection = sqlite3.connect(self.path, self._patience, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(self.path, self._busy_seconds, isolation_level=None, check_same_thread=False)
         try:
             connection.executescript(f"PRAGMA synchronous = NORMAL; {self._pragmas}")
             if not (found := connection.execute("PRAGMA user_version").fetchone()[0]):
@@ -151,7 +151,7 @@ class Database:
         return connection
 
     def _create(self) -> None:
-        """The file appears whole: SQLite does not wait for a rival that is also switching it to WAL."""
+        """Builds the file under another name, because SQLite does not wait for a rival that also switches it to WAL."""
         import sqlite3
 
         draft = f"{self.path}.new"
@@ -174,7 +174,7 @@ class Database:
         if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")):
             return self.damaged(error)
         if code.startswith("SQLITE_BUSY"):
-            self._patience = _BUSY_AGAIN_SECONDS  # its holder is stopped, so waiting for each row is no use
+            self._busy_seconds = _BUSY_AGAIN_SECONDS  # its holder is stopped, so waiting for each row is no use
             return StorageError(f"{self.path} is locked by another program, such as a stopped guard. Resume or end it.")
         cause = getattr(error, "strerror", None) or error
         return StorageError(

@@ -27,7 +27,7 @@ _DETAILS = (
 
 
 def journal_socket() -> str | None:
-    """None unless stderr leads to the journal, as under systemd. The variable is inherited, so it alone is no proof."""
+    """The journal's address, if stderr leads there. JOURNAL_STREAM is inherited, so it is compared with stderr."""
     if named := os.environ.get(SOCKET_VARIABLE):
         return named
     stderr = os.fstat(2)
@@ -61,26 +61,21 @@ def encoded(fields: dict[str, str]) -> bytes:
 
 
 class Forwarder:
-    """A stored cursor marks how far it has come, so nothing is missed while it does not run.
-
-    With no journal, the messages go to stderr.
-    """
+    """Sends new rows to the journal, or to stderr without one. A stored cursor lets it catch up after a stop."""
 
     def __init__(self, address: str | None) -> None:
         self._address = address
         self._cursor_file = os.path.join(places.state_dir(), "journal-cursor.json")
-        self._log = Log()
-        self._log_inode = 0
+        self._log = Log()  # It stays open: closing it would write to it, and so wake the daemon again.
 
     def forward(self) -> None:
-        """Blocks. Raises `StorageError`; the next call then goes on where this one stopped."""
-        self._follow_replacement()
+        """Sends the rows since the cursor. After a `StorageError`, the next call goes on where this one stopped."""
         stored = read_store(self._cursor_file, CURSOR_VERSION)
         start = position = self._position(stored.get("id"), stored.get("time"))
         try:
             with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as journal:
                 journal.settimeout(_SEND_SECONDS)
-                for row in self._log.rows(Filter(), after=start[0]) if self._log_inode else ():
+                for row in self._log.rows(Filter(), after=start[0]):
                     if row.details.get("event") != "asked":  # its answer replaces it
                         self._send(journal, fields_of(row))
                     position = row.id, row.time
@@ -97,24 +92,12 @@ class Forwarder:
             if position != (stored.get("id"), stored.get("time")):
                 self._save(*position)
 
-    def _follow_replacement(self) -> None:
-        """The log stays open in between: closing it would write to it, and so look like news."""
-        try:
-            inode = os.stat(os.path.join(places.state_dir(), "log.sqlite")).st_ino
-        except FileNotFoundError:
-            inode = 0
-        if inode != self._log_inode:
-            self._log.close()
-            self._log_inode = inode
-
     def _position(self, identifier: object, moment: object) -> tuple[int, float]:
-        if not self._log_inode:
-            return 0, 0.0
+        """The id and time of the last row that was sent, given what the cursor holds."""
         if not isinstance(identifier, int) or not isinstance(moment, float):  # the first start sends no history
             return next(((row.id, row.time) for row in self._log.last_rows(Filter(), 1)), (0, 0.0))
-        passed = self._log.last_rows(Filter(), 1, through=identifier)
         is_another_log = self._log.newest_id() < identifier or any(
-            row.id == identifier and row.time != moment for row in passed
+            row.id == identifier and row.time != moment for row in self._log.last_rows(Filter(), 1, through=identifier)
         )
         return (0, 0.0) if is_another_log else (identifier, moment)
 

@@ -16,7 +16,7 @@ _MAX_HINTS = 3
 
 
 def repeat_hints(rows: Iterable[Row], home: str) -> Iterator[str]:
-    """Protected paths and dangerous commands get no hint: they should go on asking."""
+    """A hint for each frequent approval. Protected paths and dangerous commands get none: they should still ask."""
     approved = [row for row in rows if row.details.get("event") == "answered" and row.decision == "allow"]
     allowed = narrowest(filter(None, map(_written, approved)), home)
     remedies: Counter[str] = Counter()

@@ -21,7 +21,7 @@ _REFUSALS_AT_ONCE = 200  # rows; after them, one a second
 
 
 class RunLog:
-    """A question has one row, which gains its decision. `stored` hears of each row, in the thread that wrote it."""
+    """Writes one run's rows, and passes each to `stored` in the same thread. An answer replaces its question's row."""
 
     def __init__(
         self, log: Log, session: str, command: Sequence[str], workspaces: Sequence[str], stored: Callable[[Row], None]
@@ -68,14 +68,9 @@ class RunLog:
         self._stored(row)
 
     def record(self, record: Record) -> None:
-        """For `Broker.recorders`."""
+        """Logs a question, an answer, or an operation that passed or was refused unasked."""
         request, answer = record.request, record.answer
-        if (
-            record.event == "passed"
-            and answer
-            and answer.approver != EXEMPTION
-            and self._is_in_an_answer(request, answer)
-        ):
+        if record.event == "passed" and answer and self._is_logged_by_an_answer(request, answer):
             return
         if record.event == "passed" and request.operation is Operation.CONNECT:  # `traffic` has its row
             return
@@ -118,13 +113,16 @@ class RunLog:
         while len(self._approved) > _REMEMBERED:
             del self._approved[next(iter(self._approved))]
 
-    def _is_in_an_answer(self, request: Request, leave: Answer) -> bool:
-        """`once` stands for a whole save of its file. A wider answer stands for the first change that it lets by."""
+    def _is_logged_by_an_answer(self, request: Request, grant: Answer) -> bool:
+        """Whether the row of an earlier answer covers a change that passed, so that it needs no row of its own.
+
+        The answer `once` covers a whole save of its file. A wider one covers only the first change that it lets by.
+        """
         subjects = _subjects(request)
-        if not subjects or not all(subject in self._approved for subject in subjects):
+        if grant.approver == EXEMPTION or not subjects or not all(subject in self._approved for subject in subjects):
             return False
         scopes = {self._approved[subject].scope for subject in subjects}
-        if leave.scope is Scope.ONCE:
+        if grant.scope is Scope.ONCE:
             return scopes == {Scope.ONCE}
         for subject in subjects:
             del self._approved[subject]
@@ -136,7 +134,7 @@ def escape_details(operation: str) -> Message:
 
 
 def _subjects(request: Request) -> set[Hashable]:
-    """What a row names, and so what it can stand for."""
+    """The paths or needs that a request's row names."""
     if request.path is None:
         return set(request.needs)
     return {(request.operation is Operation.READ, path) for path in (request.path, request.target) if path}

@@ -1,4 +1,4 @@
-"""Turns a filter into a query of the log. SQLite cannot know which index is the selective one, so this counts."""
+"""Turns a filter into a query of the log. SQLite cannot tell which index is selective, so this counts matches."""
 
 import os
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -25,7 +25,7 @@ Test = list[Condition]  # passes if any of them holds
 
 
 class Search:
-    """For the rows with `after` < id <= `through`."""
+    """Finds the rows that pass a filter, among those with `after` < id <= `through`."""
 
     def __init__(self, wanted: Filter, after: int, through: int) -> None:
         self.after = after
@@ -55,7 +55,7 @@ class Search:
 
 
 def _tests(wanted: Filter) -> list[Test]:
-    """The cheapest come first."""
+    """The filter as SQL tests, the cheapest first."""
     plain = {
         "session = ?": wanted.session and printable(wanted.session),
         "decision = ?": wanted.decision,

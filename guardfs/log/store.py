@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from guardfs.base import places
 from guardfs.base.wire import Message
@@ -58,7 +58,7 @@ class Row(NamedTuple):
 
 
 class Log:
-    """Any thread may use it."""
+    """The log's file, which any thread may use. A missing file reads as empty, and a replaced one is opened anew."""
 
     def __init__(self) -> None:
         self._database = Database(os.path.join(places.state_dir(), "log.sqlite"), VERSION, _SCHEMA)
@@ -89,14 +89,13 @@ class Log:
         return Row(identifier or 0, now, session, kind, path, target, decision, details)
 
     def newest_id(self) -> int:
-        with self._database.reading() as connection:
-            return int(connection.execute("SELECT coalesce(max(id), 0) FROM records").fetchone()[0])
+        return self._database.number("SELECT max(id) FROM records")
 
     def runs(self) -> dict[str, list[str]]:
         """Each run's workspaces. The run that started or ended last comes first."""
         runs: dict[str, list[str]] = {}
         for stored in self._database.rows("SELECT * FROM records WHERE kind = 'session' ORDER BY id DESC"):
-            if (row := _row(*stored)).details.get("event") in ("started", "ended"):
+            if (row := _row(stored)).details.get("event") in ("started", "ended"):
                 runs.setdefault(row.session, []).extend(row.details.get("workspaces", ()))
         return runs
 
@@ -116,7 +115,7 @@ class Log:
 
         The newest row always stays, or its id would be given out again.
         """
-        while (expiry := self._surplus(limits)) is not None:
+        while (expiry := self._expiry(limits)) is not None:
             with self._database.writing() as connection:
                 for condition in (_UNASKED_REFUSAL, "1") if expiry == math.inf else ("1",):
                     if dropped := connection.execute(_DROP.format(condition), (expiry, _BATCH // 2)).rowcount:
@@ -127,33 +126,25 @@ class Log:
                 return
             time.sleep(0.005)  # SQLite's lock has no queue: leave a gap for a guard that waits
 
-    def _surplus(self, limits: Limits) -> float | None:
+    def _expiry(self, limits: Limits) -> float | None:
         """The time before which rows should go, if any should."""
-        with self._database.reading() as connection:
-            pages, page_size = (
-                connection.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "page_size")
-            )
-            oldest = connection.execute("SELECT min(time) FROM records").fetchone()[0]
-        if pages * page_size > limits.size:
+        if (
+            self._database.number("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+            > limits.size
+        ):
             return math.inf
         expiry = time.time() - limits.seconds
-        return expiry if oldest is not None and oldest < expiry else None
+        return expiry if self._database.rows("SELECT 1 FROM records WHERE time < ? LIMIT 1", expiry) else None
 
     def _find(self, search: Search, count: int, newest_first: bool) -> list[Row]:
+        if not self.exists():
+            return []
         with self._database.reading() as connection:
-            return [_row(*stored) for stored in search.find(connection, count, newest_first)]
+            return [_row(stored) for stored in search.find(connection, count, newest_first)]
 
 
-def _row(
-    identifier: int,
-    moment: float,
-    session: str,
-    kind: str,
-    path: bytes | None,
-    target: bytes | None,
-    decision: str | None,
-    details: str,
-) -> Row:
+def _row(stored: Any) -> Row:
+    identifier, moment, session, kind, path, target, decision, details = stored
     try:
         parsed = json.loads(details)
     except ValueError:

@@ -7,8 +7,8 @@ import fcntl
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from functools import cache
 
 import trio
@@ -18,6 +18,7 @@ from guardfs.base.errors import GuardfsError, ProtocolError, SetupError, sole_er
 from guardfs.base.kernel import IN_DELETE, IN_MODIFY, IN_MOVED_TO, inotify_or_timer
 from guardfs.base.language import language, tr
 from guardfs.base.listening import announce_ready
+from guardfs.base.nofollow import closing_descriptor
 from guardfs.base.text import say
 from guardfs.core.policy.loading import load_policy, user_policy_file
 from guardfs.core.policy.verdicts import Policy
@@ -41,20 +42,14 @@ _CHECK_POLICY = (
 
 
 def serve_daemon() -> None:
-    """Returns after SIGTERM or SIGINT."""
+    """Serves until SIGTERM or SIGINT. A lock keeps a second daemon from starting."""
     os.chdir("/")
-    with _sole_daemon(), sole_error():
-        trio.run(_run)
-
-
-@contextmanager
-def _sole_daemon() -> Iterator[None]:
-    with open(os.path.join(places.make_private(places.runtime_dir()), "daemon.lock"), "ab") as lock:
+    with open(os.path.join(places.make_private(places.runtime_dir()), "daemon.lock"), "ab") as lock, sole_error():
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
             raise SetupError(tr("The daemon is running already. See: systemctl --user status guardfs")) from error
-        yield
+        trio.run(_run)
 
 
 async def _run() -> None:
@@ -67,21 +62,20 @@ async def _run() -> None:
 
 class _Daemon:
     def __init__(self, nursery: trio.Nursery) -> None:
-        self._nursery = nursery
         self._desktop = Desktop(lambda question, key: nursery.start_soon(_send_answer, question["id"], key))
         self._phone = Pusher(
-            nursery, lambda name, key: nursery.start_soon(_send_answer, name, key, "phone"), _warn_once
+            nursery, lambda name, key: nursery.start_soon(_send_answer, name, key, "phone"), cache(say)
         )
         self._between_runs = IdleWatcher()
         self._forwarder = Forwarder(journal_socket())
-        self._news = trio.Event()
+        self._has_work = trio.Event()
         self._prune_due = True
         self._policy: Policy | None = None  # None while the user's file is unusable
         self._policy_stamp: object = "unread"
         self._complaints: dict[str, str] = {}
 
     async def run(self) -> None:
-        with _changes_to_files() as changes:
+        with closing_descriptor(_watch_own_files()) as changes:
             try:
                 async with attaching.attached() as events, trio.open_nursery() as nursery:
                     nursery.start_soon(self._follow_guards, events)
@@ -89,15 +83,15 @@ class _Daemon:
                     nursery.start_soon(self._phone.run)
                     nursery.start_soon(self._follow_files, changes)
                     nursery.start_soon(self._prune_daily)
-                    await self._keep_house()
+                    await self._housekeeping()
                     with trio.move_on_after(_FIRST_LOOK_SECONDS):
                         await self._desktop.first_look.wait()
                     announce_ready()
                     while True:
-                        await self._news.wait()
+                        await self._has_work.wait()
                         await trio.sleep(_SETTLE_SECONDS)
-                        self._news = trio.Event()
-                        await self._keep_house()
+                        self._has_work = trio.Event()
+                        await self._housekeeping()
             finally:
                 with trio.CancelScope(shield=True):
                     await trio.to_thread.run_sync(self._between_runs.watch, None)
@@ -118,7 +112,7 @@ class _Daemon:
                     self._desktop.withdraw(event["id"])
                     self._phone.withdraw(event["id"])
                 case "record":
-                    self._news.set()
+                    self._has_work.set()
                     self._desktop.wake()
                 case "detached":
                     self._between_runs.guard_went(session)
@@ -126,7 +120,7 @@ class _Daemon:
                         waiting.remove(question_id)
                         self._desktop.withdraw(question_id)
                         self._phone.withdraw(question_id)
-                    self._news.set()
+                    self._has_work.set()
 
     async def _follow_files(self, changes: int) -> None:
         while True:
@@ -135,28 +129,28 @@ class _Daemon:
                 os.read(changes, 1 << 16)
             # Each try at a damaged log writes beside it, and would bring about the next try.
             if "forward" not in self._complaints:
-                self._news.set()
+                self._has_work.set()
             await trio.sleep(_SETTLE_SECONDS)
 
     async def _prune_daily(self) -> None:
         while True:
             await trio.sleep(_PRUNE_SECONDS)
             self._prune_due = True
-            self._news.set()
+            self._has_work.set()
 
-    async def _keep_house(self) -> None:
+    async def _housekeeping(self) -> None:
         language.cache_clear()
         await self._attempt("forward", self._forwarder.forward)
         if (stamp := _stamp(user_policy_file())) != self._policy_stamp:
             self._policy_stamp = stamp
             checker = [sys.executable, "-I", "-c", _CHECK_POLICY, *sys.path]
             await trio.run_process(checker, check=False, capture_stderr=True)
-            await self._attempt("policy", self._take_policy)
+            await self._attempt("policy", self._reload_policy)
         if self._prune_due and (policy := self._policy) is not None:
             self._prune_due = False
             await self._attempt("prune", lambda: prune(policy))
 
-    def _take_policy(self) -> None:
+    def _reload_policy(self) -> None:
         """After a bad edit the watcher goes on by the old rules. Pruning stops: the limits may have been raised."""
         self._policy = None
         self._policy = load_policy([])
@@ -164,7 +158,7 @@ class _Daemon:
         self._prune_due = True
 
     async def _attempt(self, name: str, job: Callable[[], None]) -> None:
-        """A failure is told once, and stops nothing else."""
+        """Runs a job in a thread. A failure is reported once, and stops nothing else."""
         try:
             await trio.to_thread.run_sync(job)
         except GuardfsError as error:
@@ -173,11 +167,6 @@ class _Daemon:
             self._complaints[name] = str(error)
         else:
             self._complaints.pop(name, None)
-
-
-@cache
-def _warn_once(text: str) -> None:
-    say(text)
 
 
 async def _send_answer(question_id: str, key: str, approver: str = APPROVER) -> None:
@@ -190,17 +179,12 @@ async def _send_answer(question_id: str, key: str, approver: str = APPROVER) -> 
         say(str(error))
 
 
-@contextmanager
-def _changes_to_files() -> Iterator[int]:
-    """Readable after a write to the log, the settings or the user's policy."""
+def _watch_own_files() -> int:
+    """A descriptor that becomes readable after a write to the log, the settings or the user's policy."""
     with suppress(OSError):  # so that a first policy file is noticed too
         os.makedirs(places.config_dir(), exist_ok=True)
     folders = [places.make_private(places.state_dir()), *filter(os.path.isdir, [places.config_dir()])]
-    changes = inotify_or_timer(folders, IN_MODIFY | IN_MOVED_TO | IN_DELETE, _POLL_SECONDS)
-    try:
-        yield changes
-    finally:
-        os.close(changes)
+    return inotify_or_timer(folders, IN_MODIFY | IN_MOVED_TO | IN_DELETE, _POLL_SECONDS)
 
 
 def _stamp(path: str) -> tuple[int, int, int] | None:

@@ -30,7 +30,7 @@ class IdleWatcher:
         self._ended: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED_GUARDS)
 
     def watch(self, policy: Policy | None) -> None:
-        """Blocks until the new watcher has had its first look. With no policy, it only stops."""
+        """Replaces the watcher, and blocks until the new one has scanned once. With no policy, it only stops."""
         if self._watcher is not None:
             self._watcher.stop()
         self._watcher = None if policy is None else Watcher(policy, self._report, say)
@@ -66,14 +66,14 @@ class IdleWatcher:
 
 
 def _is_logged(log: Log, path: str, since: float) -> bool:
-    """As by a guard that came and went unseen."""
+    """Whether a guard has logged this escape, as one may that started and ended before the daemon noticed it."""
     return any(
         row.path == path and row.session != SESSION for row in log.rows(Filter(since=since, path=path, kind="escape"))
     )
 
 
 def _changed_at(path: str) -> float:
-    """A removal shows in the folder that is left."""
+    """When a path last changed. For one that was removed, the nearest folder that is left tells."""
     for name in lineage(path):
         with suppress(OSError):
             return os.lstat(name).st_ctime

@@ -22,7 +22,7 @@ _SECONDS = 120
 
 
 def install() -> list[str]:
-    """Safe to repeat. The daemon restarts, and a running mount goes on undisturbed."""
+    """Writes, enables and starts the units. If repeated, it restarts the daemon but no running mount."""
     mounts = [f"guardfs-mount@{name}.service" for name in standing_mounts()]
     dropped = [unit for unit in _enabled() if unit not in (DAEMON_UNIT, *mounts)]
     texts = {name: _unit_text(name) for name in (DAEMON_UNIT, MOUNT_TEMPLATE)}
@@ -49,7 +49,7 @@ def install() -> list[str]:
 
 
 def uninstall() -> list[str]:
-    """The policy, the log, undo data and the user's own drop-ins stay."""
+    """Stops and removes the units. The policy, the log, undo data and the user's own drop-ins stay."""
     files, enabled = _unit_files(), _enabled()
     if not files and not enabled:
         return [tr("The service is not installed.")]
@@ -135,7 +135,7 @@ def _require(verb: str, unit: str) -> None:
 
 
 def _systemctl(*arguments: str) -> str:
-    """Its complaint, or nothing if it worked."""
+    """Runs `systemctl --user`, and returns the first line of its complaint. Empty if it worked."""
     try:
         systemctl = find_program("systemctl")
     except SetupError:

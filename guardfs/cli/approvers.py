@@ -1,4 +1,4 @@
-"""`guardfs web`."""
+"""`guardfs web` and `daemon`, which bring questions to a browser and to the desktop."""
 
 import argparse
 
@@ -10,11 +10,18 @@ def register(commands: Subcommands) -> None:
     parser = commands.add("web", web, tr("open a local page with the questions, runs and grants"))
     parser.add_argument("--port", type=int, default=0, metavar="N", help=tr("the port (default: any free one)"))
     parser.add_argument("--no-open", action="store_true", help=tr("only print the address"))
+    commands.add("daemon", daemon, tr("show questions as desktop notifications, and watch between runs"))
 
 
-def web(options: argparse.Namespace) -> int:
+def web(options: argparse.Namespace) -> None:
     require_outside_sandbox()
     from guardfs.frontends.web.server import serve
 
     serve(options.port, not options.no_open)
-    return 0
+
+
+def daemon(options: argparse.Namespace) -> None:
+    require_outside_sandbox()
+    from guardfs.service.daemon import serve_daemon
+
+    serve_daemon()
