@@ -24,7 +24,7 @@ from guardfs.core.policy.verdicts import Policy
 from guardfs.core.sandbox.host import plan_for
 from guardfs.core.sandbox.plan import Kind, MountPlan
 from guardfs.hints.labels import verdict_label
-from guardfs.hints.notices import expose_warnings
+from guardfs.hints.notices import expose_warnings, plan_notices
 
 
 def register(commands: Subcommands) -> None:
@@ -56,7 +56,7 @@ def _explain_path(policy: Policy, options: argparse.Namespace) -> None:
     path = os.path.realpath(os.path.expanduser(options.path))
     decisions = {"read": policy.judge_read(path), "write": policy.judge_write(path, folder=os.path.isdir(path))}
     mount, summary = plan.mount_at(path), _how_mounted(plan, path, decisions["write"])
-    notices = list(dict.fromkeys((*policy.notices, *plan.notices, *expose_warnings(policy))))
+    notices = list(dict.fromkeys((*policy.notices, *plan_notices(policy, plan), *expose_warnings(policy))))
     if options.json:
         verdicts = {access: _fields(decision) for access, decision in decisions.items()}
         mounted = {"kind": mount.kind, "path": mount.path, "summary": summary}

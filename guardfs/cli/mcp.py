@@ -12,7 +12,7 @@ from guardfs.base.language import tr
 from guardfs.base.terms import Outcome
 from guardfs.base.wire import Message
 from guardfs.cli.parsing import Subcommands
-from guardfs.core.sandbox.environment import ASK_SOCKET_INSIDE
+from guardfs.core.sandbox.streams import ASK_SOCKET_INSIDE
 from guardfs.log.search import Filter
 from guardfs.log.store import Log
 

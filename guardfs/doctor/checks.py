@@ -16,9 +16,9 @@ from guardfs.base.language import tr
 from guardfs.base.programs import complaint_of, find_program, run_program, start_program
 from guardfs.core.overlay.device import mount_device, unmount
 from guardfs.core.sandbox.bubblewrap import ISOLATION
-from guardfs.core.sandbox.cache_layers import layering_problem
 from guardfs.core.syscalls.seccomp import build_filter
 from guardfs.doctor import machine
+from guardfs.doctor.layering import layering_problem
 from guardfs.log.store import Log
 
 _LANDLOCK_WITH_SCOPES = 6

@@ -9,6 +9,7 @@ from guardfs.base import settings
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within, is_within_any
 from guardfs.core.policy.own_files import code_paths
+from guardfs.core.policy.rules import Layer
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.sandbox.host import exposed_paths
 from guardfs.core.sandbox.plan import Kind, MountPlan
@@ -16,8 +17,9 @@ from guardfs.core.sandbox.plan import Kind, MountPlan
 _HARMLESS = r"/dev/(dri|nvidia[^/]*|kfd|dxg|accel|kvm)(/.*)?"
 
 
-def run_notices(policy: Policy, plan: MountPlan) -> list[str]:
-    lines = [*policy.notices, *dict.fromkeys(plan.notices), *_off_notice()]
+def run_notices(policy: Policy, plan: MountPlan, others: Sequence[str]) -> list[str]:
+    """All notices of a run. `others` are those of its caller, about the mounts."""
+    lines = [*policy.notices, *plan_notices(policy, plan), *dict.fromkeys(others), *_off_notice()]
     if inside := [path for path in code_paths() if is_within_any(os.path.realpath(path), policy.workspaces)]:
         lines.append(
             tr(
@@ -31,6 +33,28 @@ def run_notices(policy: Policy, plan: MountPlan) -> list[str]:
         if not os.path.isdir(folder) and plan.mount_at(folder).kind is not Kind.OVERLAY:
             lines.append(tr("The allowed folder {folder} does not exist. Create it first.", folder=folder))
     return lines
+
+
+def plan_notices(policy: Policy, plan: MountPlan) -> list[str]:
+    """Says which workspaces stay on the overlay, and which rules have no effect."""
+    return [_why_not_native(policy, root, obstacle) for root, obstacle in plan.obstacles.items()] + [
+        tr("The rule {glob} applies only in guarded folders. Name its folder with --guard.", glob=glob)
+        for glob in dict.fromkeys(plan.unenforced)
+    ]
+
+
+def _why_not_native(policy: Policy, root: str, obstacle: str | None) -> str:
+    if any(rule.layer is Layer.SELF and rule.glob == obstacle for _, rule in policy.rules):
+        return tr(
+            "{folder} stays on the overlay, which is slower, to keep {path} read-only. Move that out of the workspace.",
+            folder=root,
+            path=obstacle,
+        )
+    return tr(
+        "{folder} stays on the overlay, which is slower: nothing else can enforce the rule {glob}.",
+        folder=root,
+        glob=obstacle,
+    )
 
 
 def mount_notices(policy: Policy) -> list[str]:

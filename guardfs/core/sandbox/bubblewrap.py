@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from guardfs.base import places
 from guardfs.base.files import read_regular_file
-from guardfs.base.paths import segments
+from guardfs.base.paths import is_within, segments
 from guardfs.base.storage import replace_file
+from guardfs.base.terms import NetworkMode
 from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
 
 ISOLATION = (
@@ -39,8 +40,9 @@ def layer_arguments(path: str, upper: str) -> tuple[str, ...]:
     return "--overlay-src", path, "--overlay", upper, f"{upper}%work", path
 
 
-def mount_arguments(plan: MountPlan, sources: Sources) -> list[str]:
-    words = [word for mount in plan.mounts for word in _arguments(mount, sources)]
+def sandbox_arguments(plan: MountPlan, sources: Sources, network: NetworkMode) -> list[str]:
+    words = [] if network is NetworkMode.OPEN else ["--unshare-net"]
+    words += [word for mount in plan.mounts for word in _arguments(mount, sources)]
     # Last, because the plan may put symlinks in a hidden folder.
     return words + [word for mount in plan.mounts if mount.kind is Kind.HIDDEN for word in ("--remount-ro", mount.path)]
 
@@ -74,6 +76,21 @@ def _arguments(mount: Mount, sources: Sources) -> tuple[str, ...]:
             return "--dev", path
         case Kind.PROCESSES:
             return "--proc", path
+
+
+def hide_cache(plan: MountPlan, sources: Sources) -> None:
+    """Hides guardfs's cache, and leaves a symlink from the source of each private or scratch mount to its mount point.
+
+    The mount table names those sources. A nested sandbox, such as Codex's, takes one for a second way to the same
+    files, and fails if it cannot mask a path there. A bind would bypass its masks, and a symlink does not.
+    """
+    plan.add(Kind.HIDDEN, cache := os.path.realpath(places.cache_dir()))
+    for mount in plan.mounts:
+        if mount.kind not in (Kind.PRIVATE, Kind.SCRATCH):
+            continue
+        if is_within(source := os.path.realpath(sources.backing(mount)), cache):
+            # Relative, because bubblewrap follows it before it has changed its root.
+            plan.add(Kind.SYMLINK, source, os.path.relpath(mount.path, os.path.dirname(source)))
 
 
 def prepare_sources(plan: MountPlan, sources: Sources) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from guardfs.base.language import tr
 from guardfs.base.paths import is_within, is_within_any, segments
 from guardfs.base.terms import Verdict
 from guardfs.core.policy.rules import Layer
@@ -72,7 +71,8 @@ class MountPlan:
         self.by_path: dict[str, Mount] = {}  # replaced and never changed, because other threads read it
         self.covers: list[str] = []
         self.watched_only: list[str] = []
-        self.notices: list[str] = []
+        self.obstacles: dict[str, str | None] = {}  # for each workspace that cannot be native, the glob in its way
+        self.unenforced: list[str] = []  # the globs of rules for folders that are not guarded
 
     def add(self, kind: Kind, path: str, source: str | None = None) -> None:
         self.by_path = self.by_path | {path: Mount(kind, path, source)}
@@ -187,27 +187,13 @@ def _add_writable_folders(plan: MountPlan, policy: Policy, host: Host, options: 
             continue
         _put_on_overlay(plan, root)
         if wanted and root in policy.workspaces:
-            plan.notices.append(_why_not_native(policy, root, found.obstacle))
-
-
-def _why_not_native(policy: Policy, root: str, obstacle: str | None) -> str:
-    if any(rule.layer is Layer.SELF and rule.glob == obstacle for _, rule in policy.rules):
-        return tr(
-            "{folder} stays on the overlay, which is slower, to keep {path} read-only. Move that out of the workspace.",
-            folder=root,
-            path=obstacle,
-        )
-    return tr(
-        "{folder} stays on the overlay, which is slower: nothing else can enforce the rule {glob}.",
-        folder=root,
-        glob=obstacle,
-    )
+            plan.obstacles[root] = found.obstacle
 
 
 def _add_rules_outside(plan: MountPlan, policy: Policy, host: Host) -> None:
     """Handles rules outside the guarded trees, where a read-only mount can neither refuse a read nor allow a write.
 
-    The folder of a rule on reads goes on the overlay. Any other rule gets a notice.
+    The folder of a rule on reads goes on the overlay. Any other rule is listed as unenforced.
     """
     for glob, rule in policy.rules:
         opens = rule.layer is Layer.USER and rule.table.get("write", "deny") != "deny"
@@ -220,6 +206,4 @@ def _add_rules_outside(plan: MountPlan, policy: Policy, host: Host) -> None:
         if hides and folder != "/" and host.is_folder(folder):
             plan.add(Kind.OVERLAY, folder)
         elif rule.layer is not Layer.BUILT_IN:
-            plan.notices.append(
-                tr("The rule {glob} applies only in guarded folders. Name its folder with --guard.", glob=rule.glob)
-            )
+            plan.unenforced.append(rule.glob)

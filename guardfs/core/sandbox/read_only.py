@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
 from guardfs.base.terms import Verdict
+from guardfs.core.policy.folders import cannot_be_opened
 from guardfs.core.policy.globs import step
 from guardfs.core.policy.verdicts import Policy, matching, originals_of
 
@@ -16,7 +17,7 @@ MAX_HIDDEN = 500
 def to_hide(policy: Policy, root: str) -> list[tuple[str, bool]]:
     """The secrets and sockets that lie there now, each with whether it is a folder."""
     if policy.judge_read(root).verdict is not Verdict.ALLOW:
-        raise UsageError(tr("{folder} cannot be opened to a sandbox. Name another folder.", folder=root))
+        raise cannot_be_opened(root)
     hidden = []
     for number, (path, is_folder, must_hide) in enumerate(_walk(policy, root)):
         hidden += [(path, is_folder)] if must_hide else []

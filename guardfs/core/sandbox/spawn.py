@@ -1,4 +1,4 @@
-"""Starts bubblewrap with the launcher inside. It needs no event loop, so it can go first."""
+"""Starts bubblewrap with the launcher inside. It needs no event loop, so it can run before Trio has loaded."""
 
 import os
 import shlex
@@ -22,18 +22,18 @@ class Spawned(NamedTuple):
     job_file: int
     streams: list[tuple[int | None, str | None]]  # as the launcher finds them
     bwrap: str
-    mount_arguments: list[str]
+    arguments: list[str]
     inheritance: Inheritance  # close its pipes once the launcher is ready
 
 
-def spawn(bwrap: str, mount_arguments: list[str], inheritance: Inheritance) -> Spawned:
+def spawn(bwrap: str, arguments: list[str], inheritance: Inheritance) -> Spawned:
     """Starts the sandbox. Call this on the main thread: the sandbox dies with the thread that started it."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)  # the kernel then names each sender in our own pids
     job_file = memfd_create("guardfs-job")
     copies = [None if stream.is_terminal else os.dup(stream.number) for stream in inheritance.streams]
     libraries = os.environ.get("LD_LIBRARY_PATH")
-    argv = [bwrap, *ISOLATION, *mount_arguments, "--chdir", "/"]
+    argv = [bwrap, *ISOLATION, *arguments, "--chdir", "/"]
     argv += ["--setenv", "LD_LIBRARY_PATH", libraries] if libraries else []
     argv += ["--", os.path.realpath(sys.executable), "-I", "-S", "-B", _LAUNCHER, str(theirs.fileno()), str(job_file)]
     if os.environ.get("GUARDFS_DEBUG"):
@@ -49,12 +49,12 @@ def spawn(bwrap: str, mount_arguments: list[str], inheritance: Inheritance) -> S
     for descriptor in given:
         os.close(descriptor)
     streams = [(copy, stream.inside_path) for copy, stream in zip(copies, inheritance.streams, strict=True)]
-    return Spawned(process, ours, job_file, streams, bwrap, mount_arguments, inheritance)
+    return Spawned(process, ours, job_file, streams, bwrap, arguments, inheritance)
 
 
 def respawn(failed: Spawned, complaint: str) -> Spawned | None:
     """Starts again if bubblewrap failed to mask a file that has gone since the plan was made, as sockets often do."""
-    words = failed.mount_arguments
+    words = failed.arguments
     for at in range(len(words) - 2):
         if words[at : at + 2] == _MASK and f"{words[at + 2]}: " in complaint and not os.path.lexists(words[at + 2]):
             failed.channel.close()

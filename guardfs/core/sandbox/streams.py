@@ -1,16 +1,20 @@
-"""What the command inherits from whoever started guardfs. Looked at before guardfs opens or changes anything."""
+"""What the command inherits from whoever started guardfs: streams, variables, folder and limits."""
 
 import fcntl
 import os
 import resource
 import signal
 import stat
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from guardfs.core.sandbox.plan import Kind, Mount
+from guardfs.base import places
+from guardfs.core.policy.verdicts import Policy
+from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
 
 INSIDE_DIR = "/run/guardfs"
+ASK_SOCKET_INSIDE = f"{INSIDE_DIR}/ask.sock"
 SHARED_INSIDE = f"{INSIDE_DIR}/shared"
 
 
@@ -42,6 +46,7 @@ class Inheritance(NamedTuple):
 
 
 def inherited() -> Inheritance:
+    """Call this before guardfs opens or changes anything."""
     umask = os.umask(0o077)
     os.umask(umask)
     # os.environ has been through Python's locale coercion.
@@ -56,6 +61,30 @@ def inherited() -> Inheritance:
         umask=umask,
         open_files=resource.getrlimit(resource.RLIMIT_NOFILE),
     )
+
+
+def job_for(
+    argv: Sequence[str], variables: dict[str, str], policy: Policy, plan: MountPlan, inheritance: Inheritance
+) -> dict[str, object]:
+    """Describes the command for the launcher. Its environment is the caller's, less `[sandbox] unset`."""
+    unset = {os.fsencode(name) for name in policy.section("sandbox").get("unset", ())}
+    wanted = dict(variables)
+    agent_socket = os.path.realpath(os.environ.get("SSH_AUTH_SOCK", "/"))
+    if plan.mount_at(agent_socket).kind not in (Kind.EXPOSED, Kind.NATIVE):
+        unset.add(b"SSH_AUTH_SOCK")  # the sandbox cannot reach that socket
+    cwd = os.getcwd()
+    if not plan.shows_host(cwd):
+        cwd = wanted["PWD"] = policy.workspaces[0]
+    wanted[places.ASK_SOCKET_VARIABLE] = ASK_SOCKET_INSIDE
+    environment = {name: value for name, value in inheritance.environment.items() if name not in unset}
+    return {
+        "argv": [os.fsencode(word) for word in argv],
+        "environment": environment | {os.fsencode(name): os.fsencode(value) for name, value in wanted.items()},
+        "cwd": cwd,
+        "umask": inheritance.umask,
+        "open_files": inheritance.open_files,
+        "ignored_signals": inheritance.ignored_signals,
+    }
 
 
 def _stream(number: int) -> Stream:

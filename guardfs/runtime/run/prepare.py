@@ -22,19 +22,18 @@ from guardfs.core.policy.loading import network_mode
 from guardfs.core.policy.own_files import remove_from_import_path
 from guardfs.core.policy.profiles import profile_for
 from guardfs.core.policy.verdicts import Policy
-from guardfs.core.sandbox.bubblewrap import Sources, mount_arguments, prepare_sources
-from guardfs.core.sandbox.cache_layers import CacheLayers
-from guardfs.core.sandbox.environment import ASK_SOCKET_INSIDE, job_for, policy_variables
+from guardfs.core.sandbox.bubblewrap import Sources, hide_cache, prepare_sources, sandbox_arguments
 from guardfs.core.sandbox.host import plan_for
-from guardfs.core.sandbox.isolation import hide_cache, isolate_network
 from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
 from guardfs.core.sandbox.spawn import Spawned, spawn
-from guardfs.core.sandbox.streams import SHARED_INSIDE, Inheritance, inherited
+from guardfs.core.sandbox.streams import ASK_SOCKET_INSIDE, SHARED_INSIDE, Inheritance, inherited, job_for
 from guardfs.hints.notices import expose_warnings, run_notices
 from guardfs.hooks import supply
 from guardfs.runtime.footprint import Footprint
 from guardfs.runtime.run.agent_command import agent_command, with_flags, with_optional_flags
-from guardfs.runtime.run.substitutes import mount_substitutes
+from guardfs.runtime.run.cache_layers import CacheLayers
+from guardfs.runtime.run.substitutes import mount_resolver_files, mount_substitutes
+from guardfs.runtime.run.variables import policy_variables, scratch_variables
 
 
 class RunOptions(NamedTuple):
@@ -95,22 +94,26 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
         hook.notices += prepare_database(bwrap)
     with Footprint(fusermount) as footprint:
         ask_listener = listen(footprint.ask_socket)
-        plan = _plan_mounts(options, policy, inheritance, footprint, bwrap)
-        isolation = isolate_network(plan, network, footprint.scratch)
+        layers = CacheLayers(bwrap)
+        plan = _plan_mounts(options, policy, inheritance, footprint, layers)
+        mount_substitutes(plan, bwrap, footprint.scratch)
+        if network is NetworkMode.ASK:
+            mount_resolver_files(plan, footprint.scratch)
         supply.mount(hook, footprint.scratch, plan)
         sources = Sources(footprint.mountpoint, os.path.join(places.cache_dir(), "private"), footprint.scratch)
         hide_cache(plan, sources)
         prepare_sources(plan, sources)
-        for notice in (*run_notices(policy, plan), *hook.notices):
+        about_mounts = [*layers.notices, *expose_warnings(policy, options.expose)]
+        for notice in (*run_notices(policy, plan, about_mounts), *hook.notices):
             say(notice)
         footprint.tell_janitor(MOUNTED=footprint.mountpoint)
         try:
             device = mount_device(fusermount, footprint.mountpoint)
-            spawned = spawn(bwrap, [*isolation, *mount_arguments(plan, sources)], inheritance)
+            spawned = spawn(bwrap, sandbox_arguments(plan, sources, network), inheritance)
         except SetupError as error:
             raise with_advice(error, untrusted) from error
         try:
-            job = job_for(argv, variables | hook.environment, policy, plan, inheritance)
+            job = job_for(argv, variables | hook.environment | scratch_variables(policy), policy, plan, inheritance)
             reference = os.open(footprint.mountpoint, os.O_PATH)
             yield PreparedRun(
                 options, policy, network, plan, sources, footprint, device, reference, spawned, ask_listener, job
@@ -127,13 +130,10 @@ def with_advice(error: SetupError, untrusted: Sequence[str]) -> SetupError:
 
 
 def _plan_mounts(
-    options: RunOptions, policy: Policy, inheritance: Inheritance, footprint: Footprint, bwrap: str
+    options: RunOptions, policy: Policy, inheritance: Inheritance, footprint: Footprint, layers: CacheLayers
 ) -> MountPlan:
     extra = [*inheritance.mounts, Mount(Kind.READ_ONLY, ASK_SOCKET_INSIDE, footprint.ask_socket)]
-    layers = CacheLayers(bwrap)
     plan = plan_for(policy, options.native_workspace, options.expose, extra, layers.claim, options.read_only)
-    plan.notices += [*layers.notices, *expose_warnings(policy, options.expose)]
     os.mkdir(shared := os.path.join(footprint.scratch, "shared"))
     plan.add(Kind.READ_ONLY, SHARED_INSIDE, shared)
-    mount_substitutes(plan, bwrap, footprint.scratch)
     return plan

@@ -1,4 +1,4 @@
-"""Files that replace the host's in the sandbox: completed account files, and stubs for tools that cannot work.
+"""Files that replace the host's in the sandbox: account and resolver files, and stubs for tools that cannot work.
 
 A stub prints its reason to the tool's own stderr, so the model reads it as well as the person.
 """
@@ -90,3 +90,15 @@ def _write_script(path: str, body: str) -> None:
     with open(path, "w", encoding="utf-8", errors="surrogateescape") as file:
         file.write(f"#!/bin/sh\n{body}\n")
     os.chmod(path, 0o755)
+
+
+def mount_resolver_files(plan: MountPlan, scratch: str) -> None:
+    """Sends every look-up to the guard, which can then name the host when its address is connected to."""
+    from guardfs.base.hosts import DNS_ADDRESS
+
+    hosts = f"127.0.0.1 localhost {os.uname().nodename}\n::1 localhost\n"
+    for name, text in (("resolv.conf", f"nameserver {DNS_ADDRESS}\n"), ("hosts", hosts)):
+        with open(source := os.path.join(scratch, name), "w") as file:
+            file.write(text)
+        if os.path.exists(path := os.path.realpath(f"/etc/{name}")):
+            plan.add(Kind.READ_ONLY, path, source)

@@ -4,11 +4,13 @@ import random
 
 import pytest
 
+from guardfs.base.terms import NetworkMode
 from guardfs.core.policy.loading import load_policy
 from guardfs.core.policy.rules import Layer
-from guardfs.core.sandbox.bubblewrap import Sources, mount_arguments, prepare_sources
+from guardfs.core.sandbox.bubblewrap import Sources, prepare_sources, sandbox_arguments
 from guardfs.core.sandbox.host import links_on_the_way, plan_for
 from guardfs.core.sandbox.plan import Host, Kind, Mount, PlanOptions, plan_mounts
+from guardfs.hints.notices import plan_notices
 from tests.e2e.lived_in import write
 
 
@@ -33,13 +35,13 @@ def kinds(plan, root, *names):
 def test_the_workspace_is_native_with_covers_over_what_is_protected(planned, home, workspace):
     write(workspace, {".git/objects/a": "", ".vscode/a": "", "docs/refs/a": "", "src/a": ""})
 
-    _, plan = planned(deny("docs/refs"))
+    policy, plan = planned(deny("docs/refs"))
 
     assert kinds(plan, workspace, "src/a", ".git/objects/a") == [Kind.NATIVE] * 2
     assert sorted(plan.covers) == [str(workspace / name) for name in (".git", ".vscode", "docs")]
     assert str(workspace / ".envrc") in plan.watched_only
     assert kinds(plan, home, "a", ".cache/a") == [Kind.OVERLAY, Kind.PRIVATE]
-    assert plan.notices == []
+    assert plan_notices(policy, plan) == []
 
 
 def test_no_rule_that_the_user_wrote_is_left_to_a_native_mount(planned, workspace):
@@ -51,7 +53,7 @@ def test_no_rule_that_the_user_wrote_is_left_to_a_native_mount(planned, workspac
         glob = "/".join(chance.choices([*names, "a", "a", "*", "**"], k=chance.randint(1, 3)))
         policy, plan = planned(deny(glob, chance.choice(["read", "write"])))
         native += plan.mount_at(str(workspace)).kind is Kind.NATIVE
-        assert plan.mount_at(str(workspace)).kind is Kind.NATIVE or plan.notices
+        assert plan.mount_at(str(workspace)).kind is Kind.NATIVE or plan_notices(policy, plan)
         for _ in range(60):
             path = str(workspace.joinpath(*chance.choices(names, k=chance.randint(1, 3))))
             if Layer.USER in (policy.judge_write(path).layer, policy.judge_read(path).layer):
@@ -126,7 +128,7 @@ def test_sshs_includes_are_bound_from_a_copy_with_links_resolved(planned, scratc
 
     prepare_sources(plan, sources)
 
-    arguments = mount_arguments(plan, sources)
+    arguments = sandbox_arguments(plan, sources, NetworkMode.OPEN)
     copy = scratch / arguments[arguments.index(str(scratch / "include")) - 1]
     assert copy.is_relative_to(sources.scratch) and not (copy / "proxy.conf").is_symlink()
     assert {each.name: each.read_text() for each in copy.iterdir()} == {

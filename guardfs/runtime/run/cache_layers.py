@@ -6,12 +6,9 @@ from collections.abc import Sequence
 from itertools import count
 
 from guardfs.base import places
-from guardfs.base.errors import SetupError
 from guardfs.base.language import tr
-from guardfs.base.programs import complaint_of, run_program
-from guardfs.core.sandbox.bubblewrap import flat_name, layer_arguments
-
-_PROBE_SECONDS = 10
+from guardfs.core.sandbox.bubblewrap import flat_name
+from guardfs.doctor.layering import layering_problem
 
 
 class CacheLayers:
@@ -32,26 +29,6 @@ class CacheLayers:
             self.notices.append(f"{text} {problem}")
             return {}
         return uppers
-
-
-def layering_problem(bwrap: str, uppers: dict[str, str]) -> str:
-    """Tries to lay each upper folder over its path. Returns the cause and remedy of a failure, or nothing."""
-    for upper in uppers.values():
-        places.make_private(upper)
-        places.make_private(f"{upper}%work")
-    arguments = [word for path, upper in uppers.items() for word in layer_arguments(path, upper)]
-    probe = [bwrap, "--unshare-user", "--ro-bind", "/", "/", *arguments, bwrap, "--version"]
-    try:
-        complaint = complaint_of(run_program(probe, seconds=_PROBE_SECONDS))
-    except SetupError as error:
-        return str(error)
-    if "Unknown option" in complaint:
-        return tr("Sharing the host's package caches needs bubblewrap 0.11 or later.")
-    return complaint and tr(
-        "Sharing the host's package caches needs overlayfs to work in {folder}, which XDG_CACHE_HOME moves: {cause}",
-        folder=places.cache_dir(),
-        cause=complaint,
-    )
 
 
 def _free_slot() -> str:
