@@ -21,7 +21,7 @@ def control_socket(session: str) -> str:
 
 
 def session_of(identifier: str) -> str:
-    """The id of a question, or of a grant that is not saved, starts with its guard's."""
+    """The guard that a question or an unsaved grant belongs to. Their ids start with the guard's."""
     return identifier.partition("-")[0]
 
 
@@ -96,7 +96,7 @@ def say_silence(session: str, cause: str) -> None:
 
 
 def _is_suspended(connection: socket.socket) -> bool:
-    """Spares the wait for a reply. A sandbox cannot see its guard's process, and gets False."""
+    """Whether the guard is stopped, so that no reply will come. False in a sandbox, which cannot see its process."""
     pid = int.from_bytes(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)[:4], sys.byteorder)
     with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as status:
         return status.read().rpartition(b") ")[2].startswith(b"T")

@@ -30,13 +30,10 @@ def hunks(old: Sequence[str], new: Sequence[str], context: int = 3, limit: int |
     compared, and a last line says so if there were more.
     """
     start, old_rest, new_rest = _without_common_ends(old, new)
-    groups: list[list[Edit]] = []
-    for tag, *bounds in _matcher(old_rest[:limit], new_rest[:limit]).get_opcodes():
-        if tag != "equal":
-            edit = Edit(*(start + bound for bound in bounds))
-            if not groups or edit.old_from - groups[-1][-1].old_to > 2 * context:
-                groups.append([])
-            groups[-1].append(edit)
+    groups = [
+        [Edit(*(start + bound for bound in bounds)) for tag, *bounds in group if tag != "equal"]
+        for group in _matcher(old_rest[:limit], new_rest[:limit]).get_grouped_opcodes(context)
+    ]
     is_cut = limit is not None and max(len(old_rest), len(new_rest)) > limit
     for group in groups:
         first, last = group[0], group[-1]

@@ -20,7 +20,7 @@ def _path() -> str:
 
 
 def announce(paths: Iterable[str]) -> None:
-    """If this cannot be stored, a watcher merely reports the change."""
+    """Records that these paths are about to change. If that fails, a watcher merely reports the change."""
     if named := dict.fromkeys(paths, now := time.time()):
         with suppress(StorageError, AttributeError, TypeError), editing_store(_path(), VERSION) as store:
             recent = {path: moment for path, moment in store.get("paths", {}).items() if moment > now - _KEPT_SECONDS}
@@ -28,7 +28,7 @@ def announce(paths: Iterable[str]) -> None:
 
 
 def was_announced(path: str, changed: float | None, since: float) -> bool:
-    """`changed` is when the name last changed, or None if it has gone. The folders above a path count too."""
+    """Whether a change at or beneath `path` was announced. `changed` is its time, or None if the name has gone."""
     with suppress(StorageError, AttributeError, TypeError):
         return any(
             is_within(name, path) and moment + _GRACE_SECONDS >= max(since, changed or 0)

@@ -32,7 +32,7 @@ def save_switch(enabled: bool) -> None:
 
 
 def last_switch_on() -> object:
-    """Differs after each `guardfs on`, so that a guard that was suspended then can tell."""
+    """A token that changes with each `guardfs on`, so that a guard can tell that it missed one while suspended."""
     try:
         return saved("switched_on") if forced_state() is None else None
     except StorageError:

@@ -1,20 +1,22 @@
-"""Small versioned JSON files that several processes read and change."""
+"""Small files that several processes read and change: versioned JSON stores, and cached results."""
 
 import fcntl
 import json
+import marshal
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from guardfs.base import places
-from guardfs.base.errors import StorageError
+from guardfs.base.errors import GuardfsError, StorageError
 
 MAX_STORE_BYTES = 16 << 20
+Value = TypeVar("Value")
 
 
 def replace_file(path: str, content: bytes, mode: int = 0o600, durable: bool = True) -> None:
-    """Readers see the old content or the new, never a part."""
+    """Replaces a file in one step, so that readers see the old content or the new."""
     draft = f"{path}.{os.urandom(6).hex()}.new"
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
@@ -28,8 +30,24 @@ def replace_file(path: str, content: bytes, mode: int = 0o600, durable: bool = T
             os.unlink(draft)
 
 
+def cached(name: str, key: Any, compute: Callable[[], Value]) -> Value:
+    """The result of `compute`, kept in the cache folder under `name` for as long as `key` stays the same."""
+    path = os.path.join(places.cache_dir(), name)
+    value: Value
+    with suppress(OSError, ValueError, EOFError, TypeError), open(path, "rb") as file:
+        cached_key, value = marshal.loads(file.read())
+        if cached_key == key:
+            return value
+    value = compute()
+    with suppress(OSError, GuardfsError):  # without the cache the next start is only slower
+        places.make_private(places.cache_dir())
+        places.make_private(os.path.dirname(path))
+        replace_file(path, marshal.dumps((key, cast(Any, value))), durable=False)
+    return value
+
+
 def read_store(path: str, version: int) -> dict[str, Any]:
-    """A missing file is an empty store."""
+    """Reads a JSON store and checks its version. A missing file is an empty store."""
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_STORE_BYTES + 1)

@@ -24,17 +24,6 @@ class Arguments:
         self.operands: list[str] = []
         # Operands straight after a long flag that is not known to take a value, by position.
         self.doubtful: dict[int, str] = {}
-        self._read(words, valued, attached, in_order, clusters, last)
-
-    def _read(
-        self,
-        words: Sequence[str],
-        valued: Collection[str],
-        attached: Collection[str],
-        in_order: bool,
-        clusters: bool,
-        last: Collection[str],
-    ) -> None:
         rest = iter(words)
         for word in rest:
             if word == "--":

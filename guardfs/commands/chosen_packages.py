@@ -48,13 +48,13 @@ class ChosenPackages:
         self._policy, self._disk, self._command = policy, disk, command
 
     def covers(self, packages: list[Package], call: Call, at_gate: bool) -> bool:
-        left = [each for each in packages if not self._is_the_projects(each, call, at_gate)]
+        left = [each for each in packages if not self._belongs_to_project(each, call, at_gate)]
         if not left:
             return True
         configured = {each.identity for command in (self._command, *self._servers()) for each in _packages_in(command)}
         return all(each.identity in configured for each in left)
 
-    def _is_the_projects(self, package: Package, call: Call, at_gate: bool) -> bool:
+    def _belongs_to_project(self, package: Package, call: Call, at_gate: bool) -> bool:
         folders = list(lineage(self._disk.real_path(call.cwd))) if is_known(call.cwd) else []
         if package.prefers_installed:
             if any(self._is_installed(package, f"{folder}/node_modules") for folder in folders):

@@ -93,7 +93,7 @@ class Classifier:
         return Report(_distinct(finding._replace(raw_command=text) for finding in findings))
 
     def knows(self, program: str) -> bool:
-        """If not, `classify_argv` can find nothing in its arguments but a write to a device."""
+        """Whether any rule may apply to a program. For others, `classify_argv` finds only writes to a device."""
         runs_another = program in INTERPRETERS or program in REMOTE_RUNNERS or program.startswith("git-")
         return runs_another or program in PACKAGE_RUNNERS or bool(self._commands.table.for_program(program))
 

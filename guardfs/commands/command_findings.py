@@ -47,12 +47,12 @@ class CommandJudge:
             (rule, subcommand)
             for rule in rules
             if (subcommand := rule.subcommand_in(invocation, call.stdin)) is not None
-            and self._binds(rule, invocation, call, at_gate)
+            and self._applies(rule, invocation, call, at_gate)
         ]
         return self._merged(matched, invocation, call) if matched else []
 
     def _merged(self, matched: list[Match], invocation: Invocation, call: Call) -> list[Finding]:
-        # Several shipped rules can describe one act. The strictest speaks for them.
+        # Several shipped rules can match one command. Only the strictest of each risk type is reported.
         shipped: dict[RiskType, Finding] = {}
         for rule, subcommand in matched:
             if rule.origin == "shipped" and rule.verdict is not Verdict.ALLOW:
@@ -101,7 +101,7 @@ class CommandJudge:
     def _variable(self, call: Call, name: str) -> str:
         return call.variables.get(name, "" if call.remote else self._disk.variable(name))
 
-    def _binds(self, rule: Rule, invocation: Invocation, call: Call, at_gate: bool) -> bool:
+    def _applies(self, rule: Rule, invocation: Invocation, call: Call, at_gate: bool) -> bool:
         if call.remote and rule.risk_type is not RiskType.DANGEROUS_COMMAND:
             return False
         if rule.table.get("host_only") and (at_gate or self._sandboxed) and not call.remote:
@@ -146,7 +146,7 @@ class CommandJudge:
         if call.after_failure:
             details.append(tr("If `mktemp` or `cd` fails, it runs in {folder}.", folder=shown(call.cwd)))
         if discards:
-            details.append(self._stakes(rule, invocation, call, discards))
+            details.append(self._loss_note(rule, invocation, call, discards))
         command = shortened(shown(" ".join([invocation.program, *call.argv[1:]])).strip() or call.text, _MAX_SHOWN)
         key = _key(rule, invocation, call, discards)
         kind = None if opens else self._kind(rule, severity, invocation, call, discards)
@@ -199,7 +199,7 @@ class CommandJudge:
         paths = [absolute(operand, call.cwd) for operand in _removed(rule, invocation) if operand]
         return tuple(self._disk.real_name(path) for path in paths if is_known(path))
 
-    def _stakes(self, rule: Rule, invocation: Invocation, call: Call, discards: Sequence[str]) -> str:
+    def _loss_note(self, rule: Rule, invocation: Invocation, call: Call, discards: Sequence[str]) -> str:
         if rule.table.get("discards") != "work_folder":
             return tr("At stake: {paths}.", paths=shortened(", ".join(discards), _MAX_SHOWN))
         from guardfs.commands.git_paths import named_paths
@@ -236,7 +236,7 @@ def _effect(rule: Rule, subcommand: list[str], invocation: Invocation) -> str:
 
 
 def _key(rule: Rule, invocation: Invocation, call: Call, discards: Sequence[str]) -> str:
-    """What it destroys is part of the key, so that approving `rm -r .` in one folder approves it in no other."""
+    """The name that a grant is stored under. It includes what is destroyed, so `rm -r .` is approved per folder."""
     words = list(call.argv[1:])
     if rule.table.get("discards") == "operands" and len(discards) == len(invocation.words):
         operands = set(invocation.words)

@@ -9,7 +9,9 @@ from guardfs.base.paths import is_within_any
 from guardfs.commands.arguments import Arguments
 from guardfs.commands.calls import Call
 from guardfs.commands.disk import Disk
+from guardfs.commands.disposable import is_disposable_file, is_rebuildable_folder, is_work_file, matches_any_name
 from guardfs.commands.invocation import Invocation, find_arguments
+from guardfs.commands.listings import finds_widely, picks_widely
 from guardfs.commands.programs import program_name
 from guardfs.commands.shell.expansion import normalised
 from guardfs.commands.shell.values import EVERY, TEMPORARY, UNKNOWN, is_known
@@ -37,8 +39,8 @@ class Situation(NamedTuple):
     policy: Policy
     disk: Disk
 
-    def is_the_projects(self, path: str) -> bool:
-        """Whether it may lie in a workspace. What lies elsewhere is the path policy's to judge."""
+    def may_be_in_workspace(self, path: str) -> bool:
+        """Whether a path may lie in a workspace. The path policy judges those that lie elsewhere."""
         if self.call.remote:
             return not is_within_any(path, SCRATCH_FOLDERS)
         if TEMPORARY in path:
@@ -54,10 +56,9 @@ def _many_files(situation: Situation) -> bool:
     for word in words:
         folder, name = posixpath.split(normalised(word, call.cwd))
         by_folder.setdefault(folder, set()).add(name)
-    by_folder = {folder: names for folder, names in by_folder.items() if situation.is_the_projects(f"{folder}/x")}
+    by_folder = {folder: names for folder, names in by_folder.items() if situation.may_be_in_workspace(f"{folder}/x")}
     if not by_folder:
         return False
-    from guardfs.commands.disposable import is_disposable_file, is_rebuildable_folder
 
     def is_output(folder: str) -> bool:
         inner = min((folder.removeprefix(each) for each in situation.policy.workspaces), key=len, default=folder)
@@ -66,14 +67,12 @@ def _many_files(situation: Situation) -> bool:
     by_folder = {folder: names for folder, names in by_folder.items() if not is_output(folder)}
     kept = {folder: {name for name in names if not is_disposable_file(name)} for folder, names in by_folder.items()}
     return sum(map(len, kept.values())) >= _MANY or any(
-        _sweeps(situation, folder, names, by_folder[folder]) for folder, names in kept.items() if names
+        _empties_folder(situation, folder, names, by_folder[folder]) for folder, names in kept.items() if names
     )
 
 
-def _sweeps(situation: Situation, folder: str, kept: set[str], names: set[str]) -> bool:
-    """Whether `names` are all of a folder's files, or all of its source files of one type. `kept` are no litter."""
-    from guardfs.commands.disposable import is_work_file, matches_any_name
-
+def _empties_folder(situation: Situation, folder: str, kept: set[str], names: set[str]) -> bool:
+    """Whether `names` are all of a folder's files, or all of its source files of one type. `kept` omits litter."""
     if any(EVERY in name or matches_any_name(name) for name in kept):
         return True
     if any(name.startswith("*.") and is_work_file(name) for name in kept):
@@ -100,10 +99,8 @@ def _find_removes(situation: Situation) -> bool:
     # A recursive rm has a rule of its own.
     if all(Arguments(command[1:]).has("-r", "-R", "--recursive") for command in commands):
         return False
-    from guardfs.commands.listings import finds_widely
-
     roots = [normalised(f"{root}/x", situation.call.cwd) for root in arguments.operands]
-    return finds_widely(arguments) and any(map(situation.is_the_projects, roots))
+    return finds_widely(arguments) and any(map(situation.may_be_in_workspace, roots))
 
 
 def _path_operand(situation: Situation) -> bool:
@@ -159,8 +156,6 @@ def _broad_kill(situation: Situation) -> bool:
         return False
     if program == "kill":
         return "-1" in words[1:] or _whole_listing(situation)
-    from guardfs.commands.listings import picks_widely
-
     return picks_widely(program, words)
 
 

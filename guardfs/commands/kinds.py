@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from guardfs.base.paths import is_within, is_within_any
 from guardfs.commands.calls import Call
 from guardfs.commands.disk import Disk
+from guardfs.commands.disposable import is_rebuildable_folder
 from guardfs.commands.invocation import Invocation
 from guardfs.commands.shell.expansion import normalised
 from guardfs.commands.shell.values import is_known
@@ -49,8 +50,6 @@ def _python_folder(program: str, variable: Callable[[str], str], disk: Disk) -> 
 
 def is_rebuildable(path: str, workspaces: Sequence[str], disk: Disk) -> bool:
     """Whether a real path is, or lies in, a workspace's dependency, cache or build folder that git does not track."""
-    from guardfs.commands.disposable import is_rebuildable_folder
-
     folder = max((each for each in workspaces if is_within(path, each)), key=len, default=None)
     for name in path.removeprefix(folder).split("/")[1:] if folder else ():
         folder = f"{folder}/{name}"

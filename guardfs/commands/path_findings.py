@@ -75,7 +75,7 @@ class PathJudge:
         return path in known or self._disk.is_folder(path)
 
     def _is_placed(self, path: str) -> bool:
-        """`/etc/$name` is outside whatever the name is. `~/$name` could be the workspace."""
+        """Whether the text tells enough to judge a path. `/etc/$name` is outside, but `~/$name` may be a workspace."""
         start = known_start(path)
         if start == path:
             return True
@@ -100,19 +100,15 @@ class PathJudge:
 
 
 def _act(operation: Operation, command: str, path: str) -> str:
-    if operation is Operation.READ:
-        return tr("{command} would read {path}.", command=command, path=path)
-    if operation is Operation.DELETE:
-        return tr("{command} would delete {path}.", command=command, path=path)
-    if operation is Operation.CREATE:
-        return tr("{command} would create {path}.", command=command, path=path)
-    if operation is Operation.METADATA:
-        return tr("{command} would change the permissions or attributes of {path}.", command=command, path=path)
-    if operation is Operation.RENAME:
-        return tr("{command} would move or replace {path}.", command=command, path=path)
-    if operation is Operation.LINK:
-        return tr("{command} would link {path}.", command=command, path=path)
-    return tr("{command} would write to {path}.", command=command, path=path)
+    names = {"command": command, "path": path}
+    return {
+        Operation.READ: tr("{command} would read {path}.", **names),
+        Operation.DELETE: tr("{command} would delete {path}.", **names),
+        Operation.CREATE: tr("{command} would create {path}.", **names),
+        Operation.METADATA: tr("{command} would change the permissions or attributes of {path}.", **names),
+        Operation.RENAME: tr("{command} would move or replace {path}.", **names),
+        Operation.LINK: tr("{command} would link {path}.", **names),
+    }.get(operation, tr("{command} would write to {path}.", **names))
 
 
 def _finding(decision: Decision, operation: Operation, path: str, call: Call) -> Finding:

@@ -251,10 +251,8 @@ def _git_config(arguments: Arguments) -> list[Target]:
 
 def _patch(program: str, words: Sequence[str]) -> list[Target]:
     arguments = Arguments(words, ("-p", "-i", "-o", "-d", "-r", "--input", "--output", "--directory"))
-    folder, named = (
-        arguments.value("-d", "--directory") or ".",
-        arguments.values("-o", "--output") or arguments.operands,
-    )
+    folder = arguments.value("-d", "--directory") or "."
+    named = arguments.values("-o", "--output") or arguments.operands
     if arguments.has("--dry-run"):
         return []
     return [Target(posixpath.join(folder, named[0])) if named else _into(folder)]

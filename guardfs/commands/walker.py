@@ -142,9 +142,7 @@ class Walker:
         start = shell.cwd
         printed = self._command(command, shell, stdin)
         if shell.cwd != start or shell.detour or command.assignments:
-            from guardfs.commands.shell.detours import after
-
-            shell.detour = after(command, start, shell)
+            shell.detour = builtins.detour_after(command, start, shell)
         return printed
 
     def _command(self, command: Simple, shell: Shell, stdin: str) -> str:

@@ -1,23 +1,18 @@
 """The programs that start another command after options of their own, and what those options are."""
 
+from typing import NamedTuple
+
 from guardfs.commands.invocation import VALUED
 
 
-class Wrapper:
-    """With one of `idle_flags` it starts nothing. One that `joins` hands its operands to a shell as one text."""
-
-    def __init__(
-        self,
-        valued: str = "",
-        own_operands: int = 0,
-        text_flags: str = "",
-        folder_flags: str = "",
-        idle_flags: str = "",
-        joins: bool = False,
-        remote: bool = False,
-    ) -> None:
-        self.valued, self.own_operands, self.joins, self.remote = valued, own_operands, joins, remote
-        self.text_flags, self.folder_flags, self.idle_flags = text_flags, folder_flags, idle_flags
+class Wrapper(NamedTuple):
+    valued: str = ""  # flags that take a value
+    own_operands: int = 0  # operands that come before the command
+    text_flags: str = ""  # flags whose value is shell text
+    folder_flags: str = ""  # flags that name the command's folder
+    idle_flags: str = ""  # flags with which it starts nothing
+    joins: bool = False  # It hands its operands to a shell as one text.
+    remote: bool = False  # The command runs on another machine or in a container.
 
 
 _NPX = Wrapper("-p --package --registry --cache -w --workspace --prefix --scope --loglevel", text_flags="-c --call")

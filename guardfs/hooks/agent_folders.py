@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from guardfs.base import places
 from guardfs.base.files import read_regular_file
@@ -13,40 +14,43 @@ from guardfs.base.wire import Message
 
 MAX_SETTINGS_BYTES = 64 << 20
 SUPPLIED_HOOK_SECONDS = 14 * 24 * 3600  # the guard's own time-out comes first; Node's timers end at 24 days
-# Each plugin's source, and its place in the agent's folder.
-PLUGINS = {"pi": ("pi.ts", "extensions/guardfs.ts"), "opencode": ("opencode.js", "plugins/guardfs.js")}
-_FOLDERS = {
-    "claude": ("CLAUDE_CONFIG_DIR", ".claude"),
-    "codex": ("CODEX_HOME", ".codex"),
-    "cursor": ("", ".cursor"),
-    "dsh": ("DSH_HOME", ".dsh"),
-    "pi": ("PI_CODING_AGENT_DIR", ".pi/agent"),
-}
-# The first is the one that `guardfs install` writes.
-_HOOK_FILES = {
-    "claude": ("settings.json", "settings.local.json"),
-    "codex": ("hooks.json", "config.toml"),
-    "gemini": ("settings.json",),
-    "cursor": ("hooks.json",),
-    "dsh": ("guardfs-hooks.json",),
-}
-# Cursor does not document its own, so this is the figure in its examples.
-_DEFAULT_SECONDS = {"claude": 600, "codex": 600, "gemini": 60, "cursor": 30, "dsh": 600}
+PLUGINS = {"pi": "pi.ts", "opencode": "opencode.js"}  # the agents whose hook is a plugin, with its source
 _MARGIN_SECONDS = 8
 _BARE_HOOK = r"""(?:[^\s'";&|]|'[^']*'|"[^"]*")+(?: -I -m guardfs)? hook \w+\s*"""
 
 
+class Layout(NamedTuple):
+    """Where one agent keeps its settings."""
+
+    variable: str  # the one that moves its folder
+    folder: str
+    hook_files: tuple[str, ...]  # `guardfs install` writes the first
+    mcp_servers: tuple[str, str] | None  # the file in its folder, and the key of the table in that file
+    hook_seconds: int = 0  # a hook's default time-out. Cursor documents none, so its figure is from its examples.
+
+
+LAYOUTS = {
+    "claude": Layout("CLAUDE_CONFIG_DIR", ".claude", ("settings.json", "settings.local.json"), None, 600),
+    "codex": Layout("CODEX_HOME", ".codex", ("hooks.json", "config.toml"), ("config.toml", "mcp_servers"), 600),
+    "gemini": Layout("GEMINI_CLI_HOME", ".gemini", ("settings.json",), ("settings.json", "mcpServers"), 60),
+    "cursor": Layout("", ".cursor", ("hooks.json",), ("mcp.json", "mcpServers"), 30),
+    "dsh": Layout("DSH_HOME", ".dsh", ("guardfs-hooks.json",), None, 600),
+    "pi": Layout("PI_CODING_AGENT_DIR", ".pi/agent", ("extensions/guardfs.ts",), ("mcp.json", "mcpServers")),
+    "opencode": Layout("OPENCODE_CONFIG_DIR", "opencode", ("plugins/guardfs.js",), ("opencode.json", "mcp")),
+}
+
+
 def folder_of(agent: str) -> str:
-    if agent == "gemini":
-        return os.path.join(places.xdg_dir("GEMINI_CLI_HOME", ""), ".gemini")
+    variable, folder, *_ = LAYOUTS[agent]
+    if agent == "gemini":  # Its variable stands for the home.
+        return os.path.join(places.xdg_dir(variable, ""), folder)
     if agent == "opencode":
-        usual = os.path.join(places.xdg_dir("XDG_CONFIG_HOME", ".config"), "opencode")
-        return places.xdg_dir("OPENCODE_CONFIG_DIR", usual)
-    return places.xdg_dir(*_FOLDERS[agent])
+        folder = os.path.join(places.xdg_dir("XDG_CONFIG_HOME", ".config"), folder)
+    return places.xdg_dir(variable, folder)
 
 
 def hook_file(agent: str) -> str:
-    return os.path.join(folder_of(agent), _HOOK_FILES[agent][0])
+    return os.path.join(folder_of(agent), LAYOUTS[agent].hook_files[0])
 
 
 def timeout_unit(agent: str) -> int:
@@ -55,7 +59,7 @@ def timeout_unit(agent: str) -> int:
 
 
 def own_program() -> list[str]:
-    """A full path, since an agent's PATH may start in the workspace. A link is kept: it outlasts upgrades."""
+    """The command that starts guardfs: a full path, since PATH may lead into the workspace. Links stay unresolved."""
     for script in (sys.argv[0], os.path.join(os.path.dirname(sys.executable), "guardfs")):
         if os.path.basename(script) == "guardfs" and os.path.isfile(script) and os.access(script, os.X_OK):
             return [os.path.abspath(script)]
@@ -63,7 +67,7 @@ def own_program() -> list[str]:
 
 
 def plugin_text(agent: str, program: Sequence[str]) -> str:
-    with open(os.path.join(os.path.dirname(__file__), "plugins", PLUGINS[agent][0]), encoding="utf-8") as source:
+    with open(os.path.join(os.path.dirname(__file__), "plugins", PLUGINS[agent]), encoding="utf-8") as source:
         return source.read().replace('["guardfs"]', json.dumps(program), 1)
 
 
@@ -73,7 +77,7 @@ def is_own_hook(entry: object) -> bool:
 
 
 def is_only_own_hook(entry: object) -> bool:
-    """False for a command that the user has built around the hook, which is theirs to change."""
+    """Whether an entry runs the hook and nothing else. A command that the user built around it is theirs."""
     return isinstance(entry, dict) and is_own_hook(entry) and re.fullmatch(_BARE_HOOK, entry["command"]) is not None
 
 
@@ -82,7 +86,7 @@ def configured_hooks(agent: str, projects: Sequence[str] = ()) -> Iterator[Messa
     import tomllib
 
     for folder in (folder_of(agent), *(os.path.join(project, f".{agent}") for project in projects)):
-        for name in _HOOK_FILES.get(agent, ()):
+        for name in LAYOUTS[agent].hook_files:
             with suppress(OSError, ValueError, RecursionError):
                 text = read_regular_file(os.path.join(folder, name), MAX_SETTINGS_BYTES).decode("utf-8-sig")
                 yield from own_hooks(tomllib.loads(text) if name.endswith(".toml") else json.loads(text))
@@ -90,9 +94,8 @@ def configured_hooks(agent: str, projects: Sequence[str] = ()) -> Iterator[Messa
 
 def patience(agent: str, projects: Sequence[str]) -> float | None:
     """The seconds that a hook may wait for a person. Most agents run the call when a hook outlasts its time-out."""
-    if agent not in _DEFAULT_SECONDS:
+    if not (default := LAYOUTS[agent].hook_seconds):
         return None
-    default = _DEFAULT_SECONDS[agent]
     written = [entry.get("timeout") for entry in configured_hooks(agent, projects)]
     limits = [each / timeout_unit(agent) if isinstance(each, int | float) and each > 0 else default for each in written]
     limit = min(limits, default=default)

@@ -1,9 +1,7 @@
 """The ask socket, the only one visible inside a sandbox. It takes questions, and never answers."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 import trio
 
@@ -23,7 +21,6 @@ from guardfs.core.process.tree import Actor, ProcessTree
 from guardfs.hooks.calls import Ruling, Stance, ToolCall, call_from
 from guardfs.hooks.judge import CallJudge, MountedDisk, reason, ruling_on
 
-Result = TypeVar("Result")
 _DEFAULT_REFUSALS = 20
 _MAX_COMMAND = 4096
 
@@ -37,6 +34,7 @@ class AskApi:
         self._broker, self._policy, self._processes, self._keep = broker, policy, processes, keep
         disk = MountedDisk(facts.source, facts.mountpoint) if facts.kind == "mount" else None
         self._judge = CallJudge(policy, sandboxed=facts.kind == "run", disk=disk)
+        # Judging runs in a thread: a long line or a slow disk must not hold up the overlay, which shares this loop.
         self._one_thread = trio.CapacityLimiter(1)
         self._default_cwd = next(iter(policy.workspaces), policy.home)
 
@@ -57,7 +55,7 @@ class AskApi:
         return report.to_json() | {"enabled": self._broker.enabled}
 
     async def ask(self, message: Message, connection: Connection) -> Message:
-        """A hook's call. A person's approval stays behind as grants, which the gate and the overlay use up."""
+        """Decides a hook's call. An approval leaves grants, so that the gate and the overlay do not ask again."""
         from guardfs.hooks.requests import request_for
 
         call, seconds = call_from(message, self._default_cwd), _timeout(message)
@@ -71,7 +69,7 @@ class AskApi:
             report = report._replace(findings=tuple(others))
         if not report.findings:
             return Ruling(Stance.PASS)._asdict()
-        request = replace(await self._in_thread(request_for, call, report, self._policy), announced=True)
+        request = await trio.to_thread.run_sync(request_for, call, report, self._policy, limiter=self._one_thread)
         was_shown = False
 
         async def wait(request: Request) -> Answer:
@@ -82,13 +80,13 @@ class AskApi:
             return await self._answer_within(seconds, request)
 
         try:
-            answer = await decide(self._broker, request, wait=wait, keep=self._keep)
+            answer = await decide(self._broker, replace(request, announced=True), wait=wait, keep=self._keep)
         except WouldAskError:
             return Ruling(Stance.ASK, reason(call, report))._asdict()
         return ruling_on(call, report, answer, shown=was_shown)._asdict()
 
     async def refusals(self, message: Message, connection: Connection) -> Message:
-        """The newest first."""
+        """The latest refusals, newest first."""
         limit = message.get("limit", _DEFAULT_REFUSALS)
         if type(limit) is not int or limit < 1:
             raise ProtocolError('"limit" must be a whole number above zero.')
@@ -101,11 +99,7 @@ class AskApi:
         return Answer(Outcome.TIMEOUT, "timeout", reason=cause)
 
     async def _report(self, call: ToolCall) -> Report:
-        return await self._in_thread(self._judge.report, call)
-
-    async def _in_thread(self, function: Callable[..., Result], *arguments: object) -> Result:
-        # A long line or a slow disk must not hold up the overlay, which this loop also serves.
-        return await trio.to_thread.run_sync(function, *arguments, limiter=self._one_thread)
+        return await trio.to_thread.run_sync(self._judge.report, call, limiter=self._one_thread)
 
 
 def _timeout(message: Message) -> float:

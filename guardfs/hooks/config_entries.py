@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from guardfs.base import places
 from guardfs.base.wire import Message
 from guardfs.hooks.agent_folders import (
-    PLUGINS,
+    LAYOUTS,
     folder_of,
     hook_file,
     is_only_own_hook,
@@ -26,13 +26,6 @@ Container = TypeVar("Container", dict[str, Any], list[Any])
 
 HOOK_SECONDS = 600
 PLUGIN_MARK = "// Written by `guardfs install`."
-_MCP_FILES = {
-    "codex": ("config.toml", "mcp_servers"),
-    "gemini": ("settings.json", "mcpServers"),
-    "cursor": ("mcp.json", "mcpServers"),
-    "pi": ("mcp.json", "mcpServers"),
-    "opencode": ("opencode.json", "mcp"),
-}
 _SERVER_VARIABLES = (
     places.ASK_SOCKET_VARIABLE,
     "XDG_RUNTIME_DIR",
@@ -43,17 +36,12 @@ _SERVER_VARIABLES = (
 _BRIDGE_START, _BRIDGE_END = "# guardfs: start\n", "# guardfs: end\n"
 
 
-def hook_place(agent: str) -> str:
-    return os.path.join(folder_of(agent), PLUGINS[agent][1]) if agent in PLUGINS else hook_file(agent)
-
-
 def mcp_place(agent: str) -> tuple[str, str] | None:
-    """The file, and the key of its table of servers."""
+    """The file that lists an agent's MCP servers, and the key of their table."""
     if agent == "claude":
         return os.path.join(places.xdg_dir("CLAUDE_CONFIG_DIR", ""), ".claude.json"), "mcpServers"
-    if agent not in _MCP_FILES:
-        return None
-    return os.path.join(folder_of(agent), _MCP_FILES[agent][0]), _MCP_FILES[agent][1]
+    servers = LAYOUTS[agent].mcp_servers
+    return servers and (os.path.join(folder_of(agent), servers[0]), servers[1])
 
 
 def bridge_place() -> str:
@@ -100,7 +88,7 @@ def set_plugin(file: SettingsFile, agent: str, program: Program) -> None:
 
 
 def set_bridge(file: SettingsFile, program: Program) -> None:
-    """DSH's patch file is a YAML list that may hold code, so a marked row is added to its text."""
+    """Adds or removes the row that loads DSH's hook bridge. The YAML may hold code, so it is edited as text."""
     text = file.text or ""
     rest = re.sub(f"(?s){_BRIDGE_START}.*?{_BRIDGE_END}", "", text)
     rows = [line for line in rest.splitlines() if line.strip() and not line.lstrip().startswith("#")]

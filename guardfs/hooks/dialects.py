@@ -37,7 +37,7 @@ def payload_of(raw: bytes) -> Message:
 
 
 def speaker(agent: str, payload: Message) -> str:
-    """Cursor also runs the hooks in Claude Code's settings."""
+    """The agent that really sent the payload. Cursor also runs the hooks in Claude Code's settings."""
     return "cursor" if agent == "claude" and "cursor_version" in payload else agent
 
 

@@ -14,7 +14,7 @@ from guardfs.base import own_changes
 from guardfs.base.errors import GuardfsError, UsageError
 from guardfs.base.language import tr
 from guardfs.hooks import config_entries
-from guardfs.hooks.agent_folders import PLUGINS, configured_hooks, folder_of, own_program
+from guardfs.hooks.agent_folders import PLUGINS, configured_hooks, folder_of, hook_file, own_program
 from guardfs.hooks.dialects import AGENTS
 from guardfs.hooks.settings_files import SettingsFile
 
@@ -36,7 +36,7 @@ def installed_lines() -> list[str]:
     lines = []
     for agent in AGENTS:
         programs = _hook_programs(agent)
-        parts = [tr("hook in {path}", path=config_entries.hook_place(agent))] if programs else []
+        parts = [tr("hook in {path}", path=hook_file(agent))] if programs else []
         if _has_mcp_server(agent):
             parts.append(tr("MCP server"))
         parts += [
@@ -51,7 +51,7 @@ def installed_lines() -> list[str]:
 
 def _edited_files(agent: str, program: config_entries.Program, mcp: bool) -> list[SettingsFile]:
     opened = cache(SettingsFile)  # Gemini keeps both entries in one file
-    files = [opened(config_entries.hook_place(agent))]
+    files = [opened(hook_file(agent))]
     if agent in PLUGINS:
         config_entries.set_plugin(files[0], agent, program)
     else:
@@ -88,7 +88,7 @@ def _steps_left(agent: str) -> Iterator[str]:
         yield tr("Left to you: see that DSH has its plugin @deepseek-ai/dsh-hooks-claude-code, then restart it.")
     else:
         yield tr("Left to you: restart {agent} if it is running.", agent=agent)
-    if agent == "claude" and re.search(r'"disableAllHooks"\s*:\s*true', _text_of(config_entries.hook_place(agent))):
+    if agent == "claude" and re.search(r'"disableAllHooks"\s*:\s*true', _text_of(hook_file(agent))):
         yield tr("Claude Code runs no hook while its settings have disableAllHooks. Remove that key.")
     if agent == "pi" and _has_workspace_guard():
         yield tr("Remove the workspace-guard extension from pi, or you will be asked twice.")
@@ -121,9 +121,7 @@ def _has_mcp_server(agent: str) -> bool:
 def _hook_programs(agent: str) -> list[str]:
     with suppress(ValueError):
         if agent in PLUGINS:
-            named = re.findall(
-                r'^const GUARDFS = \[("(?:[^"\\]|\\.)*")', _text_of(config_entries.hook_place(agent)), re.M
-            )
+            named = re.findall(r'^const GUARDFS = \[("(?:[^"\\]|\\.)*")', _text_of(hook_file(agent)), re.M)
             return [json.loads(text) for text in named]
         return list(dict.fromkeys(shlex.split(hook["command"])[0] for hook in configured_hooks(agent)))
     return []

@@ -29,7 +29,7 @@ _SWITCHING_OFF = ("guardfs-loosen", "off")
 
 
 class MountedDisk(Disk):
-    """For an agent that sees `source` at `mountpoint`. The policy knows only the first."""
+    """Maps an agent's paths under `mountpoint` back to `source`, where the policy knows them."""
 
     def __init__(self, source: str, mountpoint: str) -> None:
         self._source = source
@@ -67,11 +67,11 @@ class CallJudge:
         return report._replace(findings=tuple(sorted(findings, key=lambda each: each.strictness, reverse=True)))
 
     def while_off(self, report: Report) -> Report:
-        """What still stands when guarding is switched off: self-protection."""
+        """The findings that hold even while guarding is off: those about guardfs's own files."""
         return report._replace(findings=tuple(filter(self._is_self_protection, report.findings)))
 
     def without_switching_off(self, report: Report) -> Report:
-        """In a sandbox `guardfs off` can only ask the guard, so a hook's question would be a second one."""
+        """Drops the finding about `guardfs off` in a sandbox, where the guard itself asks about that command."""
         if not self._sandboxed:
             return report
         kept = (each for each in report.findings if (each.rule, each.effective_subcommand) != _SWITCHING_OFF)
@@ -112,7 +112,7 @@ def reason(call: ToolCall, report: Report, ending: str = "") -> str:
 
 
 def ruling_on(call: ToolCall, report: Report, answer: "Answer", shown: bool = True) -> Ruling:
-    """`shown` is false where the answer was given to another call's question."""
+    """Turns an answer into a ruling. `shown` is false where the person answered another call's question."""
     if answer.allowed:
         # A wider answer also releases questions that nobody read, so only `once` stands in for the agent's own.
         is_personal = shown and answer.scope is Scope.ONCE
@@ -137,7 +137,7 @@ def _accesses(call: ToolCall, cwd: str, disk: Disk) -> Iterator[tuple[Operation,
 
 
 def _absolute(names: Sequence[str], cwd: str) -> Iterator[str]:
-    """Node drops `link/..` from the text, and the kernel follows the link first. Either may be what happens."""
+    """Each name as a full path, in both readings of `link/..`: Node drops it, and the kernel follows the link."""
     for name in names:
         path = os.path.join(cwd, _checked(name))
         yield from dict.fromkeys((path, os.path.normpath(path)))

@@ -1,4 +1,4 @@
-"""The question that a hook asks. Its needs are the ones that the gate and the overlay will bring later."""
+"""Builds a hook's question. It lists the needs that the gate and the overlay will meet when the call runs."""
 
 import os
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _MAX_NOTES = 20
 
 
 def request_for(call: ToolCall, report: Report, policy: Policy) -> HookRequest:
-    """One question for the whole call. The strictest finding, which comes first, speaks for it."""
+    """One question for the whole call. The strictest finding, which comes first, gives its wording."""
     first, is_command = report.findings[0], call.command is not None
     return HookRequest(
         operation=Operation.EXEC if is_command else first.operation,

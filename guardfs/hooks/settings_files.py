@@ -56,7 +56,7 @@ class SettingsFile:
         )
 
     def edit(self, change: Callable[[Settings], None]) -> None:
-        """For JSON and TOML. A file that the change leaves empty is removed, unless it is a link."""
+        """Applies `change` to the parsed JSON or TOML. A file that it leaves empty is removed, unless it is a link."""
         import tomlkit
 
         text, is_toml = self.text or "", self.path.endswith(".toml")
@@ -121,7 +121,7 @@ def _json_like(old: str, settings: object) -> str:
 
 
 def _with_comments_of(old: str, new: str) -> str:
-    """tomlkit removes with a table the comments that follow it, though they are about what comes next."""
+    """Puts back the comments after a removed table. tomlkit drops them, though they are about what comes next."""
     old_lines, new_lines = old.splitlines(keepends=True), new.splitlines(keepends=True)
     start = common_length(old_lines, new_lines)
     end = common_length(old_lines[start:][::-1], new_lines[start:][::-1])

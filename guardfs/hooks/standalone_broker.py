@@ -42,7 +42,7 @@ class StandaloneBroker:
         self._broker.enabled = enabled
 
     def without_asking(self, handed_over: bool) -> Answer | None:
-        """None where a question is needed. An agent never tells how its own was answered, so that row stays open."""
+        """The answer, or None if a person must be asked. A question `handed_over` to the agent is logged as open."""
 
         async def stop(request: Request) -> Answer:
             if handed_over:
@@ -109,7 +109,7 @@ class StandaloneBroker:
             lambda question: question.notes.extend(notes_with_no_guard(request, policy)),
         ]
         places.make_private(places.runtime_dir())
-        _sweep()
+        _remove_stale_sockets()
         control = Control(broker, Facts("hook", [self._agent], policy.workspaces))
         answer = Answer(Outcome.WITHDRAWN, "process", reason=tr("it was interrupted while it waited"))
         # Only the main thread can take signals.
@@ -137,12 +137,12 @@ class StandaloneBroker:
 
 
 def _offer_no_session(question: Question) -> None:
-    """This broker ends with its question, and a session's grant would end with it."""
+    """Leaves out the scope `session`: this broker ends with its question, and such a grant would end with it."""
     question.scopes = [Scope.ONCE, Scope.ALWAYS]
 
 
-def _sweep() -> None:
-    """A hook that was killed outright has left its socket behind."""
+def _remove_stale_sockets() -> None:
+    """Removes the sockets of hooks that were killed before they could do so."""
     for session in client.sessions():
         with suppress(OSError):
             path = client.control_socket(session)

@@ -4,13 +4,10 @@ import re
 import shlex
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, model_validator
 
 from guardfs.base.terms import Severity, Verdict
-
-
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
+from guardfs.schema.strict import ONE_OR_MORE
 
 
 def _pattern(text: str) -> str:
@@ -29,10 +26,10 @@ def _form(text: str) -> str:
 
 Name = Annotated[str, Field(min_length=1)]
 Pattern = Annotated[Name, AfterValidator(_pattern)]
-Texts = Annotated[list[str], BeforeValidator(_listed)]
-Programs = Annotated[list[Annotated[str, Field(pattern=r"^[^/\s]+$")]], BeforeValidator(_listed)]
-Flags = Annotated[list[Annotated[str, Field(pattern=r"^-\S+$")]], BeforeValidator(_listed)]
-Forms = Annotated[list[Annotated[str, AfterValidator(_form)]], BeforeValidator(_listed)]
+Texts = Annotated[list[str], ONE_OR_MORE]
+Programs = Annotated[list[Annotated[str, Field(pattern=r"^[^/\s]+$")]], ONE_OR_MORE]
+Flags = Annotated[list[Annotated[str, Field(pattern=r"^-\S+$")]], ONE_OR_MORE]
+Forms = Annotated[list[Annotated[str, AfterValidator(_form)]], ONE_OR_MORE]
 Condition = Literal[
     "many_files", "find_removes", "path_operand", "existing_branch", "http_delete", "broad_kill", "whole_listing"
 ]

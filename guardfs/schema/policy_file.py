@@ -5,16 +5,14 @@ import tomllib
 from typing import Annotated, Any, Literal, Self
 
 import bracex
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from guardfs.base.errors import PolicyError
 from guardfs.base.language import tr
+from guardfs.schema import settings
 from guardfs.schema.commands import CommandRule
-from guardfs.schema.model import ModelSettings
-from guardfs.schema.mounts import StandingMount
 from guardfs.schema.network import HostRule, NetworkSettings
-from guardfs.schema.records import CheckpointSettings, LogSettings, UndoSettings, WatchSettings
-from guardfs.schema.strict import PathText, StrictModel
+from guardfs.schema.strict import ONE_OR_MORE, PathText, StrictModel
 from guardfs.schema.tools import Tool
 
 MAX_EXPANSIONS = 1000
@@ -49,12 +47,7 @@ def _regular_expression(pattern: str) -> str:
     return pattern
 
 
-Globs = Annotated[
-    list[PathText],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    Field(min_length=1),
-    AfterValidator(_expanded),
-]
+Globs = Annotated[list[PathText], ONE_OR_MORE, Field(min_length=1), AfterValidator(_expanded)]
 
 
 class PathRule(StrictModel):
@@ -101,27 +94,6 @@ class GeneratorTable(StrictModel):
     argv: Annotated[list[PathText], Field(min_length=1)]
 
 
-class SandboxSettings(StrictModel):
-    allow: list[PathText] = Field(default_factory=list)
-    guard: list[PathText] = Field(default_factory=list)
-    read_only: list[PathText] = Field(default_factory=list)
-    expose: list[PathText] = Field(default_factory=list)
-    private: list[PathText] = Field(default_factory=list)
-    private_for: dict[str, list[PathText]] = Field(default_factory=dict)
-    layered: list[PathText] = Field(default_factory=list)
-    shared: list[PathText] = Field(default_factory=list)
-    fresh: list[PathText] = Field(default_factory=list)
-    toolchains: list[PathText] = Field(default_factory=list)
-    env: dict[str, str] = Field(default_factory=dict)
-    unset: list[str] = Field(default_factory=list)
-
-
-class AgentSettings(StrictModel):
-    flags: list[PathText] = Field(default_factory=list)
-    optional_flags: list[PathText] = Field(default_factory=list)
-    remote_flags: list[PathText] = Field(default_factory=list)
-
-
 class ProjectFile(StrictModel):
     """All that a workspace's `.guardfs.toml` may hold."""
 
@@ -142,15 +114,15 @@ class ProjectFile(StrictModel):
 
 
 class PolicyFile(ProjectFile):
-    sandbox: SandboxSettings | None = None
-    agent: dict[str, AgentSettings] = Field(default_factory=dict)
+    sandbox: settings.SandboxSettings | None = None
+    agent: dict[str, settings.AgentSettings] = Field(default_factory=dict)
     keys: dict[KeyCheck, KeyTable] = Field(default_factory=dict)
-    model: ModelSettings | None = None
-    log: LogSettings | None = None
-    undo: UndoSettings | None = None
-    checkpoints: CheckpointSettings | None = None
-    watch: WatchSettings | None = None
-    mount: list[StandingMount] = Field(default_factory=list)
+    model: settings.ModelSettings | None = None
+    log: settings.StoreSettings | None = None
+    undo: settings.StoreSettings | None = None
+    checkpoints: settings.CheckpointSettings | None = None
+    watch: settings.WatchSettings | None = None
+    mount: list[settings.StandingMount] = Field(default_factory=list)
 
 
 def validated(source: str, raw: bytes, project: bool) -> dict[str, Any]:

@@ -1,18 +1,16 @@
 """Reads policy files. A file's validated form is cached, so that a warm start imports neither pydantic nor tomllib."""
 
-import marshal
 import os
 import sys
 import zlib
-from contextlib import suppress
 from typing import Any
 
 from guardfs import __version__
 from guardfs.base import places
-from guardfs.base.errors import GuardfsError, PolicyError
+from guardfs.base.errors import PolicyError
 from guardfs.base.files import read_regular_file
 from guardfs.base.language import tr
-from guardfs.base.storage import replace_file
+from guardfs.base.storage import cached
 
 MAX_POLICY_BYTES = 1 << 20
 
@@ -32,22 +30,14 @@ def read_document(path: str, project: bool = False) -> dict[str, Any]:
                 max_policy_bytes=MAX_POLICY_BYTES,
             )
         )
-    key = (__version__, sys.hexversion, project, raw)
-    cached = os.path.join(places.cache_dir(), "policy", f"{zlib.crc32(os.fsencode(path)):08x}")
-    content: dict[str, Any]
-    with suppress(OSError, ValueError, EOFError, TypeError), open(cached, "rb") as file:
-        cached_key, content = marshal.loads(file.read())
-        if cached_key == key:
-            return dict(content)
+    name = f"policy/{zlib.crc32(os.fsencode(path)):08x}"
+    return cached(name, (__version__, sys.hexversion, project, raw), lambda: _checked(path, raw, project))
 
+
+def _checked(path: str, raw: bytes, project: bool) -> dict[str, Any]:
     from guardfs.schema.limits import check_limits
     from guardfs.schema.policy_file import validated
 
     if project or not path.startswith(os.path.join(places.shipped("policy"), "")):
         check_limits(path, raw)
-    content = validated(path, raw, project)
-    with suppress(OSError, GuardfsError):  # without the cache the next start is only slower
-        places.make_private(places.cache_dir())
-        places.make_private(os.path.dirname(cached))
-        replace_file(cached, marshal.dumps((key, content)), durable=False)
-    return content
+    return validated(path, raw, project)

@@ -1,6 +1,6 @@
-"""What a word is worth before the line runs: a string, with a mark for each piece that the text does not tell.
+"""A word's value before the line runs: a string, with a marker for each piece that cannot be known yet.
 
-The marks are lone high surrogates, which no decoding of real bytes gives. They survive quoting, pipes and a second
+The markers are lone high surrogates, which no decoding of real bytes gives. They survive quoting, pipes and a second
 reading by `sh -c`, so a download is still known as one where it ends up being run.
 """
 

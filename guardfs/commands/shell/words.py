@@ -58,7 +58,7 @@ class WordReader:
             raise LimitError
 
     def word(self) -> Word:
-        """Empty where no word starts."""
+        """Reads one word. It is empty where none starts."""
         parts: Word = []
         while character := self.peek():
             if character in "<>" and self.take(character + "("):
