@@ -5,11 +5,11 @@ import random
 import shlex
 import time
 
+from guardfs.core.process import birth_times
 from guardfs.core.process.procfs import TICK_NANOSECONDS, identify
 from guardfs.core.process.tree import ByProcess, Launch
 from guardfs.core.sandbox.bubblewrap import Sources
 from guardfs.core.sandbox.plan import Kind, MountPlan
-from guardfs.execgate import birth_times
 from guardfs.execgate.sandbox_view import SandboxView
 from guardfs.execgate.verdicts import classify_launch
 from tests.unit.commands.conftest import labelled  # noqa: F401
