@@ -10,7 +10,7 @@ from guardfs.base.language import tr
 
 
 def listen(path: str, mode: int = 0o600) -> socket.socket:
-    """The path appears only once the socket takes connections."""
+    """Creates a listening socket. Its path appears only once it takes connections."""
     listener = socket.socket(socket.AF_UNIX)
     draft = os.path.join(os.path.dirname(path), f".{os.urandom(4).hex()}")
     try:
@@ -28,7 +28,7 @@ def listen(path: str, mode: int = 0o600) -> socket.socket:
 
 
 def announce_ready() -> None:
-    """Does nothing unless the process is a `Type=notify` service."""
+    """Tells systemd that a `Type=notify` service is ready. Elsewhere it does nothing."""
     if address := os.environ.pop("NOTIFY_SOCKET", ""):
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
             manager.sendto(b"READY=1", socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address)

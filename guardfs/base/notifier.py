@@ -29,7 +29,7 @@ class Notifier:
         os.close(self._descriptor)
 
     def watch(self, folder: str, opened: int | None = None) -> None:
-        """With `opened`, a descriptor of the folder, no link that is swapped in can mislead it."""
+        """Watches a folder. Pass its descriptor as `opened`, so that a symlink swapped in meanwhile is not followed."""
         try:
             watch = kernel.inotify_add(
                 self._descriptor, folder if opened is None else f"/proc/self/fd/{opened}/.", _MASK

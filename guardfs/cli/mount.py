@@ -7,6 +7,7 @@ from guardfs.base.language import tr
 from guardfs.base.terms import PromptMode
 from guardfs.cli.options import add_policy_options, add_prompt_options
 from guardfs.cli.parsing import Subcommands, require_outside_sandbox
+from guardfs.runtime.mount.config import MountOptions, standing_mount
 
 
 def register(commands: Subcommands) -> None:
@@ -24,8 +25,6 @@ def register(commands: Subcommands) -> None:
 
 
 def mount(options: argparse.Namespace) -> int:
-    from guardfs.runtime.mount.config import MountOptions, standing_mount
-
     if options.name is None and options.mountpoint is None:
         options.usage_error(tr("Name the folder to guard and an empty one, as in: guardfs mount ~ /tmp/guarded"))
     require_outside_sandbox()

@@ -22,7 +22,7 @@ class Call(NamedTuple):
 class Target(NamedTuple):
     path: str
     operation: Operation = Operation.WRITE
-    beneath: bool = False  # All that it holds goes with it.
+    beneath: bool = False  # The operation covers all that the folder holds.
     names: tuple[str, ...] = ()  # If it is a folder, these are made inside it instead.
     follows: bool = True  # A symlink of that name is followed, not replaced.
     in_home: bool = False  # The path starts at the home, not at the current folder.

@@ -59,9 +59,8 @@ class Classifier:
             return Report((_unparsed(line, syntax.UnreadableError()),))
         walker = self._walk(line.removeprefix("\ufeff"), cwd)
         findings = [finding for call in walker.calls for finding in self._commands.findings(call)]
-        findings += [
-            finding for call in walker.downloads_run for finding in self._commands.built_in("run-download", call)
-        ]
+        for call in walker.downloads_run:
+            findings += self._commands.built_in("run-download", call)
         findings += self._files(line, walker.accesses)
         findings += [_unparsed(text, error) for text, error in walker.unread]
         scripts = [script for call in walker.calls if not call.remote for script in self._scripts(call)]
@@ -79,12 +78,10 @@ class Classifier:
                 call = call._replace(variables={name: variables.get(name, "") for name in names})
             findings += self._commands.findings(call, at_gate=True)
             if any("/dev/" in word for word in call.argv) and not findings:
-                for target in writes(call.argv):
-                    devices = filter(self._paths.is_block_device, self._paths.resolved(target, cwd))
-                    findings += [
-                        each for path in devices for each in self._commands.built_in("device-write", call, path)
-                    ]
-            if program_name(call.argv[0]) in REMOTE_RUNNERS:  # No gate stands where that command runs.
+                paths = (path for target in writes(call.argv) for path in self._paths.resolved(target, cwd))
+                for device in filter(self._paths.is_block_device, paths):
+                    findings += self._commands.built_in("device-write", call, device)
+            if program_name(call.argv[0]) in REMOTE_RUNNERS:  # No gate runs on the other machine.
                 remote_calls = [each for each in self._walk(as_line(call.argv), cwd).calls if each.remote]
                 findings += [finding for each in remote_calls for finding in self._commands.findings(each)]
         if not findings:

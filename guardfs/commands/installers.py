@@ -53,12 +53,9 @@ def opened_folders(
     return tuple(
         folder
         for folder in dict.fromkeys(folders)
-        if not is_within(home, folder) and folder not in too_wide and not _is_written_freely(folder, policy)
+        if not is_within(home, folder) and folder not in too_wide
+        if policy.judge_write(f"{folder}/program").verdict is not Verdict.ALLOW  # otherwise it is open already
     )
-
-
-def _is_written_freely(folder: str, policy: Policy) -> bool:
-    return policy.judge_write(f"{folder}/program").verdict is Verdict.ALLOW
 
 
 def _python_prefixes(invocation: Invocation, call: Call, home: str, disk: Disk) -> list[str]:

@@ -1,4 +1,4 @@
-"""What commands that list files, processes or containers print: all of them, or a chosen few."""
+"""Tells whether a listing of files, processes or containers names all of them, or only a chosen few."""
 
 from collections.abc import Sequence
 
@@ -53,7 +53,7 @@ def _is_signal(word: str) -> bool:
 
 
 def _is_one_word(pattern: str) -> bool:
-    """`node` and `node|python` are. `node server.js` and `bin/worker` name one job."""
+    """Whether a pattern is a bare program name, as `node` and `node|python` are, and `node server.js` is not."""
     choices = (choice.strip("^$.*()").replace("[", "").replace("]", "") for choice in pattern.split("|"))
     return any(not word or word.rstrip("0123456789.").isalpha() for word in choices)
 

@@ -20,7 +20,7 @@ _SILENT = frozenset((":", "true", "false", "test", "[", "set", "mkdir", "touch",
 def printed(
     program: str, words: Sequence[str], stdin: str, shell: Shell, content: Callable[[str], str], is_used: bool = True
 ) -> str:
-    """`content` gives what the same line put into a file. A listing is worked out only if it `is_used`."""
+    """What a program prints. `content` reads files that this line wrote. A listing is computed only if `is_used`."""
     if program in DOWNLOADERS or (program == "gh" and "api" in words[:1]):
         return DOWNLOADED
     if program in _SILENT:

@@ -73,7 +73,6 @@ class Rule:
 
     def excepts(self, argv: Sequence[str], cwd: str, roots: Sequence[str], real_path: Callable[[str], str]) -> bool:
         """Whether `argv` starts with a permitted form, whose paths start at a workspace."""
-
         if not self.listed("except_form"):
             return False
         import shlex
@@ -157,7 +156,7 @@ class RuleTable:
                     self._by_program.setdefault(program_name(name), []).append(rule)
 
     def describes(self, program: str) -> bool:
-        """Only shipped rules count, so that adding a rule never switches off a guess about a program."""
+        """Whether a shipped rule names the program. Others do not count, or adding one would switch off a guess."""
         return any(rule.origin == "shipped" for rule in self._by_program.get(program, ()))
 
     def for_program(self, program: str) -> list[Rule]:

@@ -134,7 +134,7 @@ class Walker:
         return Expander(shell, substitute, self._wildcard)
 
     def _wildcard(self, pattern: str, cwd: str) -> list[str]:
-        """Past the limit a pattern is judged as it is written."""
+        """The names that a wildcard matches. Past the limit there are none, so the pattern is judged as written."""
         self._wildcards += 1
         return self._matches(pattern, cwd) if self._wildcards <= _MAX_WILDCARDS else []
 

@@ -177,7 +177,7 @@ def _find(words: Sequence[str], stdin: str) -> list[Inner]:
     from guardfs.commands.listings import finds_widely
 
     def mark(command: list[str]) -> str:
-        # A rule on find itself speaks for a plain `-exec rm`, so that the gate asks once.
+        # A rule on find itself covers a plain `-exec rm`, so that the gate asks once.
         return EVERY if program_name(command[0]) not in ("rm", "unlink") and finds_widely(arguments) else FOUND
 
     return [

@@ -1,4 +1,4 @@
-"""Finds what a distribution does that gets in a guard's way. `doctor` and the failures share these words."""
+"""Detects snaps and AppArmor profiles that get in a guard's way, for `doctor` and for a guard's error messages."""
 
 import os
 from contextlib import suppress

@@ -23,7 +23,7 @@ class ToolCall(NamedTuple):
 
     @property
     def text(self) -> str:
-        """What stands for the command in a question."""
+        """The call as a question shows it: the command, or else the tool and its paths."""
         paths = (*self.writes, *self.deletes, *self.reads)
         return " ".join([self.tool, *dict.fromkeys(paths)]) if self.command is None else self.command
 

@@ -1,4 +1,4 @@
-"""A question in pi. The extension does what these lines say, and sends back what pi's model and user reply."""
+"""Asks in pi's own dialog. guardfs's extension reads JSON lines from stdout, and writes the replies to stdin."""
 
 import json
 import sys
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from guardfs.base import wire
 from guardfs.base.language import tr
+from guardfs.base.presence import someone_attends
 from guardfs.base.settings import switch_from_environment
 from guardfs.base.terms import Scope
 from guardfs.base.wire import Message
@@ -26,8 +27,6 @@ def ask_in_pi(call: "GuardedCall | UnguardedCall", first_look: Ruling, payload: 
         _tell(notify=tr("The guard is asking about this call. Answer in its prompt."))
         return call.ask(None)
 
-    from guardfs.base.presence import someone_attends
-
     needs = [[need.kind, need.name, need.folder] for need in call.request.needs]
     if all(need in payload.get("remembered", ()) for need in needs):
         return call.granted_for_session()
@@ -45,7 +44,7 @@ def ask_in_pi(call: "GuardedCall | UnguardedCall", first_look: Ruling, payload: 
 
 
 def _opinion_lines(call: "UnguardedCall") -> list[str]:
-    """The session's model adds to guardfs's own words, and never replaces them: it may be wrong, or misled."""
+    """The opinion of pi's model. It follows guardfs's own text and never replaces it, since it may be wrong."""
     from guardfs.hints import model_words
     from guardfs.hints.labels import severity_label
 
@@ -67,7 +66,7 @@ def _tell(**message: object) -> None:
 
 
 def _reply_to(**message: object) -> Message:
-    """Empty once the extension has hung up."""
+    """Sends a message and reads the reply, which is empty if the extension has hung up."""
     _tell(**message)
     line = sys.stdin.buffer.readline(wire.MAX_REQUEST_BYTES)
     return payload_of(line) if line else {}

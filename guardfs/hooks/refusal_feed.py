@@ -1,4 +1,4 @@
-"""Keeps the refusals that an agent's model has not heard of, until the run's hook collects them."""
+"""Collects refusals until the run's hook passes them to the agent's model."""
 
 import os
 from contextlib import suppress

@@ -25,7 +25,7 @@ class _Asked:
 
 
 class SharedRulings:
-    """Wraps the `ask` handler. A ruling is repeated once, to the other hook, and that leaves no grant behind."""
+    """Wraps the `ask` handler. The second hook gets a copy of the first one's ruling, once, and no new grant."""
 
     def __init__(self, ask: Handler) -> None:
         self._ask = ask

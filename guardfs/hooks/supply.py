@@ -14,7 +14,7 @@ from typing import Any
 
 from guardfs.base import places
 from guardfs.base.language import tr
-from guardfs.base.paths import segments
+from guardfs.base.paths import lineage
 from guardfs.base.wire import Message
 from guardfs.core.sandbox.plan import Kind, MountPlan
 from guardfs.core.sandbox.streams import INSIDE_DIR
@@ -36,12 +36,14 @@ class Supply:
     environment: dict[str, str] = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
     extensions: str | None = None  # a folder that the agent searches, where the files must appear too
-    stand_ins: dict[str, str] = field(default_factory=dict)  # for a path, the name to show there
+    stand_ins: dict[str, str] = field(
+        default_factory=dict
+    )  # for a path in the sandbox, the one of `files` to mount there
     notices: list[str] = field(default_factory=list)
 
 
 def supply_for(agent: str | None, exec_gate: bool, environment: dict[str, str]) -> Supply:
-    """`environment` is the one that the agent would otherwise start with."""
+    """The hook's files and settings for an agent. `environment` is the one that it would otherwise start with."""
     if agent not in _SUPPLIERS:
         return Supply()
     # opencode 1 runs no hook after a tool that failed, so there a read is asked about beforehand too.
@@ -92,7 +94,7 @@ def _command(agent: str) -> list[str]:
 
 
 def _scripts(agent: str) -> dict[str, str]:
-    """Most calls are refused nothing, and the flag spares those the start of Python."""
+    """The two halves of the hook. The second starts Python only if the flag file says that there is a refusal."""
     hook = f"exec {shlex.join(_command(agent))}\n"
     return {"before": hook, "after": f"test -e {INSIDE}/{REFUSED_FLAG} || exec cat >/dev/null\n{hook}"}
 
@@ -143,7 +145,7 @@ def _toml(value: Any) -> str:
 
 
 def _for_gemini(tools: Sequence[str], environment: dict[str, str]) -> Supply:
-    """An extension, because Gemini CLI takes further settings only from a file that root owns."""
+    """Supplies an extension, because Gemini CLI takes further settings only from a file that root owns."""
     before, after = _group("gemini", "before", tools, name="guardfs"), _group("gemini", "after", name="guardfs")
     manifest = {"name": places.SUPPLIED_EXTENSION, "version": "1.0.0", "description": _DESCRIPTION}
     files = {
@@ -185,14 +187,13 @@ def _for_opencode(tools: Sequence[str], environment: dict[str, str]) -> Supply:
 
 
 def _opencode_folders() -> Iterator[str]:
-    """opencode's settings folders, but for a project's whose own code may need the plugin library."""
+    """opencode's settings folders. A project's is left out if it holds code, which may need the plugin library."""
     yield os.path.join(places.xdg_dir("XDG_CONFIG_HOME", ".config"), "opencode")
     yield folder_of("opencode")
     if os.path.isdir(own := os.path.join(places.home(), ".opencode")):
         yield own
-    names = segments(os.getcwd())
-    for depth in range(len(names) + 1):
-        folder = os.path.join("/", *names[:depth], ".opencode")
+    for project in reversed(list(lineage(os.getcwd()))):
+        folder = os.path.join(project, ".opencode")
         if os.path.isdir(folder) and not any(os.path.exists(f"{folder}/{name}") for name in _OPENCODE_CODE):
             yield folder
 

@@ -83,7 +83,7 @@ TOOLS: dict[str, dict[str, Tool]] = {
 
 
 def call_of(agent: str, name: str, arguments: object, cwd: str) -> ToolCall | None:
-    """None for a tool that guardfs has no opinion on."""
+    """Reads a tool's arguments. Returns None for a tool that guardfs does not judge."""
     # DSH's bridge reads Claude Code's settings, so either's hook can get `Bash` or `bash`.
     tool = next((tool for known, tool in TOOLS[agent].items() if known.lower() == name.lower()), None)
     if tool is None:
