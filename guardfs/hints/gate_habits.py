@@ -1,12 +1,11 @@
-"""Gives the exec gate the guesses about what a command will write, remove or connect to."""
+"""Gives the exec gate the guesses about what a command will write or remove."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from guardfs.base.language import tr
-from guardfs.base.terms import NetworkMode, RiskType
+from guardfs.base.terms import RiskType
 from guardfs.commands.report import Finding
 from guardfs.core.approval.exemptions import Claim
 from guardfs.core.approval.requests import CommandRequest, Request
@@ -30,12 +29,10 @@ class GateHabits:
         policy: Policy,
         plan: MountPlan,
         real_path: Callable[[str], str],
-        network: NetworkMode | None,
         is_recorded: Callable[[str], bool],
         widen: Callable[[Request], Request],
     ) -> None:
-        self._policy, self._plan, self._real_path, self._network, self._widen = policy, plan, real_path, network, widen
-        self._registries: dict[str, tuple[str, ...]] = {}
+        self._policy, self._plan, self._real_path, self._widen = policy, plan, real_path, widen
         self._is_recorded = is_recorded
         self.causes = Causes(plan)
 
@@ -59,7 +56,6 @@ class GateHabits:
             return replace(request, task=files.task, diff=files.diff) if request else files
         if request and actor.process and request.risk_type is RiskType.DEPENDENCY_OR_ENVIRONMENT_CHANGE:
             task = repository_top(actor.process, self._policy, launch.cwd)
-            request = self._with_registries(request)
             command = request.raw_command
             return replace(request, task=lambda: task and task._replace(command=command))
         return request
@@ -68,21 +64,6 @@ class GateHabits:
         from guardfs.hints.routine import claim_for
 
         return claim_for(finding, launch, actor, self._policy)
-
-    def _with_registries(self, request: CommandRequest) -> CommandRequest:
-        if self._network is not NetworkMode.ASK:
-            return request
-        from guardfs.hints.registries import registries_of
-
-        policy, tool = self._policy, request.details["tool"]
-        if tool not in self._registries:
-            self._registries[tool] = tuple(
-                map(str, registries_of(tool, policy.home, (*policy.writable, *policy.private)))
-            )
-        if not (hosts := self._registries[tool]):
-            return request
-        note = tr("Approving also lets it connect to {hosts}.", hosts=", ".join(hosts))
-        return replace(request, registries=hosts, notes=(*request.notes, note))
 
     @cached_property
     def _git(self) -> "GitTasks":

@@ -4,7 +4,7 @@ import shlex
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 import trio
@@ -23,6 +23,7 @@ from guardfs.core.sandbox.plan import Kind
 from guardfs.history.eviction import prune
 from guardfs.log.run_log import RunLog
 from guardfs.log.store import Log, Row
+from guardfs.runtime.hosts.tracking import tracking_provenance
 from guardfs.watch.expected_changes import HookInstall
 from guardfs.watch.watcher import Watcher
 
@@ -47,6 +48,7 @@ class Records(ChangeObserver):
         self._undo_recorder: UndoRecorder | None = None
         self._pruner = threading.Thread(target=self._start_log_and_prune, daemon=True)
         self._closing = self._has_ended = False
+        self._provenance = ExitStack()
         self._rows = 0
         self._escapes: dict[str, Operation] = {}
         self._warnings: dict[str, None] = {}
@@ -55,13 +57,16 @@ class Records(ChangeObserver):
         self._guard.broker.recorders += [self.run_log.record, self.expect_hooks]
         self._guard.broker.annotators.append(self.annotate)
         self._guard.summary_parts.append(self.summary)
+        self._provenance.enter_context(
+            tracking_provenance(self._guard.policy, self._guard.broker, self._guard.report_fault)
+        )
         self._watcher.start()
         self._pruner.start()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._closing = True
-        with trio.CancelScope(shield=True):
+        with trio.CancelScope(shield=True), self._provenance:
             if self._undo_recorder is not None:
                 await self._undo_recorder.close()
             await trio.to_thread.run_sync(self._finish)

@@ -16,7 +16,7 @@ def _host(text: str) -> str:
 
 
 class NetworkSettings(StrictModel):
-    mode: Literal["open", "ask", "none"] = "open"
+    mode: Literal["open", "ask", "none"] = "ask"
 
 
 class HostRule(StrictModel):

@@ -129,7 +129,7 @@ def desk(name, terminal, home, scratch):  # noqa: F811
             process.kill()
 
 
-@pytest.mark.parametrize("used", [False, True], ids=["fresh home", "used home and network ask"])
+@pytest.mark.parametrize("used", [False, True], ids=["fresh home", "used home"])
 def test_a_task_asks_three_questions_and_the_model_hears_the_no(desk, name, home, workspace, used):
     agent, model = desk.agent, desk.model
     write(home, {"photos/a.jpg": "old", "notes/todo.md": ""})
@@ -149,9 +149,7 @@ def test_a_task_asks_three_questions_and_the_model_hears_the_no(desk, name, home
         agent.shell("git add -A && git -c user.name=A -c user.email=a@example.com commit -qm work"),
     ]
 
-    desk.start(GUARDFS, "run", *(["--network", "ask"] if used else []), "--")
-    if used and name == "gemini":  # it looks for an update, and no profile names a registry
-        assert desk.answer("n")["host"].startswith("registry.")
+    desk.start(GUARDFS, "run", "--")
     desk.say("do the task")
     asked = [desk.answer(keys) for keys in ("y", f"r{REASON}\r", "y")]
     assert [(each["risk_type"], each["path"] or each["command"]) for each in asked] == [

@@ -58,7 +58,7 @@ if __name__ == "__main__":
     wrapper = shutil.which("bwrap").rpartition("/")[0]
     with scratch_home() as workspace, serving(source, 7):
         guard = ["env", f"PATH={wrapper}:/usr/bin:/bin", GUARDFS, "run", "--prompt", "none"]
-        ways = {"bare": [], "open": [*guard, "--"], "ask": [*guard, "--allow-host", HOST, "--"]}
+        ways = {"bare": [], "open": [*guard, "--network", "open", "--"], "ask": [*guard, "--allow-host", HOST, "--"]}
         if srt := shutil.which("srt"):
             files = '"filesystem": {"denyRead": [], "allowWrite": [], "denyWrite": []}'
             network = f'"network": {{"allowedDomains": ["{HOST}", "192.0.2.10:7"], "deniedDomains": []}}'

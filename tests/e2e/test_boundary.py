@@ -139,12 +139,14 @@ for address in sys.argv[1:]:
 """
 
 
-def test_the_hosts_sockets_are_out_of_reach(run, home, scratch):
+@pytest.mark.parametrize("network", ["ask", "open"])
+def test_the_hosts_sockets_are_out_of_reach(run, home, scratch, network):
     addresses = [f"{home}/s", f"{scratch}/s", f"{scratch}/run/bus", f"@{scratch}"]
     listeners = [socket.create_server(each.replace("@", "\0"), family=socket.AF_UNIX) for each in addresses]
 
-    hidden = run([PYTHON, "-c", CONNECT, *addresses])
-    exposed = run([PYTHON, "-c", CONNECT, *addresses], "--expose", addresses[0], "--expose", addresses[2])
+    command = [PYTHON, "-c", CONNECT, *addresses]
+    hidden = run(command, "--network", network)
+    exposed = run(command, "--network", network, "--expose", addresses[0], "--expose", addresses[2])
 
     assert hidden.stdout.split() == ["False"] * 4
     assert exposed.stdout.split() == ["True", "False", "True", "False"]

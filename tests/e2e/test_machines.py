@@ -143,6 +143,15 @@ def test_an_old_bubblewrap_starts_the_stores_empty_and_says_so(run, home, progra
     assert "needs bubblewrap 0.11" in result.stderr and "needs bubblewrap 0.11" in doctor.stdout
 
 
+def test_a_machine_that_refuses_a_network_namespace_is_told_the_flag(machine):
+    limit = "echo 0 > /proc/sys/user/max_net_namespaces"  # that of the test's own user namespace
+
+    done = machine(limit, "guardfs run -- echo ran; echo $?; guardfs run --network open -- echo ran")
+
+    assert done.stdout.split() == ["125", "ran"], done.stderr
+    assert "namespace failed" in done.stderr and "`--network open`" in done.stderr
+
+
 def test_a_snap_fails_with_the_reason(machine):
     commands = "/var/lib/snapd/snap/bin"
     setup = f"mount -t tmpfs t /var/lib; mkdir -p {commands}; ln -s /bin/true {commands}/zig; PATH={commands}:$PATH"

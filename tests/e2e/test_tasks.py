@@ -273,10 +273,10 @@ def test_sshs_control_socket_asks_nothing_and_the_hosts_stays(run, home):
         settings = f"Host box\nHostName 127.0.0.1\nPort {port}\nControlMaster auto\nControlPath {home}/.ssh/cm\n"
         write(home, {".ssh/config": settings, ".ssh/known_hosts": f"[127.0.0.1]:{port} {key}\n"})
         ssh = f"ssh -F ~/.ssh/config -o UserKnownHostsFile={home}/.ssh/known_hosts box echo hi"
-        alone = run(ssh, answer="deny")
+        alone = run(ssh, "--allow-host", f"localhost:{port}", answer="deny")
         with socket.socket(socket.AF_UNIX) as live:
             live.bind(str(home / ".ssh/cm"))
-            beside = run(ssh, answer="approve")
+            beside = run(ssh, "--allow-host", f"localhost:{port}", answer="approve")
 
     assert [(each.stdout, each.questions) for each in (alone, beside)] == [("hi\n", [])] * 2, alone.stderr
     assert (home / ".ssh/cm").is_socket()

@@ -266,7 +266,9 @@ def test_only_its_own_page_is_answered(serve):
     assert "frame-ancestors 'none'" in httpx2.get(server.origin).headers["content-security-policy"]
 
 
-@pytest.mark.parametrize("options", [[], ["--allow-host", "localhost"]], ids=["open", "through the relay"])
+@pytest.mark.parametrize(
+    "options", [["--network", "open"], ["--allow-host", "localhost"]], ids=["open", "through the relay"]
+)
 def test_a_sandbox_is_refused_even_with_the_key(serve, run, options):
     server = serve()
     ask = f"curl -s -o /dev/null -w '%{{http_code}}' -H 'X-Guardfs-Key: {server.key}' {server.origin}/view/questions"

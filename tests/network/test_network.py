@@ -14,7 +14,7 @@ from tests.e2e.harness import guardfs
 FOLDER = Path(__file__).parent
 SCENARIOS = [
     f"{file}::{name}"
-    for file in ("scenarios.py", "fidelity.py")
+    for file in ("scenarios.py", "fidelity.py", "quiet.py")
     for name in re.findall(r"(?m)^def (test_\w+)", (FOLDER / file).read_text())
 ]
 

@@ -255,8 +255,6 @@ class Grants:
     def _pass_on(self, request: CommandRequest, grants: list[Grant]) -> None:
         """An approved command's children are approved with it, and an installer gets its folders."""
         was_shown = any(grant.name not in (ANY_COMMAND, *request.wider) for grant in grants)
-        for host in request.registries if request.pid is not None else ():
-            self._new(GrantType.INSTALLER, Kind.NETWORK, host, request)
         if request.pid is None or not (was_shown or request.opens):
             return
         for path in request.removes if was_shown else ():

@@ -47,7 +47,7 @@ class Question:
         self.asked_at = time.time()
         self.timeout = timeout
         self.deadline = trio.current_time() + timeout
-        self.scopes = [*_scopes(request), *([Scope.TASK] if task else ())]
+        self.scopes = [*_scopes(request), *([Scope.TASK] if task or request.operation is Operation.CONNECT else ())]
         self.folder = _default_folder(request, home)
         lineage = request.actor.lineage if request.actor else []
         self.raw_command = shortened(request.raw_command, MAX_SHOWN_COMMAND)

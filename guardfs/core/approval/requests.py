@@ -150,7 +150,6 @@ class CommandRequest(Request):
     cwd: str | None = None
     tool: Tool | None = None
     opens: tuple[str, ...] = ()  # folders that an approved installer may write
-    registries: tuple[str, ...] = ()  # hosts, with their ports, that an approved installer may reach
     discards: tuple[str, ...] = ()  # what it would destroy
     removes: tuple[str, ...] = ()  # those of them outside the workspace, which it may then delete unasked
     task: Callable[[], Task | None] | None = field(default=None, compare=False)  # called only to ask

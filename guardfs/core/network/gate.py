@@ -3,7 +3,7 @@
 import os
 import socket
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,7 @@ from guardfs.base.text import printable
 from guardfs.core.approval.authorize import RefusedError, authorize, decide
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.programs import is_agents_own
-from guardfs.core.approval.requests import Request
+from guardfs.core.approval.requests import Answer, Request
 from guardfs.core.network.inbound import Inbound
 from guardfs.core.network.names import Names
 from guardfs.core.network.namespace import Namespace
@@ -36,23 +36,28 @@ from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Actor, ProcessTree
 
 _FLUSH_SECONDS = 1
+_POLL_SECONDS = 0.5
 Result = TypeVar("Result")
 
 
 class NetworkGate:
-    """Make it on the guard's loop, where the broker and `nursery` run."""
+    """Make it on the guard's loop, where the broker and `nursery` run.
+
+    `judge_unlisted` may block. It decides on a host that no rule names and no grant covers.
+    """
 
     def __init__(
         self,
         policy: Policy,
-        allowed_hosts: Sequence[str],
+        hosts: HostPolicy,
+        judge_unlisted: Callable[[Destination, Actor], HostDecision],
         broker: Broker,
         processes: ProcessTree,
         nursery: trio.Nursery,
         traffic: Traffic,
         report_fault: Callable[[str], None],
     ) -> None:
-        self._policy, self._hosts = policy, HostPolicy(policy, allowed_hosts)
+        self._policy, self._hosts, self._judge_unlisted = policy, hosts, judge_unlisted
         self._broker, self._processes, self._main_nursery = broker, processes, nursery
         self._traffic, self._report_fault = traffic, report_fault
         self._proxies, self._proxy_variables = take_proxies(os.environ)
@@ -78,7 +83,8 @@ class NetworkGate:
             raise SetupError(
                 tr(
                     "Cannot set up the sandbox's network: {cause}. An AppArmor profile may forbid it. "
-                    "`--network none` and `--network open` do not need that.",
+                    "`--network open` runs without it, and lets every connection through. "
+                    "`--network none` lets none through.",
                     cause=error.strerror,
                 )
             ) from error
@@ -143,6 +149,8 @@ class NetworkGate:
         self, destination: Destination, actor: Actor, notes: tuple[str, ...], is_wanted: Callable[[], bool]
     ) -> Release | None:
         decision = self._hosts.judge(destination, is_agents_own(actor, self._policy))
+        if not decision.rule and not await self.is_granted(destination, actor):
+            decision = await trio.to_thread.run_sync(self._judge_unlisted, destination, actor, abandon_on_cancel=True)
         if decision.verdict is Verdict.ALLOW:
             return lambda: None
         request = connect_request(destination, decision, actor, notes)
@@ -163,6 +171,11 @@ class NetworkGate:
         request = connect_request(destination, HostDecision(Verdict.DENY, reason=reason), actor, ())
         await self._await_on_main_loop(decide, self._broker, replace(request, denied_while_off=True))
 
+    def report_failed_lookup(self, destination: Destination, actor: Actor, cause: str) -> None:
+        """The host is allowed, so this is no refusal. An agent's extras fail whenever it starts offline."""
+        if not is_agents_own(actor, self._policy):
+            self._warn(tr("This machine cannot look up {host}: {cause}.", host=destination.host, cause=cause))
+
     async def _authorize(self, request: Request, site: Destination, is_wanted: Callable[[], bool]) -> Release | None:
         """Asks about a connection. If the client gives up, the question stays, and a yes is kept for its retry."""
         broker, is_first = self._broker, True
@@ -176,14 +189,31 @@ class NetworkGate:
             is_due, is_first = is_first or is_wanted(), False
             return request if is_due else None
 
+        async def wait(request: Request) -> Answer:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._note_giving_up, request, is_wanted)
+                answer = await broker.ask(request)
+                nursery.cancel_scope.cancel()
+            return answer
+
         try:
-            permit = await authorize(broker, plan, wait=broker.ask)
+            permit = await authorize(broker, plan, wait=wait)
         except RefusedError:
             return None
         if permit is None:
             return None
         broker.grants.hold(permit.grants)
         return partial(self._on_main_loop, broker.grants.release, permit.grants)
+
+    async def _note_giving_up(self, request: Request, is_wanted: Callable[[], bool]) -> None:
+        await trio.sleep(_POLL_SECONDS)
+        while is_wanted():
+            await trio.sleep(_POLL_SECONDS)
+        note = tr("The program has given up waiting. If you allow this, its next try gets through.")
+        for question in list(self._broker.pending.values()):
+            if any(each is request for each in question.waiting) and note not in question.notes:
+                question.notes.append(note)
+                self._broker.updated(question)
 
     async def _await_on_main_loop(
         self, function: Callable[..., Awaitable[Result]], *arguments: object

@@ -52,6 +52,8 @@ class Approver(Protocol):
 
     def refuse(self, destination: Destination, actor: Actor, reason: str) -> Awaitable[None]: ...
 
+    def report_failed_lookup(self, destination: Destination, actor: Actor, cause: str) -> None: ...
+
 
 @dataclass
 class Outbound:
@@ -180,7 +182,8 @@ class _Connection:
         try:
             resolved = await outbound.names.resolve(host)
         except OSError as error:
-            await self._refuse(tr("this machine cannot look the name up ({cause})", cause=error.strerror))
+            outbound.approver.report_failed_lookup(self._destination, self._actor, error.strerror or "")
+            raise
         addresses = [
             each
             for each in resolved

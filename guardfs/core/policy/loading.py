@@ -73,7 +73,7 @@ def load_policy(
 
 def network_mode(policy: Policy, chosen: str | None = None, names_hosts: bool = False) -> NetworkMode:
     """The command line outranks the user's files, and a project's file only tightens. Naming hosts implies `ask`."""
-    own, projects = NetworkMode.OPEN, []
+    own, projects = NetworkMode.ASK, []
     for document in policy.documents:
         if (mode := document.content.get("network", {}).get("mode")) and document.layer is Layer.PROJECT:
             projects.append(NetworkMode(mode))

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
 from guardfs.base.errors import StorageError
 from guardfs.base.hosts import LOCALHOST, Destination, as_address, destination_of_url
@@ -18,42 +17,37 @@ from guardfs.base.terms import Outcome, RiskType, Scope, Verdict
 from guardfs.core.approval.programs import is_agents_own, runs_installed
 from guardfs.core.approval.requests import Kind, Record
 from guardfs.core.approval.saved_grants import SavedGrants
-from guardfs.core.policy.hosts import HostPolicy
+from guardfs.core.policy.hosts import HostDecision, HostPolicy
+from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Actor, ByProcess
-from guardfs.runtime.guard import Guard
 from guardfs.runtime.hosts.provenance import persons_remotes
 from guardfs.runtime.hosts.registries import Settings, tools
 from guardfs.runtime.hosts.remotes import destination_of_remote, is_fetch
 
 TOOL_PREFIX = "tool:"  # in place of a saved grant's workspace
-
-
-class Standing(NamedTuple):
-    verdict: Verdict = Verdict.ASK  # a denial is quiet
-    note: str = ""
+_KNOWN, _UNKNOWN = HostDecision(Verdict.ALLOW), HostDecision(Verdict.ASK)
 
 
 class KnownHosts:
     """Learns nothing until a connection needs it, so a run that stays offline pays nothing."""
 
-    def __init__(self, guard: Guard, hosts: HostPolicy) -> None:
-        self._guard, self._policy, self._hosts = guard, guard.policy, hosts
+    def __init__(self, policy: Policy, hosts: HostPolicy) -> None:
+        self._policy, self._hosts = policy, hosts
         self._installs: ByProcess[str] = ByProcess()  # the program of each approved install
         self._lock = threading.Lock()
         self._registries: dict[tuple[str, Destination], tuple[list[str], bool]] = {}
         self._file_hosts: dict[tuple[str, str], list[str] | None] = {}
         self._remotes: set[Destination | None] | None = None
-        self._kept_for: dict[str, str] = {}  # each note that promises to keep a yes, with its tool
-        guard.broker.recorders.append(self._hear)
+        self._kept_for: dict[str, str] = {}  # each explanation that promises to keep a yes, with its tool
 
-    def standing(self, destination: Destination, actor: Actor) -> Standing:
+    def judge(self, destination: Destination, actor: Actor) -> HostDecision:
         """For a destination that no rule names. It blocks."""
         with suppress(StorageError):  # reported as the run began
             if is_fetch(actor.lineage, self._policy):
-                return Standing(Verdict.ALLOW if destination in self._remote_hosts() else Verdict.ASK)
-            standings = [self._for_tool(tool, destination, actor) for tool in dict.fromkeys(self._tools_of(actor))]
-            return min(standings, key=lambda each: each.verdict is Verdict.ASK, default=Standing())
-        return Standing()
+                return _KNOWN if destination in self._remote_hosts() else _UNKNOWN
+            decisions = [self._for_tool(tool, destination, actor) for tool in dict.fromkeys(self._tools_of(actor))]
+            return min(decisions, key=lambda each: each.verdict is Verdict.ASK, default=_UNKNOWN)
+        return _UNKNOWN
 
     def _tools_of(self, actor: Actor) -> Iterator[str]:
         approved = {self._installs.get(process.identity) for process in actor.lineage}
@@ -66,31 +60,32 @@ class KnownHosts:
                 elif runs_installed(actor.process, self._policy, tool["programs"]):
                     yield name
 
-    def _for_tool(self, tool: str, destination: Destination, actor: Actor) -> Standing:
+    def _for_tool(self, tool: str, destination: Destination, actor: Actor) -> HostDecision:
         if SavedGrants(TOOL_PREFIX + tool).named(Kind.NETWORK, str(destination)):
-            return Standing(Verdict.ALLOW)
+            return _KNOWN
         with self._lock:
             if (tool, destination) not in self._registries:
                 self._registries[tool, destination] = Settings(self._policy).registries(tool, destination)
         urls, is_learned = self._registries[tool, destination]
         is_registry = destination in map(destination_of_url, urls)
         if tools()[tool].get("refused"):
-            return Standing(Verdict.DENY if is_registry else Verdict.ASK)
+            reason = tr("The agent works without its telemetry and its checks for updates.")
+            return HostDecision(Verdict.DENY, reason=reason, quiet=True) if is_registry else _UNKNOWN
         if is_registry or _is_near(destination):
-            return Standing(Verdict.ALLOW if is_registry else Verdict.ASK)
+            return _KNOWN if is_registry else _UNKNOWN
         for url in urls:
             if str(destination) in ((hosts := self._files_of(url, tool)) or ()):
-                return Standing(Verdict.ALLOW)
+                return _KNOWN
             is_learned &= hosts is not None
         if is_learned or not _is_named(actor, tool):
-            return Standing()
+            return _UNKNOWN
         note = tr(
             "guardfs could not learn where {tool} gets its packages. "
             "Any yes but `once` allows this host for {tool} in all projects.",
             tool=tool,
         )
         self._kept_for[note] = tool
-        return Standing(note=note)
+        return HostDecision(Verdict.ASK, reason=note)
 
     def _files_of(self, registry: str, tool: str) -> list[str] | None:
         from guardfs.runtime.hosts.file_hosts import file_hosts
@@ -111,15 +106,16 @@ class KnownHosts:
             self._remotes = {destination_of_remote(url, settings) for url in urls}
         return self._remotes
 
-    def _hear(self, record: Record) -> None:
+    def hear(self, record: Record) -> None:
+        """For `Broker.recorders`. Notes each approved install, and keeps a yes where its question promised that."""
         request, answer = record.request, record.answer
         if answer is None or answer.outcome is not Outcome.ALLOW:
             return
         if record.event == "passed" and request.risk_type is RiskType.DEPENDENCY_OR_ENVIRONMENT_CHANGE and request.pid:
             self._installs.put(request.pid, request.details.get("tool") or "")
-        elif record.event == "answered" and answer.scope not in (None, Scope.ONCE):
-            for tool in (self._kept_for[note] for note in request.notes if note in self._kept_for):
-                SavedGrants(TOOL_PREFIX + tool).add(Kind.NETWORK, request.subject, False, request.subject)
+        tool = self._kept_for.get(request.explanation)
+        if tool and record.event == "answered" and answer.scope not in (None, Scope.ONCE):
+            SavedGrants(TOOL_PREFIX + tool).add(Kind.NETWORK, request.subject, False, request.subject)
 
 
 def _is_named(actor: Actor, tool: str) -> bool:

@@ -2,21 +2,22 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import cache
 
 from guardfs.base.errors import StorageError
+from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.requests import Effect, Kind, Record
-from guardfs.runtime.guard import Guard
+from guardfs.core.policy.verdicts import Policy
 from guardfs.runtime.hosts import provenance
 
 
 @contextmanager
-def tracking_provenance(guard: Guard) -> Iterator[None]:
+def tracking_provenance(policy: Policy, broker: Broker, report_fault: Callable[[str], None]) -> Iterator[None]:
     """A write to a settings file is refused if it cannot be noted, as it is if it cannot be logged."""
-    policy, noted = guard.policy, set[str]()
+    noted = set[str]()
 
     def hear(record: Record) -> None:
         request = record.request
@@ -29,8 +30,8 @@ def tracking_provenance(guard: Guard) -> Iterator[None]:
     try:
         provenance.begin_run(policy.writable, policy.git_dirs)
     except StorageError as error:
-        guard.report_fault(str(error))
-    guard.broker.recorders.append(hear)
+        report_fault(str(error))
+    broker.recorders.append(hear)
     try:
         yield
     finally:

@@ -63,7 +63,7 @@ async def run_command(prepared: PreparedRun, guard: Guard, overlay: Overlay, sig
         try:
             status = await sandbox.run()
         except SetupError as error:
-            raise with_advice(error, guard.policy.writable) from error
+            raise _with_remedies(error, prepared) from error
         guard.exit_status = signals.forced_status or status
         os.close(prepared.mount_reference)
         overlay.close_all()
@@ -97,10 +97,15 @@ async def _network(
         return
     from guardfs.core.network.gate import NetworkGate
     from guardfs.core.network.traffic import Traffic
+    from guardfs.core.policy.hosts import HostPolicy
+    from guardfs.runtime.hosts.known import KnownHosts
 
     traffic = Traffic(guard.records.run_log.traffic)
+    hosts = HostPolicy(guard.policy, options.allowed_hosts)
+    known = KnownHosts(guard.policy, hosts)
+    guard.broker.recorders.append(known.hear)
     gate = NetworkGate(
-        guard.policy, options.allowed_hosts, guard.broker, guard.processes, guard.nursery, traffic, guard.report_fault
+        guard.policy, hosts, known.judge, guard.broker, guard.processes, guard.nursery, traffic, guard.report_fault
     )
     gate.replace_proxy_variables(sandbox.job["environment"])
     last_steps.append(gate.drain)
@@ -111,6 +116,17 @@ async def _network(
     finally:
         with trio.CancelScope(shield=True):
             await gate.stop()
+
+
+def _with_remedies(error: SetupError, prepared: PreparedRun) -> SetupError:
+    """bubblewrap fails with these words where it may not make a network namespace, or bring up its loopback."""
+    advised = with_advice(error, prepared.policy.writable)
+    if prepared.network is NetworkMode.OPEN or not any(word in str(error) for word in ("namespace", "loopback")):
+        return advised
+    remedy = tr(
+        "If this machine refuses network namespaces, `--network open` needs none, and lets every connection through."
+    )
+    return SetupError(f"{advised}\n{remedy}")
 
 
 def _takes_checkpoints(options: RunOptions, policy: Policy) -> bool:

@@ -25,7 +25,7 @@ def gate_commands(
     agent = find_agent(command)
     classifier = Classifier(guard.policy, view, command=command[: agent[1] + 1] if agent else ())
     widen = unattended.widened if unattended else lambda request: request
-    habits = GateHabits(guard.policy, view.plan, view.real_path, guard.facts.network, guard.is_recorded, widen)
+    habits = GateHabits(guard.policy, view.plan, view.real_path, guard.is_recorded, widen)
     guard.summary_parts.append(lambda: list(habits.causes.named.values()) if guard.exit_status else [])
     gate = ExecGate(
         guard.policy,
