@@ -1,6 +1,5 @@
 """An approver's side of the control sockets: it follows every guard, those that start later too."""
 
-import os
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -28,33 +27,29 @@ async def attached() -> AsyncIterator[trio.MemoryReceiveChannel[SessionEvent]]:
     folder = places.make_private(places.runtime_dir())
     arrivals = inotify_or_timer([folder], IN_MOVED_TO, _POLL_SECONDS)  # a socket is renamed into place once it listens
     events, received = trio.open_memory_channel[SessionEvent](64)
-    try:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(_follow_all, arrivals, events)
-            yield received
-            nursery.cancel_scope.cancel()
-    finally:
-        os.close(arrivals)
+    async with trio.lowlevel.FdStream(arrivals) as stream, trio.open_nursery() as nursery:
+        nursery.start_soon(_follow_all, stream, events)
+        yield received
+        nursery.cancel_scope.cancel()
 
 
 async def approve(question_id: str, approver: str, scope: str = "once", folder: str | None = None) -> None:
     message = {"type": "approve", "id": question_id, "approver": approver, "scope": scope, "path": folder}
-    await request(client.session_of(question_id), message)
+    await _answer(question_id, message)
 
 
 async def deny(question_id: str, approver: str, reason: str = "") -> None:
     message = {"type": "deny", "id": question_id, "approver": approver, "reason": reason}
-    await request(client.session_of(question_id), message)
+    await _answer(question_id, message)
 
 
-async def request(session: str, message: Message) -> Message:
+async def _answer(question_id: str, message: Message) -> None:
     """Raises `ProtocolError` with the guard's words if it refuses, as when another answer came first."""
-    return await trio.to_thread.run_sync(
-        client.request, client.control_socket(session), message, abandon_on_cancel=True
-    )
+    path = client.control_socket(client.session_of(question_id))
+    await trio.to_thread.run_sync(client.request, path, message, abandon_on_cancel=True)
 
 
-async def _follow_all(arrivals: int, events: trio.MemorySendChannel[SessionEvent]) -> None:
+async def _follow_all(arrivals: trio.abc.ReceiveStream, events: trio.MemorySendChannel[SessionEvent]) -> None:
     following: set[str] = set()
 
     async def follow(session: str) -> None:
@@ -69,9 +64,7 @@ async def _follow_all(arrivals: int, events: trio.MemorySendChannel[SessionEvent
             for session in set(client.sessions()) - following:
                 following.add(session)
                 nursery.start_soon(follow, session)
-            await trio.lowlevel.wait_readable(arrivals)
-            with suppress(BlockingIOError):
-                os.read(arrivals, 1 << 16)
+            await arrivals.receive_some()
 
 
 async def _follow(session: str, events: trio.MemorySendChannel[SessionEvent]) -> bool:

@@ -6,7 +6,6 @@ from guardfs.core.overlay.hints import Hints
 from guardfs.core.process.tree import Actor
 from guardfs.hints import coreutils, temp_names
 from guardfs.hints.file_diffs import diff_between
-from guardfs.hints.side_files import side_file
 from guardfs.hints.tasks import task_of
 
 
@@ -17,7 +16,7 @@ class KnownHabits(Hints):
     moved_away = staticmethod(coreutils.moved_away)
     only_removes = staticmethod(coreutils.only_removes)
     is_optional = staticmethod(coreutils.is_optional_lock)
-    side_file = staticmethod(side_file)
+    side_file = staticmethod(temp_names.side_file)
     task_of = staticmethod(task_of)
 
     def is_temp_file(self, actor: Actor, path: str, flags: int, mode: int) -> bool:

@@ -1,11 +1,11 @@
-"""The names that programs give a file while they save another."""
+"""The names that programs give temp files, locks, backups and journals while they save a file."""
 
 import os
 import re
 import stat
 
 from guardfs.base.long_paths import status
-from guardfs.hints.side_files import side_file
+from guardfs.core.overlay.hints import SideFile
 
 _TEMP_NAME = r"""(?xsa)
     \.?(tmp[._-]?|temp[._-])\w{6,}(\.\w+)? | \.goutputstream-\w{6}
@@ -18,6 +18,14 @@ _RANDOM_ENDING = r"(?sa).*[._-](?=[a-zA-Z]*[0-9]|\w*[a-z]\w*[A-Z]|[A-Z]\w*[A-Z]\
 _ORDINARY_ENDING = r"(?s).*[._-]([a-z]+\d{1,3}|20\d{6}|([A-Z][a-z]{2,})+|[A-Z]?\d{1,2}[a-z]{5,})"
 _UNIQUE_PART = r"[._-](?=[a-f]*\d)[0-9a-f]{8}"
 _MAX_SUFFIXES = 3
+_JOURNALS = ("-journal", "-wal", "-shm")
+
+
+def side_file(name: str) -> SideFile | None:
+    for suffix in (".lock", "~", *_JOURNALS):
+        if name.endswith(suffix) and name.removesuffix(suffix).strip("."):
+            return SideFile(name.removesuffix(suffix), journal=suffix in _JOURNALS)
+    return None
 
 
 def is_temp_name(name: str) -> bool:

@@ -21,7 +21,7 @@ from guardfs.runtime.guard import Guard
 if TYPE_CHECKING:
     from guardfs.frontends.terminal.console import Console
     from guardfs.frontends.terminal.dialog import Choice
-    from guardfs.frontends.terminal.steering import Program
+    from guardfs.frontends.terminal.inner_terminal import InnerTerminal
 
 APPROVER = "terminal"
 _ENDED_ON_DEMAND = (128 + signal.SIGTERM, 128 + signal.SIGHUP)
@@ -67,7 +67,7 @@ async def prompting_on_terminal(guard: Guard) -> AsyncIterator[None]:
 
 @asynccontextmanager
 async def _console(
-    guard: Guard, device: Device, program: "Program | None" = None, alone: bool = False
+    guard: Guard, device: Device, program: "InnerTerminal | None" = None, alone: bool = False
 ) -> AsyncIterator["Console"]:
     from guardfs.frontends.terminal.console import Console
 

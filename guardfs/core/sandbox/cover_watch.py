@@ -3,7 +3,6 @@
 import os
 import signal
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 import trio
 
@@ -31,15 +30,13 @@ def watch_covers(
     if not covers:
         return
     parents = {os.path.dirname(each) for each in covers}
-    events = inotify_or_timer(parents, IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE, _POLL_SECONDS)
+    events = trio.lowlevel.FdStream(inotify_or_timer(parents, IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE, _POLL_SECONDS))
     # The overlay holds each of these folders open, so none of their inode numbers can be reused.
     identities = {cover: _identity(cover) for cover in covers}
 
     async def watch() -> None:
         while identities:
-            await trio.lowlevel.wait_readable(events)
-            with suppress(BlockingIOError):
-                os.read(events, 1 << 16)
+            await events.receive_some()
             for cover in [cover for cover, identity in identities.items() if _identity(cover) != identity]:
                 del identities[cover]
                 sandbox.signal(signal.SIGSTOP, "all")

@@ -4,11 +4,10 @@ A button posts a secret to a second topic, which the daemon follows. So no port 
 """
 
 import json
-import os
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext
 
 import trio
 
@@ -41,7 +40,8 @@ class Pusher:
         self._listening: trio.CancelScope | None = None
 
     async def run(self) -> None:
-        changes = inotify_or_timer([places.make_private(settings.folder())], IN_MOVED_TO | IN_DELETE, 5)
+        folder = places.make_private(settings.folder())
+        changes = trio.lowlevel.FdStream(inotify_or_timer([folder], IN_MOVED_TO | IN_DELETE, 5))
         while True:
             try:
                 phone = settings.load()
@@ -55,12 +55,8 @@ class Pusher:
                     self.withdraw(question["id"])
                 for question in waiting:
                     self.show(question)
-            with ExitStack() as stack:
-                if phone is not None:
-                    stack.enter_context(presence.attending())
-                await trio.lowlevel.wait_readable(changes)
-            with suppress(BlockingIOError):
-                os.read(changes, 1 << 16)
+            with presence.attending() if phone else nullcontext():
+                await changes.receive_some()
 
     def show(self, question: Message) -> None:
         """A question whose text has changed is sent anew, and the old message's buttons stop working."""

@@ -14,9 +14,10 @@ from guardfs.base.wire import Message
 from guardfs.frontends.terminal.alert import alert, notification
 from guardfs.frontends.terminal.device import WINDOW, Device, HungUpError, stop
 from guardfs.frontends.terminal.dialog import Choice, Dialog
+from guardfs.frontends.terminal.inner_terminal import InnerTerminal
 from guardfs.frontends.terminal.keyboard import Keyboard, Routed, SharedKeyboard
 from guardfs.frontends.terminal.screen import Screen
-from guardfs.frontends.terminal.steering import POLL_SECONDS, Bell, Program, Steering
+from guardfs.frontends.terminal.steering import POLL_SECONDS, Bell, Steering
 
 _LAST_WRITE_SECONDS = 1.0
 _MAX_BUFFERED_READS = 64
@@ -37,7 +38,7 @@ class Console:
         answer: Callable[[str, Choice], Awaitable[None]],
         on_reach: Callable[[bool], None],
         on_change: Callable[[dict[str, str]], None] = lambda _: None,
-        program: Program | None = None,
+        program: InnerTerminal | None = None,
         alone: bool = False,
     ) -> None:
         self.device = device
@@ -72,7 +73,7 @@ class Console:
                 async with trio.open_nursery() as nursery:
                     tasks = [self._steering.keep_steering, self._read_keys, self._show_questions, self._report_changes]
                     if self._program is not None:
-                        tasks += [self._relay_output, self._program.deliver_input, self._have_it_repaint]
+                        tasks += [self._relay_output, self._program.deliver_input, self._make_program_repaint]
                     for task in tasks:
                         nursery.start_soon(task)
                     with suppress(HungUpError):
@@ -167,7 +168,7 @@ class Console:
         await self.device.write(whole)
 
     async def _drain(self) -> None:
-        """Bounded, because a process that is still running may go on writing."""
+        """Writes the program's waiting output. It is bounded, because a running process may go on writing."""
         for _ in range(_MAX_BUFFERED_READS):
             if self._program is None or not (output := self._program.output()):
                 return
@@ -275,8 +276,8 @@ class Console:
         with trio.move_on_after(_LAST_WRITE_SECONDS if ending else math.inf, shield=ending):
             await self.device.write(data)
 
-    async def _have_it_repaint(self) -> None:
-        """Many programs ignore SIGWINCH unless the size has really changed."""
+    async def _make_program_repaint(self) -> None:
+        """Narrows the window for a moment, because many programs ignore SIGWINCH unless the size has changed."""
         assert self._program is not None
         while True:
             await self._repaint.wait()

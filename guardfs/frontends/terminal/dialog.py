@@ -120,9 +120,7 @@ class Dialog:
         return float(((self.question["expires_at"] or 0) - time.time()) % 1)
 
     def _folder(self, scope: Scope) -> str | None:
-        if self.question.get("wider"):
-            return self._reaches[self._reach] if self._reach and scope in _LASTING else None
-        if scope is Scope.COMMAND:
+        if scope is Scope.COMMAND and not self.question.get("wider"):
             return self.question["folder"] if self._reach is None else self._reaches[self._reach]
         return self._reaches[self._reach] if self._reach and scope in _LASTING else None
 

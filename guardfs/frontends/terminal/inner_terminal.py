@@ -17,7 +17,10 @@ _LOCAL_MODES, _CHARACTERS = 3, 6
 
 
 class InnerTerminal:
-    """It can be used before the launcher has opened it, and after `hang_up`."""
+    """The terminal of the program behind the questions.
+
+    It can be used before the launcher has opened it, and after `hang_up`.
+    """
 
     def __init__(self, sandbox: Sandbox, modes: list[Any], window: bytes) -> None:
         sandbox.job["terminal"] = modes, window

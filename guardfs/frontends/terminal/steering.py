@@ -4,29 +4,15 @@ import math
 import os
 import signal
 from collections.abc import Callable
-from typing import Protocol
 
 import trio
 
 from guardfs.frontends.terminal.device import Device, stop
+from guardfs.frontends.terminal.inner_terminal import InnerTerminal
 from guardfs.frontends.terminal.screen import Screen
 
 # Nothing announces `fg` to a running job, or a change of a terminal's modes to its master.
 POLL_SECONDS = 0.05
-
-
-class Program(Protocol):
-    """The terminal of a program that runs behind the questions."""
-
-    def line_modes(self) -> int: ...
-    def reads_by_line(self) -> bool: ...
-    def is_reading(self) -> bool: ...
-    def resize(self, window: bytes) -> None: ...
-    async def wait_for_output(self) -> None: ...
-    def output(self) -> bytes: ...
-    def type(self, keys: bytes) -> None: ...
-    async def deliver_input(self) -> None: ...
-    def hang_up(self) -> None: ...
 
 
 class Bell:
@@ -53,7 +39,7 @@ class Steering:
         changed: Bell,
         on_reach: Callable[[bool], None],
         on_change: Callable[[dict[str, str]], None],
-        program: Program | None,
+        program: InnerTerminal | None,
         alone: bool,
     ) -> None:
         self.asking = self.reachable = False
@@ -88,6 +74,9 @@ class Steering:
         if self.reachable and self._program is not None:
             self._modes_in_front = self._program.line_modes()
         self._set_reachable(False)
+        self._release_keyboard()
+
+    def _release_keyboard(self) -> None:
         self._reading.cancel()
         self._device.restore()
         self.report()
@@ -105,7 +94,7 @@ class Steering:
             await self._changed.wait(math.inf if steady else POLL_SECONDS)
 
     def steer(self) -> None:
-        """Take or leave the keyboard, as things now stand."""
+        """Takes or releases the keyboard, according to who needs it now."""
         self._device.modes()  # notices a closed terminal
         if not self._device.in_foreground():
             self.step_back()
@@ -117,9 +106,7 @@ class Steering:
         if wanted and not self._device.is_raw:
             self._go_raw()
         elif not wanted and self._device.is_raw:
-            self._reading.cancel()
-            self._device.restore()
-            self.report()
+            self._release_keyboard()
         elif not wanted and self._program is not None and os.isatty(0):
             self._pass_on_unclaimed_line()
 
@@ -127,7 +114,7 @@ class Steering:
         return self._program is not None and (self._program.line_modes() != usual_modes or self._program.is_reading())
 
     def _pass_on_unclaimed_line(self) -> None:
-        """A program that waits in poll() gives no sign of it. A line that nobody else reads is for that program."""
+        """Gives the program a line that nobody else reads. If it waits in poll(), there is no other sign of that."""
         unread, was_unread = self._device.has_unread_line(), self._line_was_unread
         self._line_was_unread = unread
         if unread and was_unread:

@@ -14,7 +14,6 @@ from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.changes import ChangeObserver
 from guardfs.core.overlay.authorizer import Authorizer
 from guardfs.core.overlay.estale_retry import Pauses
-from guardfs.core.overlay.hints import Hints
 from guardfs.core.policy.loading import load_policy
 from guardfs.core.process.procfs import identify
 from guardfs.core.process.tree import Launch, ProcessTree
@@ -23,6 +22,7 @@ from guardfs.core.sandbox.plan import Kind, MountPlan
 from guardfs.execgate.gate import ExecGate
 from guardfs.execgate.sandbox_view import SandboxView
 from guardfs.execgate.verdicts import classify_launch
+from guardfs.hints.hints import KnownHabits
 
 
 class Witness:
@@ -88,7 +88,7 @@ async def test_a_reader_whose_pass_cannot_be_logged_is_refused(witness, home, wo
     secret, rules = str(home / "token"), home / "rules.toml"
     rules.write_text('[[path]]\nglob = "~/token"\nread = "deny"\nreaders = ["cat"]\n')
     policy, broker = load_policy([str(workspace)], policy_file=str(rules)), witness.broker
-    authorizer = Authorizer(policy, broker, ProcessTree(), Pauses(broker, nursery), ChangeObserver(), Hints())
+    authorizer = Authorizer(policy, broker, ProcessTree(), Pauses(broker, nursery), ChangeObserver(), KnownHabits())
 
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as reader:
         witness.log_is_full = True

@@ -17,8 +17,8 @@ from guardfs.core.process.procfs import identify
 from guardfs.core.process.tree import Launch, Process, ProcessTree
 from guardfs.hints import coreutils
 from guardfs.hints.routine import claim_for
-from guardfs.hints.side_files import side_file
 from guardfs.hints.tasks import below_the_agent, task_of
+from guardfs.hints.temp_names import side_file
 from tests.e2e.lived_in import make_repository, on_host, write
 
 
