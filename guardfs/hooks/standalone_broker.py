@@ -123,9 +123,7 @@ class StandaloneBroker:
                     await (anext(signals) if signals else trio.sleep_forever())
                     waiting.cancel()
 
-                with suppress(FileNotFoundError):  # from an earlier round
-                    os.unlink(client.control_socket(broker.session))
-                listener = listen(client.control_socket(broker.session))
+                listener = listen(client.control_socket(broker.session))  # It replaces that of an earlier round.
                 nursery.start_soon(server.serve, listener, control.handlers())
                 nursery.start_soon(withdraw_on_a_signal)
                 explain_with_model(policy, broker, nursery)

@@ -6,12 +6,13 @@ import json
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from guardfs.base import places, suspension
 from guardfs.base.errors import StorageError
 from guardfs.base.language import tr
+from guardfs.base.nofollow import closing_descriptor
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -120,15 +121,12 @@ class Database:
         import sqlite3
 
         places.make_private(places.state_dir())
-        folder = os.open(places.make_private(os.path.dirname(self.path)), os.O_RDONLY | os.O_DIRECTORY)
-        try:
+        with closing_descriptor(os.open(places.make_private(os.path.dirname(self.path)), os.O_RDONLY)) as folder:
             _require_room(folder)
             if not self.exists():
                 fcntl.flock(folder, fcntl.LOCK_EX)
                 if not self.exists():
                     self._create()
-        finally:
-            os.close(folder)
         self._inode = _inode(self.path)
         connection = sqlite3.connect(self.path, self._busy_seconds, isolation_level=None, check_same_thread=False)
         try:
@@ -159,14 +157,11 @@ class Database:
             if os.path.lexists(leftover):
                 os.unlink(leftover)
         os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-        connection = sqlite3.connect(draft, isolation_level=None)
-        try:
+        with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
             connection.executescript(
                 f"{self._pragmas}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"
                 f"BEGIN; {self._schema}; PRAGMA user_version = {self._version}; COMMIT"
             )
-        finally:
-            connection.close()
         os.rename(draft, self.path)
 
     def _explained(self, error: Exception) -> StorageError:

@@ -8,10 +8,10 @@ import bracex
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from guardfs.base.errors import PolicyError
+from guardfs.base.hosts import parse_pattern
 from guardfs.base.language import tr
 from guardfs.schema import settings
 from guardfs.schema.commands import CommandRule
-from guardfs.schema.network import HostRule, NetworkSettings
 from guardfs.schema.strict import ONE_OR_MORE, PathText, StrictModel
 from guardfs.schema.tools import Tool
 
@@ -87,6 +87,26 @@ class KeyTable(StrictModel):
     ask: Globs = Field(default_factory=list)
     ask_unless_empty: Globs = Field(default_factory=list)
     ask_matching: dict[str, Annotated[str, AfterValidator(_regular_expression)]] = Field(default_factory=dict)
+
+
+def _host(text: str) -> str:
+    if not re.fullmatch(r"\$\w+", text):
+        parse_pattern(text)
+    return text
+
+
+class NetworkSettings(StrictModel):
+    mode: Literal["open", "ask", "none"] = "ask"
+
+
+class HostRule(StrictModel):
+    name: Annotated[list[Annotated[str, AfterValidator(_host)]], ONE_OR_MORE, Field(min_length=1)]
+    connect: Literal["allow", "ask", "deny"]
+    reason: str = ""
+    quiet: bool = False
+    agent_only: bool = False
+    first_seconds: Annotated[int, Field(gt=0)] | None = None
+    base_urls_in: list[PathText] = Field(default_factory=list)
 
 
 class GeneratorTable(StrictModel):
