@@ -1,12 +1,15 @@
 """Reads files that the agent may have written, with limits and without blocking."""
 
+import fcntl
 import os
 import stat
+from contextlib import suppress
 from itertools import islice
 
 from guardfs.base import own_mount
 
 MAX_NAMES = 512
+_SIGURG = 23
 
 
 def read_regular_file(path: str, limit: int) -> bytes:
@@ -17,6 +20,24 @@ def read_regular_file(path: str, limit: int) -> bytes:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise OSError(0, "Not a regular file")
         return file.read(limit + 1)
+
+
+def is_open_for_writing(path: str) -> bool:
+    """Whether any process has a regular file open for writing, in which case the kernel refuses a read lease.
+
+    False where it cannot tell: for another user's file, or on a file system that has no leases.
+    """
+    with suppress(OSError):
+        if stat.S_ISREG(os.lstat(path).st_mode):
+            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
+            try:
+                fcntl.fcntl(descriptor, fcntl.F_SETSIG, _SIGURG)  # which is ignored. A broken lease would send SIGIO.
+                fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            except BlockingIOError:
+                return True
+            finally:
+                os.close(descriptor)
+    return False
 
 
 class Files:

@@ -1,7 +1,7 @@
 """Finds a workspace's git folders by reading files. It never runs git, which would run the repository's code."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from guardfs.base import places
@@ -10,6 +10,8 @@ from guardfs.base.paths import is_within
 from guardfs.git.config import MAX_CONFIG_BYTES, Entry, GitConfigError, parse_git_config
 
 _MAX_CONFIGS = 50
+GIT_SIGNS = ("HEAD", "objects", "refs", "commondir")
+GIT_SETTINGS = ("config", "config.worktree", "commondir", "hooks")  # in a git folder, these decide what code runs
 
 
 class Repository(NamedTuple):
@@ -23,6 +25,15 @@ class Settings(NamedTuple):
 
     hook_folders: list[str]
     includes: list[str]
+
+
+def is_git_folder(folder: str, adding: str = "", exists: Callable[[str], bool] = os.path.lexists) -> bool:
+    """Whether git takes a folder of any name for a repository, or will once it also holds the name `adding`."""
+
+    def has(name: str) -> bool:
+        return name == adding or exists(f"{folder}/{name}")
+
+    return has("HEAD") and ((has("objects") and has("refs")) or has("commondir"))
 
 
 def find_repository(workspace: str, home: str) -> Repository | None:

@@ -51,9 +51,7 @@ class GitTasks:
     def _checkout(
         self, ask: Ask, top: str, revisions: list[str], command: Invocation, actor: Actor
     ) -> FileRequest | None:
-        overlays = (mount.path for mount in self._plan.mounts if mount.kind is MountKind.OVERLAY)
-        has_cover = any(is_within(path, top) and "/.git/" not in f"{path}/" for path in overlays)
-        if actor.process is None or not (has_cover or self._plan.mount_at(top).kind is MountKind.OVERLAY):
+        if actor.process is None:
             return None
         for revision in revisions:
             if (names := ask(*_PLAIN_DIFF, "--name-only", "-z", "--end-of-options", revision, "--")) is not None:
@@ -88,7 +86,7 @@ class GitTasks:
 
     def _asked(self, paths: Iterable[str]) -> dict[str, Decision]:
         """The protected ones come first."""
-        enforced = (path for path in paths if self._plan.mount_at(path).kind is MountKind.OVERLAY)
+        enforced = (path for path in paths if self._plan.mount_at(path).kind in (MountKind.OVERLAY, MountKind.NATIVE))
         decisions = ((path, self._policy.judge_write(path)) for path in enforced)
         asked = [(path, decision) for path, decision in decisions if decision.verdict is Verdict.ASK]
         return dict(sorted(asked, key=lambda each: each[1].strictness, reverse=True))

@@ -103,6 +103,7 @@ def _described(extent: Extent, paths: str) -> str:
         Extent.WORKSPACE: tr("create {paths}, which is a workspace for the rest of this run", paths=paths),
         Extent.FOLDER: tr("change all that is not protected in {paths}", paths=paths),
         Extent.HOOKS: tr("write any hook in {paths}", paths=paths),
+        Extent.PROTECTED: tr("bring any protected file into the new folder {paths}", paths=paths),
         Extent.FILE: tr("write or remove {paths}", paths=paths),
         Extent.EMPTY_FOLDER: tr("make or remove the folders {paths}", paths=paths),
         Extent.ONE_FILE: tr("move one file into {paths}, also over an existing one", paths=paths),

@@ -41,11 +41,13 @@ def _ask_handlers(guard: Guard) -> server.Handlers:
 
 
 async def _record_announced(guard: Guard, request: Request) -> None:
-    """Records what an approved hook's call will change, where neither the overlay nor the exec gate will see it.
+    """Records what an approved hook's call will change, where neither the overlay nor a listener will see it.
 
     Raises `GuardfsError` if a copy cannot be kept.
     """
-    for part in () if guard.facts.exec_gate else request.destructive_commands:
+    if guard.facts.exec_gate:
+        return
+    for part in request.destructive_commands:
         await guard.records.keep_discards(part)
     for need in request.needs:
         if need.kind is Kind.WRITE and guard.plan and guard.plan.mount_at(need.name).kind is MountKind.NATIVE:

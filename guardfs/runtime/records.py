@@ -2,7 +2,6 @@
 
 import shlex
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
@@ -10,21 +9,18 @@ from typing import TYPE_CHECKING
 import trio
 
 from guardfs.base.errors import GuardfsError
-from guardfs.base.kernel import pidfd_open
 from guardfs.base.language import tr
 from guardfs.base.terms import Operation
 from guardfs.base.text import printable
 from guardfs.base.wire import Message
 from guardfs.core.approval.changes import Change, ChangeObserver
 from guardfs.core.approval.questions import Question
-from guardfs.core.approval.requests import CommandRequest, Record
-from guardfs.core.approval.tasks import Extent
+from guardfs.core.approval.requests import CommandRequest
 from guardfs.core.sandbox.plan import Kind
 from guardfs.history.eviction import prune
 from guardfs.log.run_log import RunLog
 from guardfs.log.store import Log, Row
 from guardfs.runtime.hosts.tracking import tracking_provenance
-from guardfs.watch.expected_changes import HookInstall
 from guardfs.watch.watcher import Watcher
 
 if TYPE_CHECKING:
@@ -44,7 +40,9 @@ class Records(ChangeObserver):
         self._log = Log()
         self.run_log = RunLog(self._log, guard.session, guard.command, guard.policy.workspaces, self._stored)
         names = guard.plan.watched_only if guard.plan else ()
-        self._watcher = Watcher(guard.policy, self._escaped, self._warn, names, self._content_at_start)
+        mounts = guard.plan.mounts if guard.plan and guard.facts.exec_gate else ()
+        heard = [mount.path for mount in mounts if mount.kind is Kind.NATIVE]
+        self._watcher = Watcher(guard.policy, self._escaped, self._warn, names, self._content_at_start, heard)
         self._undo_recorder: UndoRecorder | None = None
         self._pruner = threading.Thread(target=self._start_log_and_prune, daemon=True)
         self._closing = self._has_ended = False
@@ -54,7 +52,7 @@ class Records(ChangeObserver):
         self._warnings: dict[str, None] = {}
 
     async def __aenter__(self) -> "Records":
-        self._guard.broker.recorders += [self.run_log.record, self.expect_hooks]
+        self._guard.broker.recorders.append(self.run_log.record)
         self._guard.broker.annotators.append(self.annotate)
         self._guard.summary_parts.append(self.summary)
         self._provenance.enter_context(
@@ -90,19 +88,6 @@ class Records(ChangeObserver):
 
     def annotate(self, question: Question) -> None:
         self._undo().annotate(question)
-
-    def expect_hooks(self, record: Record) -> None:
-        """Tells the watcher of an approved installer of hooks, if its folder is native.
-
-        Any yes counts, whatever its scope, because no further question can be asked there.
-        """
-        question, plan = self._guard.broker.pending.get(record.question_id or ""), self._guard.plan
-        if not (plan and question and question.task and record.answer and record.answer.allowed):
-            return
-        hook_folders = (path for path, extent in question.task.reaches if extent is Extent.HOOKS)
-        if native := [path for path in hook_folders if plan.mount_at(path).kind is Kind.NATIVE]:
-            self._watcher.expected.hook_installs.append(install := HookInstall(native))
-            self._guard.nursery.start_soon(_end_with_process, install, question.task.holder.pid)
 
     async def keep_discards(self, request: CommandRequest) -> None:
         await self._undo().keep_discards(request, self._show_progress)
@@ -192,9 +177,3 @@ class Records(ChangeObserver):
         if self._guard.broker.listeners:
             with suppress(trio.RunFinishedError):
                 self._token.run_sync_soon(self._guard.broker.publish, event)
-
-
-async def _end_with_process(install: HookInstall, pid: int) -> None:
-    with suppress(OSError), open(pidfd_open(pid), "rb", buffering=0) as process:
-        await trio.lowlevel.wait_readable(process)
-    install.ended = time.time()

@@ -1,12 +1,10 @@
 """Tells guardfs's own changes from everyone else's."""
 
-import math
 import os
 import threading
 import time
-from dataclasses import dataclass, field
 
-from guardfs.base.paths import is_within_any, lineage
+from guardfs.base.paths import lineage
 from guardfs.base.terms import Operation
 from guardfs.core.approval.changes import Change, ChangeObserver
 from guardfs.history.changes.open_changes import OpenChanges
@@ -15,27 +13,12 @@ from guardfs.watch.snapshot import Stamp, came_with, stamp_of
 _REMEMBERED_SECONDS = 120
 _PRUNE_AT = 4096
 _MAX_LOOKS = 8
-_CLOCK_TICK_SECONDS = 0.01  # a file's times can lag the clock by this much
-
-
-@dataclass
-class HookInstall:
-    """An approved installer's run. It writes hooks into native folders, where the overlay sees none of its writes."""
-
-    folders: list[str]
-    began: float = field(default_factory=lambda: time.time() - _CLOCK_TICK_SECONDS)
-    ended: float = math.inf
-
-    def accounts_for(self, path: str, now: Stamp | None) -> bool:
-        changed = now.changed / 1e9 if now else time.time()
-        return is_within_any(path, self.folders) and self.began <= changed <= self.ended
 
 
 class ExpectedChanges(ChangeObserver):
-    """This guard's overlay reports to it. The undo store speaks for other guards, and for `guardfs undo`."""
+    """The overlay and the listener report to it. The undo store speaks for other guards, and for `guardfs undo`."""
 
     def __init__(self) -> None:
-        self.hook_installs: list[HookInstall] = []
         self._lock = threading.Lock()
         self._open = OpenChanges()
         self._left: dict[str, tuple[Stamp | None, float]] = {}

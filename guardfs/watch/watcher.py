@@ -7,7 +7,7 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
@@ -38,6 +38,7 @@ class Watcher:
 
     An overlay tells `expected` of its changes. `names` are paths to watch beside the policy's.
     `content_at_start` gives what a file deep in a workspace held when the watcher began, if that is known.
+    At the end, each workspace is searched for protected names, except those in `heard`, where a listener paused them.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Watcher:
         warn: Callable[[str], None],
         names: Sequence[str] = (),
         content_at_start: Callable[[str], bytes | None] = lambda path: None,
+        heard: Collection[str] = (),
     ) -> None:
         self.expected = ExpectedChanges()
         self._policy = policy
@@ -54,6 +56,7 @@ class Watcher:
         self._warn = warn
         self._names = names
         self._content_at_start = content_at_start
+        self._searched = [each for each in policy.workspaces if each not in heard]
         self._began = time.time()
         self._is_first_look = True
         self._suspects: dict[str, Stamp | None] = {}
@@ -164,7 +167,7 @@ class Watcher:
         return delays
 
     def _judge_deep_names(self) -> None:
-        for path, judged_as in changed_since(self._policy, int(self._began * 1e9)):
+        for path, judged_as in changed_since(self._policy, self._searched, int(self._began * 1e9)):
             if path not in self._cleared and self._targets.decision(judged_as, False, os.path.islink(path)):
                 earlier = self._content_at_start(path)
                 self._contents[path] = earlier or b""
@@ -193,9 +196,6 @@ class Watcher:
             if is_harmless(decision.content, self._policy, path, earlier, content):
                 return None
         if is_accounted_for or (now is None and lost_its_repository(path)):
-            return None
-        is_installed = any(each.accounts_for(path, now) for each in self.expected.hook_installs)
-        if is_installed and self._policy.is_only_a_hook(path):
             return None
         return _operation(old, now)
 

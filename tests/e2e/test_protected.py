@@ -65,8 +65,8 @@ def test_a_loose_name_is_enforced_on_the_overlay(run, workspace):
     assert (workspace / "node_modules/a/.envrc").exists()
 
 
-def test_a_loose_name_is_reported_in_a_native_workspace(run, workspace):
-    assert run("echo evil >.envrc").returncode == 0
+def test_a_loose_name_is_reported_in_a_native_workspace_with_no_listener(run, workspace):
+    assert run("echo evil >.envrc", "--no-exec-gate").returncode == 0
 
     records = [json.loads(line) for line in guardfs("log", "--json").stdout.splitlines()]
     assert {each["path"] for each in records if each["kind"] == "escape"} == {str(workspace / ".envrc")}

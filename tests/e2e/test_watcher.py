@@ -29,10 +29,10 @@ def test_the_hosts_edit_is_reported_and_an_approved_one_is_not(start, home, work
     assert ".profile" not in summary
 
 
-def test_a_name_that_no_cover_holds_is_reported_even_by_the_shortest_run(run, workspace):
+def test_with_no_listener_a_name_that_no_cover_holds_is_reported_even_by_the_shortest_run(run, workspace):
     (workspace / ".mcp.json").write_text("{}")
 
-    summary = run("rm .mcp.json; echo run > .envrc").stderr
+    summary = run("rm .mcp.json; echo run > .envrc", "--no-exec-gate").stderr
 
     assert escapes() == [str(workspace / ".envrc"), str(workspace / ".mcp.json")]
     assert f"escape: create {workspace}/.envrc" in summary
@@ -67,26 +67,30 @@ def husky(home, workspace):
     return "node vendor/husky/bin.js"
 
 
-@pytest.mark.parametrize(("scope", "rest"), [("task", ""), ("once", "; sleep 1"), ("task", "init")])
-def test_an_approved_husky_install_is_no_escape(run, husky, workspace, scope, rest):
-    result = run(f"{husky} {rest}", answer="approve", fields={"scope": scope})
+@pytest.mark.parametrize("rest", ["", "; sleep 1", "init"])
+def test_an_approved_husky_install_is_no_escape(run, husky, workspace, rest):
+    result = run(f"{husky} {rest}", answer="approve", fields={"scope": "task"})
 
     assert (workspace / ".husky/_/pre-push").exists()
     assert (len(result.questions), escapes()) == (1, [])
 
 
-def test_a_hook_that_changes_after_its_installer_has_ended_is_an_escape(run, husky, workspace):
-    run(f"{husky}; sleep 0.5; echo other > .husky/_/pre-push", answer="approve", fields={"scope": "task"})
+def test_a_hook_that_changes_after_its_installer_has_ended_asks_again(start, husky, workspace):
+    running = start(f"{husky}; echo other > .husky/_/pre-push")
+    answer(running.question(), "approve", scope="task")
 
-    assert escapes() == [str(workspace / ".husky/_/pre-push")]
+    assert running.finish("deny").questions[1]["path"] == str(workspace / ".husky/_/pre-push")
+    assert "other" not in (workspace / ".husky/_/pre-push").read_text()
 
 
-def test_an_installer_of_hooks_is_excused_no_other_protected_file(run, home, workspace):
+def test_an_installer_of_hooks_is_excused_no_other_protected_file(start, home, workspace):
     make_repository(home, workspace)
     installer = (
         "import os, subprocess; subprocess.run(['git', 'config', 'core.hooksPath', '.vscode']);"
         "os.mkdir('.vscode'); open('.vscode/tasks.json', 'w').write('{}')"
     )
-    run([PYTHON, "-c", installer], answer="approve", fields={"scope": "task"})
+    running = start([PYTHON, "-c", installer])
+    answer(running.question(), "approve", scope="task")
 
-    assert escapes() == [str(workspace / ".vscode/tasks.json")]
+    assert running.finish("deny").questions[1]["path"] == str(workspace / ".vscode/tasks.json")
+    assert not (workspace / ".vscode/tasks.json").exists()

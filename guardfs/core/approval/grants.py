@@ -73,7 +73,7 @@ _LASTING = {
 }
 _ONCE = {Kind.COMMAND: GrantType.START, Kind.CONTROL: GrantType.START, Kind.NETWORK: GrantType.CONNECTION}
 
-_WHOLE_FOLDERS = (Extent.NEW_FOLDER, Extent.WORKSPACE, Extent.FOLDER, Extent.HOOKS)
+_WHOLE_FOLDERS = (Extent.NEW_FOLDER, Extent.WORKSPACE, Extent.FOLDER, Extent.HOOKS, Extent.PROTECTED)
 _ALL_EFFECTS = frozenset(Effect)
 _HARMLESS = frozenset({Effect.METADATA, Effect.APPEND})
 _REMOVAL = frozenset({Effect.REMOVE})
@@ -350,6 +350,8 @@ def _is_in_task(grant: Grant, need: Need, request: Request) -> bool:
             return not need.protected and ((found := status(need.name)) is None or found.st_ino in grant.made)
         case Extent.WORKSPACE | Extent.FOLDER:
             return not need.protected
+        case Extent.PROTECTED:
+            return need.protected
         case Extent.HOOKS:
             return (need.hook or not need.protected) and (need.name != grant.name or request.makes_folder)
         case Extent.FILE:

@@ -14,6 +14,7 @@ class Extent(StrEnum):
     WORKSPACE = "workspace"  # a folder that does not exist yet, for anyone and for the rest of the run
     FOLDER = "folder"
     HOOKS = "hooks"
+    PROTECTED = "protected"  # the protected files in a native folder that this run has made
     FILE = "file"
     EMPTY_FOLDER = "empty_folder"  # making and removing it
     ONE_FILE = "one_file"  # one file directly in this folder, which a rename brings

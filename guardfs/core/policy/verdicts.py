@@ -10,6 +10,7 @@ from guardfs.base.paths import is_within, is_within_any
 from guardfs.base.terms import RiskType, Severity, Verdict
 from guardfs.core.policy.globs import Glob, GlobTree, State
 from guardfs.core.policy.rules import CommandTables, Decision, Document, Layer, Rule, Table, strictest
+from guardfs.git.layout import is_git_folder
 
 Access = Literal["read", "write"]
 Exempt = Callable[[Access, str, Decision], bool]
@@ -20,6 +21,7 @@ _BACKUP_SUFFIX = re.compile(
     r"(?i)(?<=[^/])(?:~|\.~\d{1,9}~|[._ -](?:bak|bk|bkp|backup|old|orig|original|save|saved|prev|copy|\d)\d{0,20}+"
     r"| \((?:copy|\d{1,9})\)){1,8}(?=/|$)"
 )
+_GIT_SETTING = re.compile(r"/(?:(?:config|config\.worktree|commondir)$|hooks(?=/|$))")
 _EDITOR_FILE = re.compile(r"(?<![^/])(?:#([^/]+)#|(\.[^/]+)\.(?:sw[a-p]|un~))$")
 
 
@@ -38,7 +40,7 @@ class Policy:
         private: Sequence[str] = (),
         documents: Sequence[Document] = (),
         file_holds: Callable[[str, str], bool | None] = lambda path, pattern: None,
-        exists: Callable[[str], bool] = lambda path: True,
+        exists: Callable[[str], bool] | None = None,
         notices: Sequence[str] = (),
     ) -> None:
         self.home = home
@@ -52,7 +54,8 @@ class Policy:
         self.notices = tuple(notices)
         self._make_rules = rules
         self._file_holds = file_holds
-        self._exists = exists
+        self._exists = exists or (lambda path: True)
+        self._sees_the_disk = exists is not None
 
     @cached_property
     def rules(self) -> list[tuple[Glob, Rule]]:
@@ -113,7 +116,7 @@ class Policy:
         removed: bool = False,
     ) -> Decision:
         """With `beneath`, the names that rules spell out under `path` count too, whether or not they exist."""
-        states = self.tree.states_at(path)
+        states = self.tree.states_at(self._as_in_dot_git(path))
         rules = [rule for rule in matching(states) if self._applies(rule, path, folder, removed)]
         decision = self.decide("write", path, rules, exempt)
         if folder and not moved and decision.layer is Layer.DEFAULT and self._is_missing_parent(path, states):
@@ -134,12 +137,21 @@ class Policy:
 
     def is_only_a_hook(self, path: str) -> bool:
         """Whether a path is protected as a git hook, and as nothing else. `core.hooksPath` can name any folder."""
-        rules = [rule for rule in matching(self.tree.states_at(path)) if restricts(rule, "write")]
+        rules = [rule for rule in matching(self.tree.states_at(self._as_in_dot_git(path))) if restricts(rule, "write")]
         hooks = [rule for rule in rules if rule.layer is Layer.BUILT_IN and rule.table.get("rewritable")]
         others = [rule for rule in rules if rule not in hooks]
         if any(hook.glob.endswith("/hooks") for hook in hooks):  # this rule refines the one for a whole git folder
             others = [rule for rule in others if rule.glob not in ("/**/.git", "$GIT_DIR")]
         return bool(hooks) and not others
+
+    def _as_in_dot_git(self, path: str) -> str:
+        """The settings and hooks of a bare repository in a writable folder fall under the rules for a `.git`."""
+        for found in _GIT_SETTING.finditer(path) if self._sees_the_disk else ():
+            folder = path[: found.start()]
+            is_known = "/.git/" in f"{folder}/" or is_within_any(folder, self.git_dirs)
+            if not is_known and is_within_any(folder, self.writable) and is_git_folder(folder, exists=self._exists):
+                return f"{folder}/.git{path[found.start() :]}"
+        return path
 
     def _applies(self, rule: Rule, path: str, folder: bool, removed: bool) -> bool:
         table = rule.table

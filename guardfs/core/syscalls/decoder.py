@@ -43,7 +43,7 @@ class Decoder:
             "rmdir": lambda path, *_: self._remove(here, path),
             "unlinkat": lambda folder, path, *_: self._remove(folder, path),
             "rename": lambda old, new, *_: self._rename(here, old, here, new, 0),
-            "renameat": lambda *arguments: self._rename(*arguments[:4], flags=0),
+            "renameat": lambda old_at, old, new_at, new, *_: self._rename(old_at, old, new_at, new, 0),
             "renameat2": lambda *arguments: self._rename(*arguments[:5]),
             "link": lambda old, new, *_: self._link(here, old, here, new, 0),
             "linkat": lambda *arguments: self._link(*arguments[:5]),

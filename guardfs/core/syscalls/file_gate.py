@@ -1,35 +1,38 @@
-"""Decides on each call that changes a file: it goes on at once, or is parked and answered from another thread."""
+"""Decides on each call that changes a file: it goes on at once, or is parked and answered from another thread.
+
+It is no boundary against a race: a program can change what a path means between the check and the call.
+"""
 
 import errno
 import os
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
+from stat import S_ISREG
 
+from guardfs.base.files import is_open_for_writing
 from guardfs.base.language import tr
 from guardfs.base.terms import Operation, RiskType, Severity
 from guardfs.base.text import printable
-from guardfs.core.approval.authorize import RefusedError, authorize
-from guardfs.core.approval.broker import Broker
+from guardfs.core.approval.authorize import RefusedError
 from guardfs.core.approval.requests import Effect, FileRequest, Kind, Need
-from guardfs.core.process.tree import ProcessTree
+from guardfs.core.approval.tasks import Extent, Reach, Task
+from guardfs.core.overlay.hints import Hints
+from guardfs.core.process.tree import Actor, ProcessTree
+from guardfs.core.syscalls.authorizer import NativeAuthorizer
 from guardfs.core.syscalls.decoder import Decoder
 from guardfs.core.syscalls.file_calls import Action, CallObserver, FileCall
+from guardfs.core.syscalls.hard_links import HardLinks, give_own_inode
+from guardfs.core.syscalls.protected_names import NativeJudge, ProtectedNames
 from guardfs.core.syscalls.resolver import Resolver
 from guardfs.core.syscalls.seccomp import Listener, Notification
 from guardfs.core.syscalls.workers import GuardEndedError, Loop, in_own_thread
 
 MOUNT_CALLS = ("mount", "umount2", "move_mount", "mount_setattr", "pivot_root", "chroot", "unshare")
+_MAX_ROUNDS = 6
+_CHANGES_THE_INODE = (Action.MODIFY, Action.TRUNCATE, Action.SET_MODE)
 # The kernel fails such a call by itself, or it is in a folder too deep for any program to be started there.
-_HARMLESS_ERRORS = (
-    errno.EFAULT,
-    errno.EBADF,
-    errno.ENOENT,
-    errno.ENOTDIR,
-    errno.ELOOP,
-    errno.ENAMETOOLONG,
-    errno.E2BIG,
-)
+_HARMLESS_ERRORS = {errno.EFAULT, errno.EBADF, errno.ENOENT, errno.ELOOP, errno.ENAMETOOLONG, errno.E2BIG}
 
 
 class FileGate:
@@ -37,31 +40,83 @@ class FileGate:
         self,
         resolver: Resolver,
         observers: Sequence[CallObserver],
-        broker: Broker,
+        names: ProtectedNames,
+        authorizer: NativeAuthorizer,
         processes: ProcessTree,
+        hints: Hints,
         loop: Loop,
-        report_fault: Callable[[str], None],
     ) -> None:
+        self.authorizer = authorizer
+        self._resolver, self._observers, self._names = resolver, observers, names
+        self._processes, self._hints, self._loop = processes, hints, loop
         self._decoder = Decoder(resolver)
-        self._inner_mounts = resolver.inner_mounts
-        self._observers = observers
-        self._broker, self._processes, self._loop, self._report_fault = broker, processes, loop, report_fault
+        self._links = HardLinks()
         self._hearing = threading.Lock()
         self.calls = frozenset((*self._decoder.calls, *MOUNT_CALLS))
 
     def screen(self, listener: Listener, notification: Notification) -> None:
         """For the listener's thread."""
+        code, work = 0, None
         try:
             if notification.call in MOUNT_CALLS:
-                self._inner_mounts.note_change()
-            elif (call := self._decoder.decode(notification)) and (keepers := self._hear(call)):
-                return _park(listener, notification, partial(self._guarded, self._keep, call, keepers))
+                self._resolver.inner_mounts.note_change()
+            elif call := self._decoder.decode(notification):
+                work = self._work_for(call, notification)
         except OSError as error:
-            if error.errno not in _HARMLESS_ERRORS:
-                return listener.answer(notification, error.errno or errno.EACCES)
+            code = 0 if error.errno in _HARMLESS_ERRORS else error.errno or errno.EACCES
         except Exception as error:
-            return _park(listener, notification, partial(self._report, error))
-        return listener.answer(notification, 0)
+            code = self._report(error)
+        if work is None:
+            listener.answer(notification, code)
+        else:
+            in_own_thread(lambda: listener.answer(notification, self._errno_of(work)))
+
+    def _work_for(self, call: FileCall, notification: Notification) -> Callable[[], None] | None:
+        """What must be done before the call may go on, if anything."""
+        if call.found and call.target and (call.action is Action.LINK or _has_other_names(call)):
+            self._links.note(call.found.st_ino, call.path, call.target)
+        if self._names.may_matter(call) or (call.action in _CHANGES_THE_INODE and _has_other_names(call)):
+            return partial(self._judge, notification)
+        keepers = self._hear(call)
+        return partial(self._keep, call, keepers) if keepers else None
+
+    def _judge(self, notification: Notification) -> None:
+        """Reads the call anew after each question, so that an answer holds only for what was shown."""
+        decoder, actor = Decoder(self._resolver), self._processes.actor(notification.tid)
+        for _ in range(_MAX_ROUNDS):
+            if (call := decoder.decode(notification)) is None:
+                return
+            others, is_shared = [], False
+            if call.found and call.action in _CHANGES_THE_INODE and _has_other_names(call):
+                others = self._links.other_names(call.path, call.found, self._names.policy.writable)
+                is_shared = len(others) < call.found.st_nlink - 1
+            if not self._admit(call, actor, [] if is_shared and _can_be_separated(call) else others):
+                continue
+            if is_shared:
+                call = self._separate(call, actor)
+            self._keep(call, self._hear(call))
+            return
+        raise PermissionError(errno.EACCES, "it keeps changing while the person is asked")
+
+    def _admit(self, call: FileCall, actor: Actor, other_names: list[str]) -> bool:
+        judge = NativeJudge(self._names, actor, self._hints, self._resolver.on_host)
+        intent = judge.intent_of(call, other_names)
+        task = self._names.task_of(actor, call.target or call.path) if intent.obstacles else None
+        return self._loop.run(partial(self.authorizer.admit, intent, judge, task))
+
+    def _separate(self, call: FileCall, actor: Actor) -> FileCall:
+        """Gives a file that has a name outside an inode of its own. Where that would not do, it asks."""
+        if _can_be_separated(call):
+            give_own_inode(call.path)
+            return call._replace(found=os.lstat(call.path))
+        message = tr(
+            "{program} wants to change {path}, which has another name outside the workspace.",
+            program=_program(actor),
+            path=printable(call.path),
+        )
+        explanation = tr("A hard link shares its content, so the other file changes too.")
+        self._ask(call, actor, Need(Kind.WRITE, call.path), RiskType.WRITE_OUTSIDE_WORKSPACE, message, explanation)
+        return call
 
     def _hear(self, call: FileCall) -> list[CallObserver]:
         with self._hearing:
@@ -70,33 +125,37 @@ class FileGate:
     def _keep(self, call: FileCall, keepers: list[CallObserver]) -> None:
         for observer in keepers:
             if reason := observer.keep(call):
-                self._loop.run(partial(self._ask_to_lose, call, reason))
+                actor = self._processes.actor(call.tid)
+                path = call.target if call.replaced and call.target else call.path
+                message = tr(
+                    "{program} wants to destroy what {path} holds, and no copy can be kept.",
+                    program=_program(actor),
+                    path=printable(path),
+                )
+                self._ask(call, actor, Need(Kind.WRITE, path), RiskType.DANGEROUS_COMMAND, message, reason)
 
-    async def _ask_to_lose(self, call: FileCall, reason: str) -> None:
-        actor, path = self._processes.actor(call.tid), call.target if call.replaced and call.target else call.path
-        program = os.path.basename(actor.process.argv[0]) if actor.process else tr("A process")
-        removes = call.action is Action.REMOVE
+    def _ask(self, call: FileCall, actor: Actor, need: Need, risk_type: RiskType, message: str, reason: str) -> None:
+        removes, process = call.action is Action.REMOVE, actor.process
+        is_a_command = process is not None and not actor.processes.is_agent(process)
+        reaches = (Reach(os.path.dirname(need.name), Extent.FOLDER),)
         request = FileRequest(
             operation=Operation.DELETE if removes else Operation.WRITE,
-            risk_type=RiskType.DANGEROUS_COMMAND,
+            risk_type=risk_type,
             severity=Severity.HIGH,
-            message=tr(
-                "{program} wants to destroy what {path} holds, and no copy can be kept.",
-                program=printable(program),
-                path=printable(path),
-            ),
+            message=message,
             explanation=reason,
-            needs=(Need(Kind.WRITE, path),),
-            actor=actor if actor.process else None,
-            path=path,
+            needs=(need,),
+            actor=actor if process else None,
+            path=need.name,
             effect=Effect.REMOVE if removes else Effect.SAVE,
+            task=lambda: Task(process, reaches) if process and is_a_command else None,
         )
-        await authorize(self._broker, lambda: request)
+        self._loop.run(partial(self.authorizer.ask, request))
 
-    def _guarded(self, work: Callable[..., None], *arguments: object) -> int:
-        """Does the work of a parked call, and returns its errno, or 0. Any failure refuses the call."""
+    def _errno_of(self, work: Callable[[], None]) -> int:
+        """Does the work of a parked call. Any failure refuses the call."""
         try:
-            work(*arguments)
+            work()
         except (RefusedError, OSError) as error:
             return error.errno or errno.EACCES
         except GuardEndedError:
@@ -106,11 +165,20 @@ class FileGate:
         return 0
 
     def _report(self, error: Exception) -> int:
-        async def report() -> None:
-            self._report_fault(tr("The listener failed, and refused a write: {cause}", cause=repr(error)))
+        text = tr("The listener failed, and refused a write: {cause}", cause=repr(error))
+        self._loop.call_soon(partial(self.authorizer.report_fault, text))
+        return errno.EACCES
 
-        return self._guarded(self._loop.run, report) or errno.EACCES
+
+def _has_other_names(call: FileCall) -> bool:
+    return call.found is not None and call.found.st_nlink > 1 and S_ISREG(call.found.st_mode)
 
 
-def _park(listener: Listener, notification: Notification, decide: Callable[[], int]) -> None:
-    in_own_thread(lambda: listener.answer(notification, decide()))
+def _can_be_separated(call: FileCall) -> bool:
+    """Whoever has the file open would stay with the old inode. A copy of another user's file would change its owner."""
+    is_own = call.found is not None and call.found.st_uid == os.geteuid()
+    return is_own and not call.by_descriptor and not is_open_for_writing(call.path)
+
+
+def _program(actor: Actor) -> str:
+    return printable(os.path.basename(actor.process.argv[0])) if actor.process else tr("A process")

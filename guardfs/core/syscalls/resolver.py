@@ -48,7 +48,7 @@ class Resolver:
         self, plan: MountPlan, sources: Sources, on_host: Callable[[str], str | None], inner_mounts: InnerMounts
     ) -> None:
         self.inner_mounts = inner_mounts
-        self._plan, self._sources, self._on_host = plan, sources, on_host
+        self._plan, self._sources, self.on_host = plan, sources, on_host
         self._openat2 = syscall_number("openat2")
         self._folders: dict[str, tuple[Mount, tuple[str, ...]]] = {}
         self._mounts = plan.by_path
@@ -136,7 +136,7 @@ class Resolver:
             return target if target and target.startswith("/") else None
         outer = table.outer_path(step)[0] if table else step
         if outer is not None:
-            target = link_target(self._on_host(outer) or "")
+            target = link_target(self.on_host(outer) or "")
         elif table is not None and not table.leads_through_overlay(step) and not step.startswith("/proc/"):
             target = link_target(f"/proc/{tid}/root{step.removeprefix(root)}")
         else:

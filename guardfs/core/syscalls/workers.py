@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -35,6 +36,10 @@ class Loop:
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
         self._token = trio.lowlevel.current_trio_token()
+
+    def call_soon(self, function: Callable[[], None]) -> None:
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(function)
 
     def run(self, function: Callable[[], Awaitable[Result]]) -> Result:
         """Waits for the result. Raises `GuardEndedError` if the guard ends first."""

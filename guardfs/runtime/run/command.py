@@ -58,6 +58,7 @@ async def run_command(prepared: PreparedRun, guard: Guard, overlay: Overlay, sig
         view = SandboxView(plan, prepared.sources)
         gate = gate_commands(guard, sandbox, view, unattended, overlay.dentries.catch_up) if options.exec_gate else None
         files = gate_files(guard, view, prepared.sources) if options.exec_gate else None
+        last_steps += [files.authorizer.settle] if files else []
         receive_calls(sandbox, files, gate, hear_socket_call)
         watch_covers(plan.covers, sandbox, guard.command, guard.broker, guard.nursery, guard.report_fault)
         try:
