@@ -77,6 +77,9 @@ class MountPlan:
     def add(self, kind: Kind, path: str, source: str | None = None) -> None:
         self.by_path = self.by_path | {path: Mount(kind, path, source)}
 
+    def remove(self, path: str) -> None:
+        self.by_path = {each: mount for each, mount in self.by_path.items() if each != path}
+
     @property
     def mounts(self) -> list[Mount]:
         """All mounts, outermost first."""

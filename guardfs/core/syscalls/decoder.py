@@ -95,6 +95,8 @@ class Decoder:
     def _rename(self, old_folder: int, old: int, new_folder: int, new: int, flags: int) -> FileCall | None:
         if (source := self._place(old_folder, old)) is None or source.found is None:
             return None
+        if source.path == source.root:  # a mount point, which goes nowhere unless the guard takes the mount off
+            return FileCall(Action.REMOVE, source.path, source.found, self._tid)
         target = self._place(new_folder, new)
         if target is None or target.root != source.root or target.path == source.path:
             return None

@@ -23,6 +23,7 @@ from guardfs.core.syscalls.authorizer import NativeAuthorizer
 from guardfs.core.syscalls.decoder import Decoder
 from guardfs.core.syscalls.file_calls import Action, CallObserver, FileCall
 from guardfs.core.syscalls.hard_links import HardLinks, give_own_inode
+from guardfs.core.syscalls.new_worktrees import NewWorktrees
 from guardfs.core.syscalls.protected_names import NativeJudge, ProtectedNames
 from guardfs.core.syscalls.resolver import Resolver
 from guardfs.core.syscalls.seccomp import Listener, Notification
@@ -44,9 +45,11 @@ class FileGate:
         authorizer: NativeAuthorizer,
         processes: ProcessTree,
         hints: Hints,
+        worktrees: NewWorktrees,
         loop: Loop,
     ) -> None:
-        self.authorizer = authorizer
+        self.authorizer, self.worktrees = authorizer, worktrees
+        worktrees.on_change += [names.note_new_folder, lambda top: resolver.inner_mounts.forget()]
         self._resolver, self._observers, self._names = resolver, observers, names
         self._processes, self._hints, self._loop = processes, hints, loop
         self._decoder = Decoder(resolver)
@@ -73,6 +76,8 @@ class FileGate:
 
     def _work_for(self, call: FileCall, notification: Notification) -> Callable[[], None] | None:
         """What must be done before the call may go on, if anything."""
+        if call.action is Action.REMOVE and call.path in self._resolver.plan.by_path:
+            return partial(self.worktrees.release, call.path)
         if call.found and call.target and (call.action is Action.LINK or _has_other_names(call)):
             self._links.note(call.found.st_ino, call.path, call.target)
         if self._names.may_matter(call) or (call.action in _CHANGES_THE_INODE and _has_other_names(call)):

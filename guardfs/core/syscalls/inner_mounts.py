@@ -52,6 +52,9 @@ class InnerMounts:
 
     def note_change(self) -> None:
         self.may_exist = True
+        self.forget()
+
+    def forget(self) -> None:
         self._tables = {}
 
     def of(self, tid: int) -> tuple[str, MountTable | None]:

@@ -45,10 +45,14 @@ class ProtectedNames:
         self._filters: dict[str, Callable[[str], object]] = {}
         self._new_folders: set[str] = set()
 
+    def note_new_folder(self, path: str) -> None:
+        if len(self._new_folders) < _MAX_NEW_FOLDERS:
+            self._new_folders.add(path)
+
     def may_matter(self, call: FileCall) -> bool:
         """For the listener's thread, so it is quick and reads no file."""
-        if call.file_type == stat.S_IFDIR and len(self._new_folders) < _MAX_NEW_FOLDERS:
-            self._new_folders.add(call.path)
+        if call.file_type == stat.S_IFDIR:
+            self.note_new_folder(call.path)
         if call.link_text is not None or call.action is Action.EXCHANGE or (call.target and not _is_file(call)):
             # A link or a moved folder can bring any name.
             folder, _, name = (call.target or call.path).rpartition("/")

@@ -48,7 +48,7 @@ class Resolver:
         self, plan: MountPlan, sources: Sources, on_host: Callable[[str], str | None], inner_mounts: InnerMounts
     ) -> None:
         self.inner_mounts = inner_mounts
-        self._plan, self._sources, self.on_host = plan, sources, on_host
+        self.plan, self._sources, self.on_host = plan, sources, on_host
         self._openat2 = syscall_number("openat2")
         self._folders: dict[str, tuple[Mount, tuple[str, ...]]] = {}
         self._mounts = plan.by_path
@@ -83,11 +83,11 @@ class Resolver:
 
     def _mount_of(self, path: str) -> tuple[Mount, tuple[str, ...]]:
         """Also gives the host's folders that hold the mount's files. An empty one stands for the mount's own path."""
-        if self._mounts is not self._plan.by_path or len(self._folders) > _MAX_REMEMBERED:
-            self._mounts, self._folders = self._plan.by_path, {}
+        if self._mounts is not self.plan.by_path or len(self._folders) > _MAX_REMEMBERED:
+            self._mounts, self._folders = self.plan.by_path, {}
         folder = path if path in self._mounts else path.rpartition("/")[0] or "/"
         if (known := self._folders.get(folder)) is None:
-            mount = self._plan.mount_at(folder)
+            mount = self.plan.mount_at(folder)
             prefixes: tuple[str, ...] = ("",) if mount.kind in _SHOWN_AS_ON_HOST and not mount.source else ()
             if mount.kind in (Kind.SCRATCH, Kind.PRIVATE):
                 prefixes = (self._sources.backing(mount), *([""] if mount.source else []))
@@ -121,7 +121,7 @@ class Resolver:
         else:
             real = f"{resolve(folder, read_link).rstrip('/')}/{name}"
         outer, is_writable = table.outer_path(real) if table else (real, True)
-        if outer is None or not is_writable or (mount := self._plan.mount_at(outer)).kind is not Kind.NATIVE:
+        if outer is None or not is_writable or (mount := self.plan.mount_at(outer)).kind is not Kind.NATIVE:
             return None
         return Place(outer, status(outer), mount.path, by_descriptor or real in descriptors)
 

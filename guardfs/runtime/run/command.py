@@ -20,6 +20,7 @@ from guardfs.core.sandbox.cover_watch import watch_covers
 from guardfs.core.sandbox.launcher_client import Event, Sandbox
 from guardfs.core.sandbox.plan import Kind
 from guardfs.core.syscalls.dispatch import receive_calls, steer_to_display
+from guardfs.core.syscalls.file_gate import FileGate
 from guardfs.execgate.sandbox_view import SandboxView
 from guardfs.frontends.summary import Approvals, job_lines
 from guardfs.runtime.ask_socket import serve_ask_socket
@@ -56,9 +57,11 @@ async def run_command(prepared: PreparedRun, guard: Guard, overlay: Overlay, sig
         sandbox.on("ready", partial(_note_ready, guard))
         sandbox.on("command", partial(_note_command, guard))
         view = SandboxView(plan, prepared.sources)
-        gate = gate_commands(guard, sandbox, view, unattended, overlay.dentries.catch_up) if options.exec_gate else None
-        files = gate_files(guard, view, prepared.sources) if options.exec_gate else None
-        last_steps += [files.authorizer.settle] if files else []
+        files = gate = None
+        if options.exec_gate:
+            files = gate_files(guard, view, prepared.sources)
+            gate = gate_commands(guard, sandbox, view, unattended, partial(_catch_up, overlay, files))
+            last_steps.append(files.authorizer.settle)
         receive_calls(sandbox, files, gate, hear_socket_call)
         watch_covers(plan.covers, sandbox, guard.command, guard.broker, guard.nursery, guard.report_fault)
         try:
@@ -81,6 +84,12 @@ async def run_command(prepared: PreparedRun, guard: Guard, overlay: Overlay, sig
 
     guard.summary_parts.insert(0, partial(job_lines, jobs))
     guard.summary_parts += [approval_lines, unattended.digest] if unattended else [approval_lines]
+
+
+def _catch_up(overlay: Overlay, files: FileGate) -> None:
+    """Brings the sandbox's view up to date before a program starts."""
+    overlay.dentries.catch_up()
+    files.worktrees.refresh()
 
 
 @asynccontextmanager

@@ -27,6 +27,7 @@ from guardfs.core.sandbox.host import plan_for
 from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
 from guardfs.core.sandbox.spawn import Spawned, spawn
 from guardfs.core.sandbox.streams import ASK_SOCKET_INSIDE, SHARED_INSIDE, Inheritance, inherited, job_for
+from guardfs.core.sandbox.worktrees import always_approved
 from guardfs.hints.notices import expose_warnings, run_notices
 from guardfs.hooks import supply
 from guardfs.runtime.footprint import Footprint
@@ -81,6 +82,9 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
         raise SetupError(tr("This process is under a guard already. Run the command without `guardfs run`."))
     profile = options.profile or profile_for(options.command)
     policy = policy_for_run(options.workspaces, options.allow, options.guard, options.policy_file, profile)
+    if worktrees := always_approved(policy):
+        workspaces = (*policy.workspaces, *worktrees)
+        policy = policy_for_run(workspaces, options.allow, options.guard, options.policy_file, profile)
     network = network_mode(policy, options.network, bool(options.allowed_hosts))
     variables = policy_variables(policy)
     hook = supply.supply_for(profile, options.exec_gate, os.environ | variables)
