@@ -70,6 +70,9 @@ def make_project(workspace):
         tests = (f"def test_{n}(tmp_path):\n    (tmp_path / 'f').write_text('x')\n" for n in range(15))
         (workspace / f"checks/test_{number}.py").write_text("".join(tests))
     (workspace / "copies").mkdir()
+    (settings := workspace.parent / ".config/guardfs").mkdir(parents=True)
+    rules = (f'[[command]]\nprogram = "{name}"\nverdict = "allow"\n' for name in ("npm", "uv"))
+    (settings / "policy.toml").write_text("".join(rules))
 
 
 def seconds(words, ready, work, turns):
@@ -83,7 +86,7 @@ def seconds(words, ready, work, turns):
 
 def cpu_for_each_call(*options):
     """The CPU time of all the guard's threads during the copy, for each of its 5,000 files and 210 folders."""
-    script = "sleep 1; echo; read; cp -r src copies/$RANDOM$RANDOM; echo; read"
+    script = "set -e; sleep 1; echo; read; cp -r src copies/$RANDOM$RANDOM; echo; read"
     words = [GUARDFS, "run", *options, "--", "bash", "-c", script]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as guard:
         spent = []
@@ -92,6 +95,8 @@ def cpu_for_each_call(*options):
             threads = Path(f"/proc/{guard.pid}/task").iterdir()
             spent.append(sum(int((each / "schedstat").read_text().split()[0]) for each in threads))
             guard.stdin.write(b"\n")
+    if guard.returncode:
+        sys.exit("The copy failed.")
     return (spent[1] - spent[0]) / 1000 / 5210
 
 
@@ -101,7 +106,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--turns", type=int, default=2)
     options = parser.parse_args()
-    ways = {"bare": [], "guardfs": [GUARDFS, "run", "--unattended", "--"]}
+    ways = {"bare": [], "guardfs": [GUARDFS, "run", "--prompt", "none", "--"]}
     print("| Work | bare | guardfs |\n|---|---|---|")
     with scratch_home() as workspace:
         make_project(workspace)
