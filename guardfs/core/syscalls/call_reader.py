@@ -20,7 +20,7 @@ _MAX_KEPT_PAGES = 4096
 _SHORT_PATH_BYTES = 256
 _ENCODING = sys.getfilesystemencoding()
 
-libc.process_vm_readv.argtypes = (ctypes.c_int, *(ctypes.c_void_p, ctypes.c_ulong) * 2, ctypes.c_ulong)
+_ONE, _NO_FLAGS = ctypes.c_ulong(1), ctypes.c_ulong(0)  # declaring `argtypes` would convert these at every call
 
 
 class CallReader:
@@ -57,7 +57,7 @@ class CallReader:
     def path_at(self, tid: int, address: int) -> str:
         """A string in a paused thread's memory. Nearly all are short, and one read gets them."""
         self._short[0] = address
-        size = libc.process_vm_readv(tid, self._local, 1, self._short, 1, 0)
+        size = libc.process_vm_readv(tid, self._local, _ONE, self._short, _ONE, _NO_FLAGS)
         if len(raw := self._buffer.value) >= size:
             self._tid = tid
             self._pages.clear()
@@ -85,7 +85,7 @@ class CallReader:
             if len(self._pages) > _MAX_KEPT_PAGES:
                 self._pages.clear()
             self._remote[0] = start
-            checked(libc.process_vm_readv(self._tid, self._local, 1, self._remote, 1, 0))
+            checked(libc.process_vm_readv(self._tid, self._local, _ONE, self._remote, _ONE, _NO_FLAGS))
             page = self._pages[start] = self._buffer.raw
         return page
 

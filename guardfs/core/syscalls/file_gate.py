@@ -76,11 +76,14 @@ class FileGate:
 
     def _work_for(self, call: FileCall, notification: Notification) -> Callable[[], None] | None:
         """What must be done before the call may go on, if anything."""
-        if call.action is Action.REMOVE and call.path in self._resolver.plan.by_path:
-            return partial(self.worktrees.release, call.path)
-        if call.found and call.target and (call.action is Action.LINK or _has_other_names(call)):
-            self._links.note(call.found.st_ino, call.path, call.target)
-        if self._names.may_matter(call) or (call.action in _CHANGES_THE_INODE and _has_other_names(call)):
+        if call.found is not None:
+            if call.path in self._resolver.plan.by_path and call.action is Action.REMOVE:
+                return partial(self.worktrees.release, call.path)
+            if call.target and (call.action is Action.LINK or _has_other_names(call)):
+                self._links.note(call.found.st_ino, call.path, call.target)
+            elif _has_other_names(call) and call.action in _CHANGES_THE_INODE:
+                return partial(self._judge, notification)
+        if self._names.may_matter(call):
             return partial(self._judge, notification)
         keepers = self._hear(call)
         return partial(self._keep, call, keepers) if keepers else None

@@ -11,6 +11,7 @@ import re
 import sys
 from collections.abc import Callable
 from functools import partial
+from stat import S_ISLNK
 from typing import NamedTuple
 
 from guardfs.base.kernel import borrow_descriptor, libc, syscall_number
@@ -41,8 +42,14 @@ class Place(NamedTuple):
     by_descriptor: bool = False
 
 
+class _Folder(NamedTuple):
+    mount: str
+    host_prefixes: tuple[str, ...]  # the host's folders that hold the mount's files. An empty one is its own path.
+    is_native: bool
+
+
 class Resolver:
-    """For one thread. `on_host` says where the guard can look at a real path of the sandbox."""
+    """`on_host` says where the guard can look at a real path of the sandbox."""
 
     def __init__(
         self, plan: MountPlan, sources: Sources, on_host: Callable[[str], str | None], inner_mounts: InnerMounts
@@ -50,7 +57,7 @@ class Resolver:
         self.inner_mounts = inner_mounts
         self.plan, self._sources, self.on_host = plan, sources, on_host
         self._openat2 = syscall_number("openat2")
-        self._folders: dict[str, tuple[Mount, tuple[str, ...]]] = {}
+        self._folders: dict[str, _Folder | None] = {}
         self._mounts = plan.by_path
 
     def place(self, tid: int, folder: int, path: str, follow: bool, in_root: bool = False) -> Place | None:
@@ -70,29 +77,32 @@ class Resolver:
                 return None
             whole = f"{start}/{path.removeprefix('./')}" if path else start
             root = start if in_root else root
-        if table is None and not _IRREGULAR.search(whole):
-            mount, host_prefixes = self._mount_of(whole)
-            if host_prefixes:
-                try:
-                    for prefix in host_prefixes:
-                        found = self._look(prefix + whole[len(mount.path) :] if prefix else whole, follow)
-                    return Place(whole, found, mount.path, not path) if mount.kind is Kind.NATIVE else None
-                except _HasSymlinkError:
-                    pass
+        if table is None and (known := self._folder_of(whole)):
+            mount, host_prefixes, is_native = known
+            try:
+                for prefix in host_prefixes:
+                    found = self._look(prefix + whole[len(mount) :] if prefix else whole, follow)
+                return Place(whole, found, mount, not path) if is_native else None
+            except _HasSymlinkError:
+                pass
         return self._walk(tid, whole, follow or path.endswith(("/.", "/..")), root, table, not path)
 
-    def _mount_of(self, path: str) -> tuple[Mount, tuple[str, ...]]:
-        """Also gives the host's folders that hold the mount's files. An empty one stands for the mount's own path."""
-        if self._mounts is not self.plan.by_path or len(self._folders) > _MAX_REMEMBERED:
-            self._mounts, self._folders = self.plan.by_path, {}
-        folder = path if path in self._mounts else path.rpartition("/")[0] or "/"
-        if (known := self._folders.get(folder)) is None:
-            mount = self.plan.mount_at(folder)
-            prefixes: tuple[str, ...] = ("",) if mount.kind in _SHOWN_AS_ON_HOST and not mount.source else ()
-            if mount.kind in (Kind.SCRATCH, Kind.PRIVATE):
-                prefixes = (self._sources.backing(mount), *([""] if mount.source else []))
-            known = self._folders[folder] = mount, prefixes
-        return known
+    def _folder_of(self, path: str) -> _Folder | None:
+        """None where the path must be walked."""
+        folder, _, name = path.rpartition("/")
+        if (mounts := self.plan.by_path) is not self._mounts or len(self._folders) > _MAX_REMEMBERED:
+            self._mounts, self._folders = mounts, {}
+        if name in ("", ".", "..") or path in mounts:
+            return None
+        if folder not in (folders := self._folders):
+            folders[folder] = None if _IRREGULAR.search(folder) else self._describe(self.plan.mount_at(folder or "/"))
+        return folders[folder]
+
+    def _describe(self, mount: Mount) -> _Folder | None:
+        if mount.kind in (Kind.SCRATCH, Kind.PRIVATE):
+            return _Folder(mount.path, (self._sources.backing(mount), *([""] if mount.source else [])), False)
+        is_as_on_host = mount.kind in _SHOWN_AS_ON_HOST and not mount.source
+        return _Folder(mount.path, ("",), mount.kind is Kind.NATIVE) if is_as_on_host else None
 
     def _look(self, path: str, follow: bool) -> os.stat_result | None:
         """`lstat`, for a path that leads through no symlink. A new name, the commonest case, costs one system call."""
@@ -105,7 +115,7 @@ class Resolver:
             found = os.fstat(descriptor)
         finally:
             os.close(descriptor)
-        if follow and found.st_mode & 0o170000 == 0o120000:
+        if follow and S_ISLNK(found.st_mode):
             raise _HasSymlinkError
         return found
 
