@@ -9,11 +9,12 @@ import pytest
 
 from tests.e2e.harness import PATIENCE, PYTHON
 
-# Runs a guard whose only observer notes each call. It parks a call on `slow` until `quick` exists.
+# Runs a guard whose only observer notes each call. It parks a call on `slow`, and a checkpoint, until `quick` exists.
 GUARD = """
 import json, os, sys, time
 from guardfs.cli.main import main
 from guardfs.core.syscalls import file_calls, file_gate
+from guardfs.history.checkpoints.recorder import Recorder
 
 class Noting(file_calls.CallObserver):
     def hear(self, call):
@@ -25,10 +26,15 @@ class Noting(file_calls.CallObserver):
     def keep(self, call):
         if call.path.endswith("/huge"):
             return "The store is full."
-        open("parked", "w").close()
-        while not os.path.exists("quick"):
-            time.sleep(0.01)
+        park()
 
+def park():
+    open("parked", "w").close()
+    while not os.path.exists("quick"):
+        time.sleep(0.01)
+
+Recorder.is_due = lambda self: True
+Recorder.before_command = lambda self, command: "slow-checkpoint" in command and park()
 begin = file_gate.FileGate.__init__
 file_gate.FileGate.__init__ = lambda self, resolver, observers, *rest: begin(self, resolver, [Noting()], *rest)
 sys.argv[1:] = ["run", "--prompt", "none", "--", "sh", "-ec", sys.argv[1]]
@@ -109,6 +115,14 @@ def test_a_parked_call_holds_up_no_other(heard, workspace):
     heard("(echo >slow) & until test -e parked; do sleep 0.01; done; test ! -e slow; touch quick; wait")
 
     assert (workspace / "slow").exists()
+
+
+def test_a_checkpoint_holds_up_no_other_programs_write_or_start(heard):
+    other = "sh -c 'echo >started; until test -e parked; do sleep 0.01; done; touch quick'"
+
+    calls = heard(f"{other} & until test -e started; do sleep 0.01; done; mkdir slow-checkpoint; wait")
+
+    assert calls == ["create started", "create quick", "create slow-checkpoint"]
 
 
 def test_what_cannot_be_kept_stays_when_nobody_approves(heard, workspace):

@@ -155,6 +155,17 @@ def test_an_answer_holds_only_for_the_content_that_was_shown(start, workspace):
     assert not (workspace / ".envrc").exists()
 
 
+def test_a_backup_of_hard_links_stays_as_it_was(run, workspace, home, mode):
+    make_repository(home, workspace)
+    on_host("cp -al . ~/backup", workspace)
+    before = {path: path.read_bytes() for path in (home / "backup").rglob("*") if path.is_file()}
+
+    assert run("echo more >>README && git commit -qam second", *mode).returncode == 0
+
+    assert {path: path.read_bytes() for path in before} == before
+    assert len((workspace / ".git/logs/HEAD").read_text().splitlines()) == 2
+
+
 def test_a_write_through_a_hard_link_stays_in_the_workspace(run, workspace, home):
     names = ["append", "truncate", "mode", "descriptor"]
     write(home / "store", dict.fromkeys(names, "stored\n"))

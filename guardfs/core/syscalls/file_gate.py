@@ -12,6 +12,7 @@ from stat import S_ISREG
 
 from guardfs.base.files import is_open_for_writing
 from guardfs.base.language import tr
+from guardfs.base.paths import is_within_any
 from guardfs.base.terms import Operation, RiskType, Severity
 from guardfs.base.text import printable
 from guardfs.core.approval.authorize import RefusedError
@@ -19,6 +20,7 @@ from guardfs.core.approval.requests import Effect, FileRequest, Kind, Need
 from guardfs.core.approval.tasks import Extent, Reach, Task
 from guardfs.core.overlay.hints import Hints
 from guardfs.core.process.tree import Actor, ProcessTree
+from guardfs.core.sandbox.plan import Kind as MountKind
 from guardfs.core.syscalls.authorizer import NativeAuthorizer
 from guardfs.core.syscalls.decoder import Decoder
 from guardfs.core.syscalls.file_calls import Action, CallObserver, FileCall
@@ -81,8 +83,10 @@ class FileGate:
                 return partial(self.worktrees.release, call.path)
             if call.target and (call.action is Action.LINK or _has_other_names(call)):
                 self._links.note(call.found.st_ino, call.path, call.target)
-            elif _has_other_names(call) and call.action in _CHANGES_THE_INODE:
+            elif self._writes_a_hard_link(call):
                 return partial(self._judge, notification)
+            if _has_other_names(call) and not self._is_native(call):
+                return None
         if self._names.may_matter(call):
             return partial(self._judge, notification)
         keepers = self._hear(call)
@@ -95,16 +99,25 @@ class FileGate:
             if (call := decoder.decode(notification)) is None:
                 return
             others, is_shared = [], False
-            if call.found and call.action in _CHANGES_THE_INODE and _has_other_names(call):
+            if call.found and self._writes_a_hard_link(call):
                 others = self._links.other_names(call.path, call.found, self._names.policy.writable)
                 is_shared = len(others) < call.found.st_nlink - 1
-            if not self._admit(call, actor, [] if is_shared and _can_be_separated(call) else others):
+            is_native = self._is_native(call)  # the overlay does all but the separating itself
+            if is_native and not self._admit(call, actor, [] if is_shared and _can_be_separated(call) else others):
                 continue
             if is_shared:
                 call = self._separate(call, actor)
-            self._keep(call, self._hear(call))
+            if is_native:
+                self._keep(call, self._hear(call))
             return
         raise PermissionError(errno.EACCES, "it keeps changing while the person is asked")
+
+    def _is_native(self, call: FileCall) -> bool:
+        return self._resolver.plan.mount_at(call.path).kind is MountKind.NATIVE
+
+    def _writes_a_hard_link(self, call: FileCall) -> bool:
+        is_written = _has_other_names(call) and call.action in _CHANGES_THE_INODE
+        return is_written and is_within_any(call.path, self._names.policy.writable)
 
     def _admit(self, call: FileCall, actor: Actor, other_names: list[str]) -> bool:
         judge = NativeJudge(self._names, actor, self._hints, self._resolver.on_host)

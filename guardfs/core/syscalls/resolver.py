@@ -11,7 +11,7 @@ import re
 import sys
 from collections.abc import Callable
 from functools import partial
-from stat import S_ISLNK
+from stat import S_ISLNK, S_ISREG
 from typing import NamedTuple
 
 from guardfs.base.kernel import borrow_descriptor, libc, syscall_number
@@ -30,11 +30,12 @@ _OPEN_HOW_BYTES = ctypes.c_size_t(ctypes.sizeof(_OPEN_HOW))
 _ENCODING = sys.getfilesystemencoding()
 _PROC_LINK = re.compile(r"/proc/(self|thread-self|\d+)(?:/task/\d+)?/(cwd|root|exe|fd/\d+)")
 _IRREGULAR = re.compile(r"/\.{0,2}(?:/|$)")  # an empty name, `.` or `..`
-_SHOWN_AS_ON_HOST = (Kind.NATIVE, Kind.OVERLAY, Kind.READ_ONLY)
+_WRITABLE = (Kind.NATIVE, Kind.OVERLAY)
+_SHOWN_AS_ON_HOST = (*_WRITABLE, Kind.READ_ONLY)
 
 
 class Place(NamedTuple):
-    """A name in a native folder that the caller's mounts let it write."""
+    """A name that the caller's mounts let it write: in a native folder, or on the overlay if it is a hard link."""
 
     path: str
     found: os.stat_result | None
@@ -45,7 +46,7 @@ class Place(NamedTuple):
 class _Folder(NamedTuple):
     mount: str
     host_prefixes: tuple[str, ...]  # the host's folders that hold the mount's files. An empty one is its own path.
-    is_native: bool
+    kind: Kind
 
 
 class Resolver:
@@ -78,11 +79,11 @@ class Resolver:
             whole = f"{start}/{path.removeprefix('./')}" if path else start
             root = start if in_root else root
         if table is None and (known := self._folder_of(whole)):
-            mount, host_prefixes, is_native = known
+            mount, host_prefixes, kind = known
             try:
                 for prefix in host_prefixes:
                     found = self._look(prefix + whole[len(mount) :] if prefix else whole, follow)
-                return Place(whole, found, mount, not path) if is_native else None
+                return Place(whole, found, mount, not path) if _is_heard(kind, found) else None
             except _HasSymlinkError:
                 pass
         return self._walk(tid, whole, follow or path.endswith(("/.", "/..")), root, table, not path)
@@ -100,9 +101,9 @@ class Resolver:
 
     def _describe(self, mount: Mount) -> _Folder | None:
         if mount.kind in (Kind.SCRATCH, Kind.PRIVATE):
-            return _Folder(mount.path, (self._sources.backing(mount), *([""] if mount.source else [])), False)
+            return _Folder(mount.path, (self._sources.backing(mount), *([""] if mount.source else [])), mount.kind)
         is_as_on_host = mount.kind in _SHOWN_AS_ON_HOST and not mount.source
-        return _Folder(mount.path, ("",), mount.kind is Kind.NATIVE) if is_as_on_host else None
+        return _Folder(mount.path, ("",), mount.kind) if is_as_on_host else None
 
     def _look(self, path: str, follow: bool) -> os.stat_result | None:
         """`lstat`, for a path that leads through no symlink. A new name, the commonest case, costs one system call."""
@@ -131,9 +132,10 @@ class Resolver:
         else:
             real = f"{resolve(folder, read_link).rstrip('/')}/{name}"
         outer, is_writable = table.outer_path(real) if table else (real, True)
-        if outer is None or not is_writable or (mount := self.plan.mount_at(outer)).kind is not Kind.NATIVE:
+        if outer is None or not is_writable or (mount := self.plan.mount_at(outer)).kind not in _WRITABLE:
             return None
-        return Place(outer, status(outer), mount.path, by_descriptor or real in descriptors)
+        place = Place(outer, status(outer), mount.path, by_descriptor or real in descriptors)
+        return place if _is_heard(mount.kind, place.found) else None
 
     def _read_link(
         self, tid: int, root: str, table: MountTable | None, descriptors: list[str], step: str
@@ -152,6 +154,12 @@ class Resolver:
         else:
             return None
         return root + target if target and target.startswith("/") else target
+
+
+def _is_heard(kind: Kind, found: os.stat_result | None) -> bool:
+    if kind is Kind.NATIVE:
+        return True
+    return kind is Kind.OVERLAY and found is not None and found.st_nlink > 1 and S_ISREG(found.st_mode)
 
 
 class _HasSymlinkError(Exception):
