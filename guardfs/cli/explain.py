@@ -118,7 +118,7 @@ def _how_mounted(plan: MountPlan, path: str, writing: Decision) -> str:
     if mount.kind is Kind.OVERLAY:
         return tr("The overlay enforces these verdicts.")
     if mount.kind is Kind.NATIVE and writing.verdict is not Verdict.ALLOW:
-        return tr("Here a write is only watched and reported. --workspace-mode overlay enforces the verdict.")
+        return tr("The listener enforces the verdict on writes. With --no-exec-gate they are only watched.")
     if mount.kind in (Kind.NATIVE, Kind.EXPOSED):
         return tr("Reads and writes go straight to the disk.")
     if mount.kind in (Kind.READ_ONLY, Kind.COPIED):

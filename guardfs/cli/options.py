@@ -24,7 +24,7 @@ def add_sandbox_options(parser: Parser) -> None:
         "--workspace-mode",
         choices=("native", "overlay"),
         default="native",
-        help=tr("native is fast; overlay enforces every rule in the workspace too"),
+        help=tr("native is fast; overlay is slower, and proof against a race"),
     )
 
 

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from guardfs.core.policy.loading import load_policy
 from tests.e2e.harness import PYTHON, answer, guardfs, snapshot
 from tests.e2e.lived_in import make_repository, on_host, write
 
@@ -65,6 +66,16 @@ def test_a_nested_or_bare_repository_asks_for_hooks_and_for_settings_that_name_c
         assert "me" in (text := (workspace / name).read_text())
         assert "fsmonitor" not in text
     assert not (workspace / "late/HEAD").exists()
+
+
+def test_posing_as_a_bare_repository_lifts_no_rule(workspace):
+    write(workspace, {".guardfs.toml": '[[path]]\nglob = "src/hooks"\nwrite = "deny"\n'})
+    for folder in ("src", ".claude"):
+        write(workspace / folder, {"HEAD": "", "objects/x": "", "refs/x": ""})
+    policy = load_policy([str(workspace)])
+
+    names = ("src/hooks/a.sample", ".claude/hooks/a.sample", "src/config")
+    assert [policy.judge_write(str(workspace / name)).verdict for name in names] == ["deny", "ask", "ask"]
 
 
 @pytest.mark.parametrize("verb", ["approve", "deny"])

@@ -116,9 +116,13 @@ class Policy:
         removed: bool = False,
     ) -> Decision:
         """With `beneath`, the names that rules spell out under `path` count too, whether or not they exist."""
-        states = self.tree.states_at(self._as_in_dot_git(path))
+        states = self.tree.states_at(path)
         rules = [rule for rule in matching(states) if self._applies(rule, path, folder, removed)]
         decision = self.decide("write", path, rules, exempt)
+        if (alias := self._as_in_dot_git(path)) != path:
+            in_dot_git = [rule for rule in matching(self.tree.states_at(alias)) if rule.layer is Layer.BUILT_IN]
+            in_dot_git = [rule for rule in (*rules, *in_dot_git) if self._applies(rule, path, folder, removed)]
+            decision = strictest(decision, self.decide("write", path, in_dot_git, exempt))
         if folder and not moved and decision.layer is Layer.DEFAULT and self._is_missing_parent(path, states):
             return _ALLOWED
         if not beneath:
@@ -137,7 +141,8 @@ class Policy:
 
     def is_only_a_hook(self, path: str) -> bool:
         """Whether a path is protected as a git hook, and as nothing else. `core.hooksPath` can name any folder."""
-        rules = [rule for rule in matching(self.tree.states_at(self._as_in_dot_git(path))) if restricts(rule, "write")]
+        states = self.tree.states_at(path) | self.tree.states_at(self._as_in_dot_git(path))
+        rules = [rule for rule in matching(states) if restricts(rule, "write")]
         hooks = [rule for rule in rules if rule.layer is Layer.BUILT_IN and rule.table.get("rewritable")]
         others = [rule for rule in rules if rule not in hooks]
         if any(hook.glob.endswith("/hooks") for hook in hooks):  # this rule refines the one for a whole git folder
@@ -145,7 +150,7 @@ class Policy:
         return bool(hooks) and not others
 
     def _as_in_dot_git(self, path: str) -> str:
-        """The settings and hooks of a bare repository in a writable folder fall under the rules for a `.git`."""
+        """The settings and hooks of a bare repository in a writable folder also fall under the rules for a `.git`."""
         for found in _GIT_SETTING.finditer(path) if self._sees_the_disk else ():
             folder = path[: found.start()]
             is_known = "/.git/" in f"{folder}/" or is_within_any(folder, self.git_dirs)

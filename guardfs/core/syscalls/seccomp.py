@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from guardfs.base.errors import SetupError
-from guardfs.base.kernel import libseccomp, memfd_create, syscall_number
+from guardfs.base.kernel import libseccomp, memfd_create, syscall, syscall_number
 from guardfs.base.language import tr
 
 EXEC_CALLS = ("execve", "execveat")
@@ -21,7 +21,8 @@ _FLAGS_ARGUMENT = {"open": 1, "openat": 2}  # these are heard only with one of t
 _ALLOW, _NOTIFY, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x00050000
 _MASKED_EQUAL = 7
 _COMPARISON = struct.Struct("=IIQQ")
-_NEW_LISTENER, _WAIT_KILLABLE_RECV = 1 << 3, 1 << 5
+_NEW_LISTENER, _WAIT_KILLABLE_RECV, _RESTART_BEFORE_RECV = 1 << 3, 1 << 5, 1 << 6
+_SET_MODE_FILTER = 1
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _CONTINUE = _SYNC_WAKE_UP = 1
 _NOTIFICATION = struct.Struct("=QI4xiI8x6Q")
@@ -85,7 +86,17 @@ def build_filter(calls: Collection[str] = EXEC_CALLS) -> Filter:
         for name in calls:
             number = library.seccomp_syscall_resolve_name_arch(token, name.encode())
             names[token & 0xFFFFFFFF, _FCHMODAT2 if name == "fchmodat2" else number & ~_X32_CALL] = name
-    return Filter((syscall_number("seccomp"), _NEW_LISTENER | _WAIT_KILLABLE_RECV, program), names)
+    return Filter((syscall_number("seccomp"), _filter_flags(), program), names)
+
+
+def _filter_flags() -> int:
+    """Without the last flag, which Linux 7.3 lacks, a signal can fail a call that the listener has yet to receive."""
+    flags = _NEW_LISTENER | _WAIT_KILLABLE_RECV
+    try:
+        syscall("seccomp", _SET_MODE_FILTER, flags | _RESTART_BEFORE_RECV, None)
+    except OSError as error:  # the kernel checks the flags before it finds that there is no program
+        flags |= _RESTART_BEFORE_RECV if error.errno == errno.EFAULT else 0
+    return flags
 
 
 def unavailable(cause: str) -> SetupError:
