@@ -5,19 +5,21 @@ import json
 import os
 import sys
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 from guardfs.base import client, own_changes
 from guardfs.base.errors import PolicyError, UsageError
 from guardfs.base.language import tr
+from guardfs.base.paths import is_within, is_within_any
 from guardfs.base.text import printable, say, shortened
 from guardfs.cli.parsing import Subcommands, confirmed, real_name
 
 if TYPE_CHECKING:
     from guardfs.core.policy.verdicts import Policy
     from guardfs.history.checkpoints.history import History
+    from guardfs.history.checkpoints.model import Checkpoint
 
 _LISTED_STEPS = 40
 
@@ -30,12 +32,13 @@ def register(commands: Subcommands) -> None:
     )
     parser.add_argument("--session", metavar="ID", help=tr("only this run"))
 
-    parser = commands.add("rewind", rewind_workspace, tr("take the workspace back to a checkpoint"))
-    parser.add_argument("checkpoint", nargs="?", metavar="CHECKPOINT", help=tr("default: the start of the latest run"))
+    parser = commands.add("rewind", rewind_workspace, tr("take back what a run did to the workspace"))
+    parser.add_argument("checkpoint", nargs="?", metavar="RUN|CHECKPOINT", help=tr("default: the latest run"))
+    parser.add_argument("--command", dest="number", type=int, metavar="NUMBER", help=tr("only this command of the run"))
     only = tr("only these paths and what lies beneath them")
     parser.add_argument("--path", action="append", default=[], metavar="PATH", help=only)
     parser.add_argument("--git", action="store_true", help=tr("take branches and the index back too"))
-    parser.add_argument("--force", action="store_true", help=tr("also take back what was changed after the run"))
+    parser.add_argument("--force", action="store_true", help=tr("go back to the exact state, whoever changed it"))
     parser.add_argument("--dry-run", action="store_true", help=tr("only show what it would do"))
     parser.add_argument("-y", "--yes", action="store_true", help=tr("do not ask for confirmation"))
 
@@ -43,7 +46,7 @@ def register(commands: Subcommands) -> None:
 def history_here(folder: str = ".") -> "History":
     from guardfs.history.checkpoints.history import History, no_checkpoints
 
-    folder = os.path.realpath(os.path.expanduser(folder))
+    folder = _real_folder(folder)
     if (history := History.holding(folder)) is None:
         raise no_checkpoints(folder)
     if history.warning:
@@ -51,12 +54,20 @@ def history_here(folder: str = ".") -> "History":
     return history
 
 
+def _real_folder(folder: str) -> str:
+    """Where the current folder has been deleted, the kernel still knows its path."""
+    try:
+        return os.path.realpath(os.path.expanduser(folder))
+    except FileNotFoundError:
+        return os.path.realpath(os.path.join(os.readlink("/proc/self/cwd").removesuffix(" (deleted)"), folder))
+
+
 def list_checkpoints(options: argparse.Namespace) -> int:
     from guardfs.history.checkpoints import reports
     from guardfs.history.checkpoints.history import History, no_checkpoints
     from guardfs.history.checkpoints.model import Gap
 
-    folder = os.path.realpath(os.path.expanduser(options.workspace))
+    folder = _real_folder(options.workspace)
     if inside := client.ask_socket():
         for row in client.request(inside, {"type": "checkpoints", "cwd": folder})["checkpoints"]:
             if options.session in (None, row["session"]):
@@ -76,8 +87,13 @@ def list_checkpoints(options: argparse.Namespace) -> int:
         for session, group in groupby(checkpoints, lambda each: each.session):
             own = list(group)
             day = time.strftime("%Y-%m-%d", time.localtime(own[0].time))
-            print(tr("Run {session}, {day}: {command}", session=session, day=day, command=commands.get(session, "")))
-            print(*map(reports.timeline_line, own), sep="\n")
+            if own[0].kind == "rewind":
+                print(tr("Rewind, {day}", day=day))
+            else:
+                print(
+                    tr("Run {session}, {day}: {command}", session=session, day=day, command=commands.get(session, ""))
+                )
+            print(*reports.timeline_lines(history, own), sep="\n")
         for path, entry in (history.gaps(checkpoints[-1]) if checkpoints else {}).items():
             if entry.gap != Gap.REBUILDABLE:
                 print(*reports.gap_lines({path: entry}, history.workspace))
@@ -85,36 +101,68 @@ def list_checkpoints(options: argparse.Namespace) -> int:
 
 
 def rewind_workspace(options: argparse.Namespace) -> int:
-    paths = [real_name(path) for path in options.path]
     if inside := client.ask_socket():
-        return _ask_for_rewind(inside, options, paths)
+        return _ask_for_rewind(inside, options, [_named_path(path, os.getcwd()) for path in options.path])
 
     from guardfs.history.checkpoints import reports
     from guardfs.history.checkpoints.requests import protected_in
     from guardfs.history.checkpoints.rewind import plan_rewind, rewind
     from guardfs.history.progress import now_and_then
 
-    with closing(history_here()) as history:
-        workspace, target = history.workspace, history.find(options.checkpoint)
-        plan = plan_rewind(history, target, paths, options.git, options.force)
-        moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(target.time))
-        print(tr("Rewind {folder} to {id}, taken {time}:", folder=printable(workspace), id=target.id, time=moment))
-        limit = len(plan.steps) if options.dry_run else _LISTED_STEPS
-        is_protected = protected_in(_policy_of(workspace))
-        for line in reports.plan_lines(plan, workspace, is_protected, limit):
-            print(line)
-        left = plan.left
-        if not plan.steps:
+    with ExitStack() as stack:
+        plans, targets = [], _targets(options.checkpoint, stack)
+        everywhere = [history.workspace for history, _ in targets]
+        for history, target in targets:
+            workspace = history.workspace
+            paths = [_named_path(path, workspace) for path in options.path]
+            own = [path for path in paths if is_within(path, workspace) or not is_within_any(path, everywhere)]
+            if paths and not own:
+                continue
+            plan = plan_rewind(history, target, own, options.git, options.force, options.number)
+            moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(target.time))
+            print(tr("Rewind {folder} to {id}, taken {time}:", folder=printable(workspace), id=target.id, time=moment))
+            limit = len(plan.steps) if options.dry_run else _LISTED_STEPS
+            is_protected = protected_in(_policy_of(workspace))
+            for line in reports.plan_lines(plan, workspace, is_protected, limit):
+                print(line)
+            plans.append((history, plan, is_protected))
+        if not any(plan.steps for _, plan, _ in plans):
             print(tr("There is nothing to take back."))
-        elif not options.dry_run:
-            if not options.yes and not confirmed():
-                print(tr("Nothing was changed. `--yes` skips the question."), file=sys.stderr)
-                return 1
-            own_changes.announce(step.path for step in plan.steps if is_protected(step))
-            result = rewind(history, plan, now_and_then(print_progress))
-            print(tr("Done. `guardfs rewind {id}` takes this rewind back.", id=result.before.id))
-            left = result.left
-    return _report_left(reports.left_lines(left, workspace))
+        elif not options.dry_run and not options.yes and not confirmed():
+            print(tr("Nothing was changed. `--yes` skips the question."), file=sys.stderr)
+            return 1
+        lines = []
+        for history, plan, is_protected in plans:
+            left = plan.left
+            if plan.steps and not options.dry_run:
+                own_changes.announce(step.path for step in plan.steps if is_protected(step))
+                result = rewind(history, plan, now_and_then(print_progress))
+                print(tr("Done. `guardfs rewind {id}` takes this rewind back.", id=result.before.id))
+                left = result.left
+            lines += reports.left_lines(left, history.workspace)
+    return _report_left(lines)
+
+
+def _targets(name: str | None, stack: ExitStack) -> list[tuple["History", "Checkpoint"]]:
+    """A checkpoint belongs to one workspace, and a run to each that it had. Both are found from any folder."""
+    from guardfs.history.checkpoints.history import History
+
+    if here := History.holding(_real_folder(".")):  # this also finds a workspace that has moved
+        here.close()
+    found = History.naming(name) if name else []
+    if not found:
+        with closing(history_here()) as history:
+            target = history.find(name)
+        name = name or target.session
+        found = History.naming(name)
+    return [(stack.enter_context(closing(history)), history.find(name)) for history in found]
+
+
+def _named_path(path: str, workspace: str) -> str:
+    """`~` means the home only where that leads into the workspace. Otherwise it is a file's name."""
+    if path.startswith("~") and is_within(meant := real_name(path), workspace):
+        return meant
+    return real_name(path if os.path.isabs(path) else os.path.join(_real_folder("."), path))
 
 
 def _policy_of(workspace: str) -> "Policy":
@@ -130,6 +178,7 @@ def _ask_for_rewind(ask_socket: str, options: argparse.Namespace, paths: list[st
     if options.force:
         raise UsageError(tr("`--force` works only outside the sandbox."))
     wish = {"checkpoint": options.checkpoint, "paths": paths, "git": options.git, "dry_run": options.dry_run}
+    wish |= {} if options.number is None else {"command": options.number}
     reply = client.request(ask_socket, {"type": "rewind", "cwd": os.getcwd(), **wish}, timeout=None)
     print("\n".join(reply["plan"]) or tr("There is nothing to take back."))
     if reply["before"]:

@@ -17,10 +17,12 @@ class AgentCommands:
         self._processes = processes
         self._roles: dict[object, tuple[bool, bool]] = {}
 
-    def line_of(self, pid: int, launch: Launch) -> str | None:
+    def line_of(self, pid: int, launch: Launch, is_flagged: bool = False) -> str | None:
         """The command line, if this starts a command: a shell under a known agent, or any child of another program."""
         if (found := identify(pid)) is None:
             return None
+        if not is_flagged and found.identity != self._processes.first and self._processes.process(found).launch:
+            return None  # a wrapper such as `env` goes on with the same command
         # A shell executes its last command in its own place.
         starter = found if found.identity == self._processes.first else identify(found.parent)
         if starter is None or (process := self._processes.process(starter)).launch is None:

@@ -45,6 +45,7 @@ class Checkpoints(Protocol):
     def is_due(self) -> bool: ...
     def before_command(self, command: str) -> None: ...
     def note_command(self, command: str) -> None: ...
+    def note_process(self, pid: int, command: str) -> None: ...
 
 
 class Habits(Protocol):
@@ -105,7 +106,8 @@ class ExecGate:
             self._listener.answer(notification, error.errno or errno.EACCES)
             return
         report = classify_launch(self.classifier, launch, real_program)
-        if not failure and self.checkpoints and (line := self._commands.line_of(pid, launch)) is not None:
+        is_recorded = not failure and self.checkpoints
+        if is_recorded and (line := self._commands.line_of(pid, launch, bool(report.findings))) is not None:
             arguments = notification, pid, launch, report, line
             self._checkpointing.submit(partial(self._or_refuse, self._take_checkpoints, *arguments))
         else:
@@ -137,6 +139,7 @@ class ExecGate:
                 checkpoints.before_command(line)
             else:
                 checkpoints.note_command(line)
+        self.checkpoints[0].note_process(pid, line)  # they share one table of commands
         self._pass_or_judge(notification, pid, launch, report)
 
     def _sees_what_the_guard_sees(self, tid: int) -> bool:

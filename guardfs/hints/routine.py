@@ -3,7 +3,8 @@
 import os
 from collections.abc import Sequence
 
-from guardfs.base.paths import is_within_any
+from guardfs.base.paths import is_within_any, lineage
+from guardfs.base.rebuildable import CACHE_MARKERS, looks_rebuildable
 from guardfs.base.terms import RiskType
 from guardfs.commands.disk import Disk
 from guardfs.commands.git_paths import start_folder
@@ -87,7 +88,13 @@ def _removal_of_build_output(finding: Finding, starters: Sequence[Process], poli
     others = [path for path in present if path not in output]
     if not finding.discards or len(others) > _MAX_PATHS or (others and not _are_ignored(others, policy)):
         return None
-    return Claim(others, output, starters, _BUILD_TOOLS)
+    # A name such as `build` says nothing about what a folder holds, so only a cache may go with no copy.
+    caches = {path for path in output if any(map(_is_cache, lineage(path)))}
+    return Claim([path for path in present if path not in caches], caches, starters, _BUILD_TOOLS)
+
+
+def _is_cache(folder: str) -> bool:
+    return looks_rebuildable(folder, [name for name in CACHE_MARKERS if os.path.isfile(f"{folder}/{name}")])
 
 
 def _are_ignored(paths: Sequence[str], policy: Policy) -> bool:

@@ -201,6 +201,13 @@ class Batch:
             os.link(name, draft, src_dir_fd=folder, follow_symlinks=False)
             return self._place_file(draft, (new_hash(label, LINKED).digest(), LINKED, label), _ROW_BYTES)
 
+    def adopt(self, folder: int, name: str) -> bytes:
+        """Keeps a large file that is about to lose its only name, by a hard link. Returns the hold."""
+        with _drafting() as draft:
+            os.link(name, draft, src_dir_fd=folder, follow_symlinks=False)
+            with closing_descriptor(os.open(draft, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
+                return self._place_file(draft, (file_digest(file), FILE, b""), os.fstat(file).st_size)
+
     def flush(self) -> None:
         small, self._small, self._bytes = self._small, [], 0
         if not small:

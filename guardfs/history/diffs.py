@@ -15,9 +15,8 @@ from guardfs.history.changes.files import FileState, file_state, same
 from guardfs.history.changes.open_changes import moved
 from guardfs.history.changes.steps import Action, Stage, Step, Steps
 from guardfs.history.checkpoints.history import History
-from guardfs.history.checkpoints.model import Change, Counts, Entry, ancestors, leaves, parent_of
+from guardfs.history.checkpoints.model import Change, Counts, Entry, ancestors, gap_cause, leaves, parent_of
 from guardfs.history.checkpoints.reports import counted, relative
-from guardfs.history.checkpoints.rewind import gap_cause
 
 
 def unified(history: History, changes: Sequence[Change], fold: bool) -> Iterator[str]:

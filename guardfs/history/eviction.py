@@ -8,7 +8,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
-from itertools import pairwise
 from typing import NamedTuple
 
 from guardfs.base import places
@@ -83,21 +82,24 @@ def drop_copies(
     return dropped
 
 
-def thin(history: History, go_on: GoOn = lambda: True) -> int:
+def thin(history: History, go_on: GoOn = lambda: True, room: int = 0) -> int:
     """Drops a workspace's checkpoints until its limits hold. Returns how many starts of runs went for lack of room.
 
-    Those past the age limit go first, then the oldest from within runs, and last the oldest starts. Once a run has
-    twice added much, those from within runs also make room for a third time, so that the limit holds meanwhile.
+    Those past the age limit go first, then earlier runs' copies of build output, then the oldest checkpoints from
+    within runs, and last the oldest starts. Once a run has twice added much, those from within runs also make room for
+    a third time, so that the limit holds meanwhile. `room` is freed besides.
     """
     with history.locked():
         limits, timeline, lost_starts = history.limits, history.timeline, 0
-        limit, expiry = limits.max_megabytes * MEGABYTE, time.time() - limits.max_days * DAY
+        limit, expiry = limits.max_megabytes * MEGABYTE - room, time.time() - limits.max_days * DAY
         roomy = limit - min(*history.growths, _MAX_HEADROOM * limit)
         if history.used_bytes() <= roomy and timeline.oldest_time() >= expiry:
             return 0
         starts, needed = {run.start for run in timeline.runs()}, timeline.needed()
         spare = [each for each in timeline.all() if each.id not in needed]
         expired = [each for each in spare if each.time < expiry]
+        if history.used_bytes() > limit:
+            history.edits.drop_kept_output(but_of=timeline.current_sessions())
         if (expired or history.used_bytes() > roomy) and not _drop_checkpoints(history, expired, go_on):
             return 0
         for are_starts, allowed in ((False, roomy), (True, limit)):
@@ -117,11 +119,11 @@ def _drop_checkpoints(history: History, dropped: Sequence[Checkpoint], go_on: Go
     before, gone = history.timeline.all(), {checkpoint.id for checkpoint in dropped}
     for checkpoint in dropped:
         history.timeline.remove(checkpoint)
-    for earlier, checkpoint in pairwise(before):
-        if earlier.id in gone and checkpoint.id not in gone:
-            history.count(checkpoint)
-    baseline = history.timeline.fact("baseline") or []
-    versions = [*baseline[:1], *(each.state.version for each in before if each.id not in gone)]
+    remaining, thinned = [each for each in before if each.id not in gone], {each.session for each in dropped}
+    history.edits.compact(remaining)
+    for checkpoint in (each for each in remaining if each.session in thinned):
+        history.count(checkpoint)
+    versions = [*(history.timeline.fact("unattributed") or [])[:1], *(each.state.version for each in remaining)]
     if not history.entries.keep_only(versions, go_on):
         return False
     return history.contents.release(history.timeline.id, history.entries.unused_digests(), go_on)

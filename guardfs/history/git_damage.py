@@ -136,6 +136,11 @@ def damage_between(old: RecordedRepository, new: RecordedRepository) -> Damage:
     gone = {path for path in parts if path in old.entries and path not in new.entries}
     if gone:
         missing |= {path for path in old.entries if path in gone or not gone.isdisjoint(ancestors(path))}
+    # `git worktree prune` in a sandbox takes a worktree that it cannot see for gone.
+    for path in old.entries.keys() - new.entries.keys():
+        folder, _, name = path.rpartition("/")
+        if name == "gitdir" and os.path.lexists((old.read(path) or b"").rstrip(b"\n").replace(b"\0", b"")):
+            missing |= {each for each in old.entries if each.startswith(f"{folder}/")} - new.entries.keys()
     index = f"{old.git_dir}/index"
     if old.entries.get(index) != new.entries.get(index) and old.has_sound_index() and not new.has_sound_index():
         missing.add(index)

@@ -22,9 +22,10 @@ from guardfs.base.language import tr
 from guardfs.base.nofollow import closing_descriptor
 from guardfs.history.changes.files import FileState, file_state
 from guardfs.history.changes.steps import Steps
+from guardfs.history.checkpoints.edits import Author
 from guardfs.history.checkpoints.entries import checksum_of
 from guardfs.history.checkpoints.history import History
-from guardfs.history.checkpoints.model import DAY, Entry, Limits
+from guardfs.history.checkpoints.model import DAY, Entry, Limits, State
 from guardfs.history.checkpoints.timeline import stored
 from guardfs.history.contents import DIGEST_BYTES, LINKED, Batch, new_hash, unpacked
 from guardfs.history.location import version_1_folder
@@ -123,9 +124,19 @@ def _copy_checkpoints(old: sqlite3.Connection, history: History, folder: str) ->
     with store.writing():
         first = "(SELECT coalesce(min(number), 0) - 1 FROM checkpoints)"
         store.run_many(f"INSERT INTO checkpoints VALUES ({first}{', ?' * 13})", checkpoints)
-        store.run_many("INSERT OR IGNORE INTO starts VALUES (?, ?, ?, ?, ?, ?, NULL, NULL)", starts)
-        for fact, value in facts.items() if is_first else ():
-            timeline.set_fact(fact, moved(*value) if value and fact in ("state", "baseline") else value)
+        store.run_many("INSERT OR IGNORE INTO starts VALUES (?, ?, ?, ?, ?, ?, NULL, NULL, 0)", starts)
+        if is_first:
+            timeline.set_fact("state", moved(*facts["state"]))
+            timeline.set_fact("limits", facts.get("limits", ()))
+        migrated = timeline.all()[: len(checkpoints)]
+        # Version 1 knew no authors. It took all changes as a run's, except those after its baseline.
+        last = State(*moved(*facts.get("baseline") or facts["state"]))
+        for checkpoint, state in zip(migrated, [*(each.state for each in migrated[1:]), last], strict=True):
+            changes = history.entries.changes(checkpoint.state, state) if state > checkpoint.state else []
+            author, edited = Author(checkpoint.session, is_certain=False), set(facts.get("edited", ()))
+            history.edits.add([(change, author) for change in changes if change.path not in edited], checkpoint)
+        if is_first and not facts.get("baseline"):
+            timeline.set_fact("unheard", migrated[-1].session)
 
 
 def _copy_content(old: sqlite3.Connection, batch: Batch, digest: bytes, folder: str) -> bytes:

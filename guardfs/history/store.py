@@ -32,7 +32,7 @@ CREATE TRIGGER released AFTER DELETE ON holds BEGIN
     UPDATE usage SET size = size - old.size WHERE owner = old.owner; END;
 
 -- Checkpoints. No id or checksum depends on where a workspace lies.
-CREATE TABLE workspaces (id INTEGER PRIMARY KEY, path BLOB NOT NULL UNIQUE, active REAL NOT NULL);
+CREATE TABLE workspaces (id INTEGER PRIMARY KEY, path BLOB NOT NULL, active REAL NOT NULL, identity TEXT);
 CREATE TABLE facts (workspace INTEGER, name TEXT, value TEXT NOT NULL, PRIMARY KEY (workspace, name)) WITHOUT ROWID;
 CREATE TABLE folders (id INTEGER PRIMARY KEY, owner INTEGER, path BLOB, fingerprint INTEGER, UNIQUE (owner, path));
 CREATE TABLE entries (
@@ -43,11 +43,23 @@ CREATE TABLE entries (
 ) WITHOUT ROWID;
 CREATE INDEX entries_born ON entries (workspace, born);
 CREATE INDEX entries_died ON entries (workspace, died) WHERE died IS NOT NULL;
-CREATE INDEX entries_gap ON entries (workspace) WHERE gap > 0;
--- Who changed a path in a version, and by which command. With no row, the author is unknown.
-CREATE TABLE authors (
-    workspace INTEGER, version INTEGER, folder INTEGER, name BLOB, author TEXT NOT NULL, session TEXT, command TEXT,
-    PRIMARY KEY (workspace, version, folder, name)
+CREATE INDEX entries_gap ON entries (workspace, gap) WHERE gap > 0;
+-- What runs and rewinds changed. Paths in the workspace are relative. `after` is a checkpoint's number.
+CREATE TABLE edits (
+    id INTEGER PRIMARY KEY, workspace INTEGER, path BLOB, session TEXT, command INTEGER, after INTEGER,
+    is_certain INTEGER, undoes TEXT, old_mode INTEGER, old_size INTEGER, old_digest BLOB, old_gap INTEGER,
+    new_mode INTEGER, new_size INTEGER, new_digest BLOB, new_gap INTEGER
+);
+CREATE INDEX edits_path ON edits (workspace, path);
+CREATE INDEX edits_session ON edits (workspace, session, after);
+CREATE TABLE commands (
+    workspace INTEGER, session TEXT, number INTEGER, line TEXT, is_promised INTEGER,
+    PRIMARY KEY (workspace, session, number)
+) WITHOUT ROWID;
+-- Copies of files that checkpoints only list, by the size and modification time that are listed.
+CREATE TABLE kept (
+    workspace INTEGER, path BLOB, size INTEGER, modified BLOB, session TEXT, digest BLOB, gap INTEGER,
+    PRIMARY KEY (workspace, path, size, modified)
 ) WITHOUT ROWID;
 CREATE TABLE checkpoints (
     number INTEGER PRIMARY KEY, workspace INTEGER, id TEXT, time REAL, session TEXT, kind TEXT, command TEXT,
@@ -57,7 +69,7 @@ CREATE TABLE checkpoints (
 CREATE INDEX checkpoints_order ON checkpoints (workspace);
 CREATE TABLE starts (
     workspace INTEGER, session TEXT, command TEXT, time REAL, start TEXT, active REAL, pid INTEGER, ticks INTEGER,
-    PRIMARY KEY (workspace, session)
+    is_heard INTEGER, PRIMARY KEY (workspace, session)
 );
 
 -- Approved changes.

@@ -41,9 +41,9 @@ class UnguardedCall:
 
     def _take_checkpoint(self) -> None:
         """An agent that names no session is known by its process."""
-        if self.call.command is not None or self.call.writes or self.call.deletes:
-            digest = zlib.crc32(self._session.encode(errors="replace")) if self._session else os.getppid()
-            take_for_hook(self.policy, self._agent, f"{self._agent}-{digest:08x}", self.call.text)
+        digest = zlib.crc32(self._session.encode(errors="replace")) if self._session else os.getppid()
+        may_write = self.call.command is not None or self.call.writes or self.call.deletes
+        take_for_hook(self.policy, self._agent, f"{self._agent}-{digest:08x}", self.call.text if may_write else None)
 
     def first_look(self) -> Ruling:
         self._take_checkpoint()

@@ -25,6 +25,7 @@ from guardfs.core.approval import server
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.control import Control, Facts
 from guardfs.core.approval.saved_grants import SavedGrants
+from guardfs.core.overlay.authorizer import BeforeChange
 from guardfs.core.overlay.dir_ops import Overlay
 from guardfs.core.overlay.server import serving_overlay
 from guardfs.core.policy.verdicts import Policy
@@ -70,6 +71,7 @@ class Guard(ABC):
         self.ask_handlers: dict[str, server.Handler] = {}
         self.recorders: list[Recorder] = []  # of checkpoints, one for each workspace
         self.call_observers: list[CallObserver] = []  # of native folders, where a listener runs
+        self.before_change: BeforeChange = lambda change, tid: None  # of the overlay
         self.summary_parts: list[Callable[[], list[str]]] = []  # each is called once the guard has ended
         self.exit_status: int | None = None
         self._faults: list[str] = []
@@ -128,6 +130,7 @@ class Guard(ABC):
             hints=KnownHabits(),
             empty_folder=self.footprint.empty_folder,
             report_fault=self.report_fault,
+            before_change=lambda change, tid: self.before_change(change, tid),
             patch_loop=patch_loop,
             **options,
         )

@@ -143,7 +143,10 @@ def test_what_passes_a_limit_is_named_and_the_command_runs(run, home, workspace)
 def test_two_guards_share_a_workspace(start, workspace):
     runs = [start(f"for i in 1 2 3; do echo $i > {name}$i; sleep 0.3; done", prompt="none") for name in "ab"]
     assert [each.finish().stderr for each in runs] == ["", ""]
-    assert guardfs("rewind", checkpoints(workspace)[0]["id"], "--yes", cwd=workspace).returncode == 0
+    first, second = dict.fromkeys(row["session"] for row in checkpoints(workspace))
+    assert guardfs("rewind", first, "--yes", cwd=workspace).returncode == 0
+    assert sorted(os.listdir(workspace)) in (["a1", "a2", "a3"], ["b1", "b2", "b3"])
+    assert guardfs("rewind", second, "--yes", cwd=workspace).returncode == 0
     assert os.listdir(workspace) == []
 
 

@@ -30,13 +30,13 @@ def test_what_can_be_brought_back_passes_and_the_digest_says_how(run, home, work
     assert re.findall(r"(?m)^ +(\w+ \S+).*rewind", passed) == ["rm -rf", "git checkout", "npm install"]
     assert ["push -f" in refused, "rm -rf .git" in refused, f"--allow {home}/photos/b\n" in refused] == [True] * 3
     assert [each.name for each in (home / "photos").iterdir()] == ["a"]
-    assert guardfs("rewind", re.search(r"rewind (\w+)", passed)[1], "--yes", cwd=workspace).returncode == 0
+    assert guardfs(*re.search(r"rewind .*", passed)[0].split(), "--yes", cwd=workspace).returncode == 0
     assert (workspace / "src/b").read_text() == "new\n"
 
 
 def test_with_no_copy_nothing_passes(run, home, workspace):
     write(workspace, {"src/a": "a", "data/big": "x" * (2 << 20), "package.json": "{}"})
-    write(home, {"small.toml": "[checkpoints]\nmax_file_megabytes = 1"})
+    write(home, {"small.toml": "[checkpoints]\nmax_megabytes = 1"})
 
     run("rm -rf src; npm install --offline", "--unattended", "--no-checkpoints", prompt="socket")
     run("rm -rf data", "--unattended", "--policy", home / "small.toml", prompt="socket")

@@ -1,18 +1,15 @@
 """Decides which flagged commands pass in an unattended run: those that a checkpoint or a tool can take back."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from guardfs.base.paths import is_within, is_within_any, lineage
+from guardfs.base.paths import is_within
 from guardfs.base.terms import KIND_PREFIX, PROJECT_INSTALL, RiskType
 from guardfs.core.approval.requests import CommandRequest, Request
 from guardfs.core.policy.verdicts import Policy
 
 REVERSIBLE = KIND_PREFIX + "reversible"  # the kind of command that an unattended run holds a grant for
-_CACHE_NAMES = ("node_modules", "__pycache__")
-_CACHE_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")
 
 
 class WorkspaceCheckpoints(Protocol):
@@ -21,6 +18,7 @@ class WorkspaceCheckpoints(Protocol):
     @property
     def latest(self) -> object: ...
     def holds(self, path: str) -> bool: ...
+    def is_excused(self, path: str) -> bool: ...
 
 
 def with_reversible_kind(request: Request, policy: Policy, checkpoints: Sequence[WorkspaceCheckpoints]) -> Request:
@@ -41,15 +39,5 @@ def _is_reversible(request: CommandRequest, policy: Policy, checkpoints: Sequenc
     takes_the_repository = any(is_within(each, path) for each in policy.git_dirs for path in request.discards)
     if takes_the_repository and request.details["tool"] not in ("git", "find"):
         return False
-    # A name such as `build` says nothing about what a folder holds.
-    caches = [path for path in request.discards if request.wider and _is_cache(path, policy.workspaces)]
-    return all(any(each.holds(path) for each in checkpoints) for path in set(request.discards) - set(caches))
-
-
-def _is_cache(path: str, workspaces: Sequence[str]) -> bool:
-    """Whether a path is, or lies in, a folder that only a tool fills."""
-    return any(
-        os.path.basename(folder) in _CACHE_NAMES or any(os.path.isfile(f"{folder}/{name}") for name in _CACHE_MARKERS)
-        for folder in lineage(path)
-        if is_within_any(os.path.dirname(folder), workspaces)
-    )
+    # Only a folder that was a cache before the run could plant a sign needs no copy.
+    return all(any(each.is_excused(path) or each.holds(path) for each in checkpoints) for path in request.discards)

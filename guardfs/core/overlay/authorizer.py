@@ -1,7 +1,7 @@
 """Takes each change, and each open, through the policy and `authorize`."""
 
 import errno
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
@@ -9,7 +9,7 @@ from guardfs.base.language import tr
 from guardfs.base.terms import Operation
 from guardfs.core.approval.authorize import Permit, RefusedError, authorize
 from guardfs.core.approval.broker import Broker
-from guardfs.core.approval.changes import ChangeObserver
+from guardfs.core.approval.changes import Change, ChangeObserver
 from guardfs.core.approval.exemptions import record_exemption
 from guardfs.core.approval.grants import Grants
 from guardfs.core.approval.interruptions import ask_unless_interrupted
@@ -22,6 +22,8 @@ from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Actor, ProcessTree
 
 Plan = Callable[[Judge], Intent]
+# Hears a change and its thread before it is made, and returns what it must wait for. That may refuse it.
+BeforeChange = Callable[[Change, int], Callable[[], Awaitable[None]] | None]
 
 
 class DiscardError(PermissionError):
@@ -99,6 +101,7 @@ class Authorizer:
         pauses: Pauses,
         observer: ChangeObserver,
         hints: Hints,
+        before_change: BeforeChange = lambda change, tid: None,
     ) -> None:
         self.processes = processes
         self.pauses = pauses
@@ -107,6 +110,7 @@ class Authorizer:
         self._broker = broker
         self._logged_passes: set[tuple[str, str, str]] = set()
         self._observer = observer
+        self._before_change = before_change
 
     async def admit(
         self, tid: int, plan: Plan, bounce_at: tuple[int, ...] = (), command: str | None = None
@@ -138,9 +142,20 @@ class Authorizer:
                 await self._observer.keep_discards(command)
             if intent.change.operation is not Operation.READ:
                 await self._observer.keep(intent.change)
+            await record_first()
+
+        async def record_first() -> bool:
+            """Returns whether it has waited, in which case the operation must be judged anew."""
+            if intent.change.operation is Operation.READ or not (waiting := self._before_change(intent.change, tid)):
+                return False
+            with self.pauses.in_place():
+                await waiting()
+            return True
 
         try:
             permit = await authorize(self._broker, request, wait=wait, keep=keep)
+            if permit is None and await record_first():
+                permit = await authorize(self._broker, request, wait=wait, keep=keep)
         except RefusedError as refusal:
             if refusal.answer.approver == "policy" and intent.is_discarded:
                 raise DiscardError(errno.EACCES, refusal.answer.reason) from None

@@ -13,7 +13,7 @@ import trio
 from guardfs.base.language import tr
 from guardfs.core.approval.broker import MAX_WAITING, Broker
 from guardfs.core.approval.changes import ChangeObserver
-from guardfs.core.overlay.authorizer import Authorizer
+from guardfs.core.overlay.authorizer import Authorizer, BeforeChange
 from guardfs.core.overlay.dentry_cache import DentryCache
 from guardfs.core.overlay.device import is_mounted
 from guardfs.core.overlay.dir_ops import Overlay
@@ -41,6 +41,7 @@ async def serving_overlay(
     hints: Hints,
     empty_folder: str,
     report_fault: Callable[[str], None],
+    before_change: BeforeChange = lambda change, tid: None,
     patch_loop: Callable[[int], None] = lambda device: None,
     pinned: Sequence[str] = (),
     pinned_files: Sequence[str] = (),
@@ -68,7 +69,7 @@ async def serving_overlay(
         on_unmount()
 
     async with trio.open_nursery() as nursery:
-        authorizer = Authorizer(policy, broker, processes, Pauses(broker, nursery), observer, hints)
+        authorizer = Authorizer(policy, broker, processes, Pauses(broker, nursery), observer, hints, before_change)
         overlay = Overlay(
             nodes,
             authorizer,

@@ -77,6 +77,14 @@ class CommandStarts:
         return os.fstat(self._clock).st_ctime_ns
 
 
+def birth_time(path: str) -> int | None:
+    """In nanoseconds. None where the file system keeps none."""
+    buffer = ctypes.create_string_buffer(_STATX_BYTES)
+    checked(libc.statx(_AT_FDCWD, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, buffer))
+    known, _, _, _, seconds, nanoseconds, _ = _STATX.unpack_from(buffer)
+    return seconds * 10**9 + nanoseconds if known & _STATX_BTIME else None
+
+
 def holds_nothing_older(paths: Iterable[str], moment: int) -> bool:
     """Whether removing these host paths loses only what was born since `moment`. False when in doubt."""
     buffer = ctypes.create_string_buffer(_STATX_BYTES)

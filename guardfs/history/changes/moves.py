@@ -1,13 +1,12 @@
 """Finds the files that a program moved out of a workspace, so that undo can put them back there.
 
-Such a move is a copy and a deletion. Only the copy is an approved change: the deletion shows in the checkpoints.
+Such a move is a copy and a deletion. Only the copy is an approved change: the deletion is among the run's edits.
 """
 
 import os
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from itertools import pairwise
 
 from guardfs.base.diffs import common_length
 from guardfs.base.errors import GuardfsError
@@ -71,14 +70,13 @@ def record_deletions(store: Steps, session: str, deletions: dict[str, Step]) -> 
 def _deleted(store: Steps, session: str) -> dict[str, Entry]:
     """What went from the run's workspaces while it ran, and is still gone."""
     deleted: dict[str, Entry] = {}
-    query = "SELECT path FROM workspaces JOIN starts ON id = workspace WHERE session = ?"
-    for (workspace,) in store.store.rows(query, session):
-        with suppress(GuardfsError), closing(History(os.fsdecode(workspace))) as history:
+    for history in History.naming(session):
+        with suppress(GuardfsError), closing(history):
             checkpoints = history.checkpoints(session)
-            has_end = len(checkpoints) > 1 and checkpoints[-1].kind in ("end", "rewind")
-            for old, new in pairwise([*checkpoints, *([] if has_end else [None])]):
-                changes = history.changes(old, new) if old else []
-                deleted |= {change.path: change.old for change in changes if change.old and not change.new}
+            if checkpoints[-1].kind != "end":
+                history.scan(git_dirs=checkpoints[-1].git_dirs)
+            changes = (edit.change for edit in history.edits.of(session))
+            deleted |= {path: old for path, old, new in changes if old and not new and history.is_work(path)}
     return {path: entry for path, entry in deleted.items() if not os.path.lexists(path)}
 
 

@@ -12,13 +12,12 @@ from guardfs.git.objects import is_object_file
 from guardfs.history import disk_room
 from guardfs.history.checkpoints import databases
 from guardfs.history.checkpoints.entries import Entries, FolderUpdate, Layout
-from guardfs.history.checkpoints.model import MEGABYTE, Entry, Gap, Limits, Progress
+from guardfs.history.checkpoints.model import ALWAYS_FITS, MEGABYTE, Entry, Gap, Limits, Progress
 from guardfs.history.checkpoints.scanner import _statuses, is_settled, stamp_of
 from guardfs.history.contents import Batch
 
 _FILLED = 0.8  # of the size limit. The rest is for later changes.
 _ONE_STEP = 0.3  # of the size limit: what a checkpoint may add to a full store, by evicting older ones
-_ALWAYS_FITS = 64 << 10
 _LARGE_BYTES = 256 << 10
 
 
@@ -29,11 +28,16 @@ class Copier:
         self._entries, self._batch, self._limits, self._unlock = entries, batch, limits, unlock
         self._too_big: set[str] = set()
         self._databases: set[str] = set()
+        self._output: set[str] = set()
 
     def copy(self, updates: Sequence[FolderUpdate], used_bytes: int, progress: Progress | None = None) -> None:
         """Moves each update's `unread` names into its `found`. Small files go first, in case the room runs out."""
         updates = [update for update in updates if update.unread]
         done, total = 0, sum(len(update.unread) for update in updates)
+        for update in (update for update in updates if update.is_output):
+            listed = update.unread.keys() - {name for name, (entry, _) in update.recorded.items() if not entry.gap}
+            self._output |= {f"{update.path}/{name}" for name in listed}
+            update.unread |= dict.fromkeys(listed, 0)
         self._too_big = self._without_room(updates, used_bytes)
         for are_large, update in product((False, True), updates):
             if names := [name for name, size in update.unread.items() if (size > _LARGE_BYTES) == are_large]:
@@ -81,13 +85,13 @@ class Copier:
         limit, largest = self._limits.max_megabytes * MEGABYTE, self._limits.max_file_megabytes * MEGABYTE
         sizes = [size for update in updates for size in update.unread.values()]
         room = _FILLED * limit - used_bytes
-        if sum(sizes) <= max(room, _ALWAYS_FITS) and max(sizes, default=0) <= largest:
+        if sum(sizes) <= max(room, ALWAYS_FITS) and max(sizes, default=0) <= largest:
             return set()
         files = []
         for update in updates:
             for name, size in update.unread.items():
                 old = update.recorded[name][0] if name in update.recorded else None
-                is_covered = old is not None and not old.gap and size <= old.size + _ALWAYS_FITS
+                is_covered = old is not None and not old.gap and size <= old.size + ALWAYS_FITS
                 path = f"{update.path}/{name}"
                 files.append((is_object_file(path), not is_covered, size, path))
         room = max(room, min(_ONE_STEP * limit, _FILLED * limit - self._entries.covered_bytes()))
@@ -124,6 +128,8 @@ class Copier:
             return Entry(mode, len(target), self._batch.add_bytes(target))
         if not stat.S_ISREG(mode):
             return Entry(mode) if stat.S_ISFIFO(mode) else None  # a socket is nothing without its server
+        if path in self._output:
+            return _without_copy(status, Gap.OUTPUT)
         if path in self._too_big:
             return self._linked(folder, name, path, status) or _without_copy(status, Gap.TOO_BIG)
         if is_closed := self._unlock and not mode & stat.S_IRUSR:

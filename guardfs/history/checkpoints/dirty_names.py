@@ -4,6 +4,7 @@ import select
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from guardfs.base.notifier import Notifier
@@ -88,6 +89,13 @@ class DirtyNames:
         names, was_complete = self.names, self._is_complete
         self.names, self._is_complete = defaultdict(set), True
         return names if was_complete and self._notifier and not self._notifier.ran_out else None
+
+    def discard(self, scanned: Mapping[str, Collection[str]]) -> None:
+        """The caller is about to scan these names."""
+        self.collect()
+        for folder, names in scanned.items():
+            if remaining := self.names.pop(folder, set()).difference(names):
+                self.names[folder] = remaining
 
     def distrust(self) -> None:
         """The scan has failed, and the names that it was given are lost."""

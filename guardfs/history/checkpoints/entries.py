@@ -51,8 +51,23 @@ class Entries:
         return next((entry for _, entry in rows), None)
 
     def gaps(self, state: State) -> dict[str, Entry]:
-        """The paths of which a state holds no copy."""
-        return dict(self._select(f"gap > 0 AND {_ALIVE_AT}", state.version, index="entries_gap"))
+        """The paths of which a state holds no copy, apart from the files in build folders."""
+        return dict(
+            self._select(f"gap > 0 AND gap < ?3 AND {_ALIVE_AT}", state.version, Gap.OUTPUT, index="entries_gap")
+        )
+
+    def caches(self) -> set[str]:
+        """The folders that the current state leaves out, because a tool rebuilds them."""
+        found = self._select("gap > 0 AND gap = ?2 AND died IS NULL", Gap.REBUILDABLE, index="entries_gap")
+        return {path for path, _ in found}
+
+    def gaps_within(self, path: str) -> dict[str, Entry]:
+        """The current entries at a path and beneath it that have no copy."""
+        state, top = self.current, os.fsencode(path)
+        beneath = "owner = ?1 AND path >= ?3 AND path < ?5 AND (path = ?3 OR path > ?4)"
+        bounds = top, top + b"/", top + b"0"  # "0" follows "/"
+        found = dict(self._select(f"{beneath} AND gap > 0 AND {_ALIVE_AT}", state.version, *bounds))
+        return found | ({path: entry} if (entry := self.at(path, state)) and entry.gap else {})
 
     def layouts(self, state: State) -> dict[str, Layout]:
         """The files of a state that had several names, or holes."""
@@ -84,15 +99,14 @@ class Entries:
 
     def listing(self, folder: str, names: Iterable[str] | None = None) -> dict[str, tuple[Entry, int]]:
         """The current entries of one folder, or only those of `names`, with their stamps."""
-        query = "SELECT name, mode, size, digest, gap, stamp FROM entries WHERE died IS NULL AND folder = ?"
-        if not (number := self.known_folder(folder)):
-            return {}
+        query = "SELECT name, mode, size, digest, gap, stamp FROM entries WHERE died IS NULL"
+        query += " AND folder = (SELECT id FROM folders WHERE owner = ? AND path = ?)"
+        place = self._id, os.fsencode(folder)
         if names is None:
-            rows = self._store.rows(query, number)
+            rows = self._store.rows(query, *place)
         else:
-            rows = [
-                row for name in names for row in self._store.rows(f"{query} AND name = ?", number, os.fsencode(name))
-            ]
+            query += " AND name = ?"
+            rows = [row for name in names for row in self._store.rows(query, *place, os.fsencode(name))]
         return {os.fsdecode(row[0]): (Entry(*row[1:5]), row[5]) for row in rows}
 
     def forget_stamps(self) -> None:
@@ -114,7 +128,9 @@ class Entries:
         return _ROW_BYTES * self._store.number(query, self._id)
 
     def unused_digests(self) -> list[bytes]:
-        query = "SELECT digest FROM holds WHERE owner = ?1 EXCEPT SELECT digest FROM entries WHERE workspace = ?1"
+        uses = ("digest FROM entries", "digest FROM kept", "old_digest FROM edits", "new_digest FROM edits")
+        query = "SELECT digest FROM holds WHERE owner = ?1"
+        query += "".join(f" EXCEPT SELECT {use} WHERE workspace = ?1" for use in uses)
         unused = [digest for (digest,) in self._store.rows(query, self._id)]
         return Contents(self._store).without_needed_parts(self._id, unused)
 
@@ -217,6 +233,7 @@ class FolderUpdate:
         self.fingerprint = fingerprint
         self.found: dict[str, tuple[Entry | None, int]] = {}
         self.unread: dict[str, int] = {}  # the sizes of the files that are still to be copied
+        self.is_output = False  # it lies in a folder such as `build`, so its new files are only listed
         self.layouts: dict[str, Layout] = {}  # of those that were copied, where it is not the usual one
 
     def split(self, names: int) -> Iterator["FolderUpdate"]:

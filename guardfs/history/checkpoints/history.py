@@ -15,24 +15,28 @@ from guardfs.base.paths import is_within, is_within_any, lineage
 from guardfs.base.text import printable
 from guardfs.git.layout import Repository
 from guardfs.history.checkpoints.copier import Copier
-from guardfs.history.checkpoints.entries import Entries
+from guardfs.history.checkpoints.edits import Edit, Edits, net_changes
+from guardfs.history.checkpoints.entries import Entries, FolderUpdate
+from guardfs.history.checkpoints.journal import Journal, all_claims, attributed, remove_abandoned
 from guardfs.history.checkpoints.model import Change, Checkpoint, Counts, Entry, Gap, Kind, Limits, Progress, State
 from guardfs.history.checkpoints.scanner import Scanner, Touched, Watch
 from guardfs.history.checkpoints.timeline import Timeline
 from guardfs.history.contents import Contents
-from guardfs.history.location import has_store, version_1_folder
+from guardfs.history.location import has_store, note_identity, require_in_place, version_1_folder, workspace_id
 from guardfs.history.store import Store
 
 
 class History:
-    """Every method may raise `StorageError`. Those that scan may raise `TooManyFilesError`."""
+    """Every method may raise `StorageError`. `begin_run` may raise `TooManyFilesError`."""
 
-    def __init__(self, workspace: str, watch: Watch | None = None) -> None:
+    def __init__(self, workspace: str, watch: Watch | None = None, number: int = 0) -> None:
         self.workspace = workspace
         self.store = Store()
         self.contents = Contents(self.store)
-        self.timeline = Timeline.of(self.store, workspace)
+        self.timeline = Timeline(self.store, number or workspace_id(self.store, workspace))
         self.entries = Entries(self.store, self.timeline, workspace)
+        self.edits = Edits(self.store, self.timeline, workspace)
+        self.journal: Journal | None = None  # of the run that this process guards, if its writes are heard
         self.growths = [0, 0]  # the two largest numbers of bytes that scans of the run under way have added
         self.warning: str | None = None  # why the checkpoints of an earlier guardfs are not among these
         self._watch = watch
@@ -53,6 +57,18 @@ class History:
 
         return cls(max(workspaces, key=latest_start) if workspaces[1:] else workspaces[0]) if workspaces else None
 
+    @classmethod
+    def naming(cls, name: str) -> list[Self]:
+        """The histories that have a checkpoint or a run of this name, wherever their workspaces lie."""
+        holders = (
+            "SELECT workspace FROM checkpoints WHERE id = ?1 UNION SELECT workspace FROM starts WHERE session = ?1"
+        )
+        with closing(Store()) as store:
+            found = store.rows(
+                f"SELECT path, id FROM workspaces WHERE id IN ({holders}) ORDER BY path", printable(name)
+            )
+        return [cls(os.fsdecode(path), number=number) for path, number in found]
+
     def close(self) -> None:
         self.store.close()
 
@@ -63,7 +79,7 @@ class History:
             yield
             return
         with self.store.locked(str(self.timeline.id)):
-            self.timeline.require_present()
+            require_in_place(self.store, self.timeline.id, self.workspace)
             self._is_locked = True
             try:
                 yield
@@ -82,8 +98,9 @@ class History:
 
     def find(self, name: str | None = None) -> Checkpoint:
         """A checkpoint by its id, or a run's start by its session. With no name, the start of the latest run."""
-        wanted = printable(name) if name is not None else next((run.start for run in self.timeline.runs()[::-1]), "")
-        found = self.timeline.get(wanted) or self.timeline.start_of(wanted)
+        wanted = printable(name) if name is not None else next((run.session for run in self.timeline.runs()[::-1]), "")
+        start = self.timeline.start_of(wanted)
+        found = self.timeline.get(wanted) or (start and start._replace(session=wanted))
         if found is None and name is None:
             raise no_checkpoints(self.workspace)
         if found is None:
@@ -93,8 +110,17 @@ class History:
     def changes(self, old: Checkpoint, new: Checkpoint | None = None, git: bool = False) -> list[Change]:
         """What differs between two checkpoints, or one and the present. With `git`, the repository's files too."""
         changes = self.entries.changes(old.state, new.state if new else self.scan(git_dirs=old.git_dirs))
+        changes = self.edits.with_copies(changes)
         git_dirs = (*old.git_dirs, *(new.git_dirs if new else ()))
         return changes if git else [change for change in changes if self.is_work(change.path, git_dirs)]
+
+    def changes_by(self, session: str, git_dirs: Sequence[str] = ()) -> list[Change]:
+        """What a run's own programs changed in the workspace."""
+        return self.work_of(self.edits.of(session), git_dirs)
+
+    def work_of(self, edits: Sequence[Edit], git_dirs: Sequence[str]) -> list[Change]:
+        """What edits add up to, without caches and the repository's own files."""
+        return covered([change for change in net_changes(edits) if self.is_work(change.path, git_dirs)])
 
     def read(self, entry: Entry, limit: int | None = None) -> bytes:
         """A file's content or a link's target: all of it, or at least `limit` + 1 bytes."""
@@ -110,15 +136,7 @@ class History:
         return self.entries.gaps(checkpoint.state)
 
     def used_bytes(self) -> int:
-        return self.contents.used_bytes(self.timeline.id) + self.entries.used_bytes()
-
-    def covers(self, path: str, checkpoint: Checkpoint) -> bool:
-        """Whether a checkpoint holds all that was then at a real path and beneath it, or a tool can rebuild it."""
-        gaps = [
-            gap for gap, entry in self.gaps(checkpoint).items() if entry.gap != Gap.REBUILDABLE or is_within(path, gap)
-        ]
-        overlaps = any(is_within(path, gap) or is_within(gap, path) for gap in gaps)
-        return is_within_any(path, self.roots(checkpoint.git_dirs)) and not overlaps
+        return self.contents.used_bytes(self.timeline.id) + self.entries.used_bytes() + self.edits.used_bytes()
 
     def is_work(self, path: str, git_dirs: Sequence[str] = ()) -> bool:
         """Whether a path is in the workspace, and is not among the repository's own files."""
@@ -146,6 +164,7 @@ class History:
         repository: Repository | None = None,
         limits: Limits | None = None,
         progress: Progress | None = None,
+        is_heard: bool = False,
     ) -> Checkpoint:
         """Takes a run's first checkpoint. `repository` must have been verified: a rewind writes there."""
         with self.locked():
@@ -155,9 +174,13 @@ class History:
             previous = self.timeline.newest()
             git_dirs: tuple[str, ...] = (repository.git_dir, repository.common_dir) if repository else ()
             git_dirs = git_dirs or (previous.git_dirs if previous else ())
-            start = self.add(session, "start", None, self.scan(git_dirs=git_dirs, progress=progress), git_dirs)
-            self.timeline.begin_run(session, command, start)
-            self.set_baseline(None)
+            state = self.scan(git_dirs=git_dirs, progress=progress, max_files=limits.max_files)
+            start = self.add(session, "start", None, state, git_dirs)
+            self.timeline.begin_run(session, command, start, is_heard)
+            note_identity(self.store, self.timeline.id, self.workspace)
+            self.end_unheard_run()
+            self._note_activity(session)
+            self.journal = Journal(self.timeline.id, session) if is_heard else None
             self.growths = [0, 0]
             return start
 
@@ -173,11 +196,12 @@ class History:
         """Takes a run's last checkpoint. Later changes count as the person's."""
         with self.locked():
             end = self._take(session, "end", None, touched)
-            self.set_baseline(self.entries.current)
             self.timeline.end_run(session)
+            self.end_unheard_run()
             self.growths = [0, 0]
             earlier = self.timeline.before(end)
-            if end.kind == "start" and earlier and earlier.state.checksum == end.state.checksum:
+            is_idle = end.kind == "start" and end == self.timeline.newest() and not self.timeline.has_edits_after(end)
+            if is_idle and earlier and earlier.kind == "end" and earlier.state.checksum == end.state.checksum:
                 self.timeline.remove(end, stand_in=earlier)
                 return earlier
             return end
@@ -187,7 +211,6 @@ class History:
         with self.locked():
             if last := self.timeline.newest(session):
                 self.timeline.set_command(last, command)
-            self.set_baseline(None)
 
     def scan(
         self,
@@ -195,16 +218,25 @@ class History:
         git_dirs: Sequence[str] = (),
         progress: Progress | None = None,
         unlock: bool = False,
+        max_files: int | None = None,
+        cover: Sequence[str] = (),
+        follow_links: bool = True,
+        is_own: bool = False,
     ) -> State:
-        """Records the present state, without making it a checkpoint. `unlock` also reads what mode 000 hides."""
+        """Records the present state and who changed it, without making it a checkpoint.
+
+        `unlock` also reads what mode 000 hides. The folders of `cover` are recorded even if they look like caches.
+        Unless `follow_links` is false, meeting a hard link leads to a scan of everything. With `is_own`, the caller
+        has made the changes and stored their edits.
+        """
         unlocked: dict[str, int] = {}
         with self.locked():
             limits, roots = self.limits, self.roots(git_dirs)
             try:
-                scanner = Scanner(self.entries, roots, limits.max_files, self._watch, unlocked if unlock else None)
+                scanner = Scanner(self.entries, roots, max_files, self._watch, unlocked if unlock else None, cover)
                 if touched is not None:
                     scanner.scan_touched(touched)
-                if touched is None or scanner.met_hard_link:
+                if is_whole := touched is None or (scanner.met_hard_link and follow_links):
                     scanner.updates.clear()
                     scanner.scan_all()
                 if any(update.unread for update in scanner.updates):
@@ -216,7 +248,22 @@ class History:
                 for path, mode in reversed(unlocked.items()):
                     with suppress(OSError), opened_parent(path) as place:
                         set_mode(*place, mode)
-            return self.entries.update(scanner.updates)
+            return self.entries.update(scanner.updates) if is_own else self._record(scanner.updates, is_whole)
+
+    def _record(self, updates: Sequence[FolderUpdate], is_whole: bool) -> State:
+        # Read only now: a name is claimed before it changes, so these hold every claim on what the scan has seen.
+        journals, unheard = all_claims(self.timeline.id, self.journal), self.timeline.fact("unheard")
+        if not unheard and not any(journal.by_path for journal in journals):
+            state = self.entries.update(updates)
+        else:
+            # Stored first, so that the next scan makes up for one that is killed between the two steps.
+            self.timeline.set_fact("unattributed", since := self.timeline.fact("unattributed") or self.entries.current)
+            changes = self.entries.changes(State(*since), state := self.entries.update(updates))
+            self.edits.add(list(attributed(changes, journals, unheard)))
+            self.timeline.set_fact("unattributed", None)
+        if is_whole:
+            remove_abandoned(journals)
+        return state
 
     def add(self, session: str, kind: Kind, command: str | None, state: State, git_dirs: tuple[str, ...]) -> Checkpoint:
         """Makes a state the newest checkpoint."""
@@ -224,29 +271,29 @@ class History:
             return self.count(self.timeline.add(session, kind, command, state, git_dirs))
 
     def count(self, checkpoint: Checkpoint) -> Checkpoint:
-        """Works out and stores what changed since the checkpoint before."""
-        earlier = self.timeline.before(checkpoint)
-        changes = self.changes(earlier, checkpoint, git=True) if earlier else []
-        work = [change for change in changes if self.is_work(change.path, checkpoint.git_dirs)]
-        counts, git_changed = Counts.of(covered(work)), len(work) < len(changes)
+        """Works out and stores what a checkpoint's run changed since its checkpoint before, or what a rewind did."""
+        edits = self.edits_of(checkpoint)
+        counts = Counts.of(self.work_of(edits, checkpoint.git_dirs))
+        git_changed = not all(self.is_work(edit.change.path, checkpoint.git_dirs) for edit in edits)
         self.timeline.set_counts(checkpoint, counts, git_changed)
         return checkpoint._replace(counts=counts, git_changed=git_changed)
 
-    def set_baseline(self, state: State | None, edited: Sequence[str] = ()) -> None:
-        """Whatever differs from the baseline is the person's own work, and so are the `edited` paths.
+    def edits_of(self, checkpoint: Checkpoint) -> list[Edit]:
+        """Those that its counts are of."""
+        if checkpoint.kind == "rewind":
+            return self.edits.of(checkpoint.session)
+        earlier = self.timeline.before(checkpoint, checkpoint.session)
+        edits = self.edits.of(checkpoint.session, earlier.number) if earlier else []
+        return [edit for edit in edits if edit.after < checkpoint.number]
 
-        While a run or a rewind is under way there is no baseline.
-        """
-        self.timeline.set_fact("baseline", state)
-        self.timeline.set_fact("edited", edited)
+    def end_unheard_run(self) -> None:
+        """Later changes count as other people's, unless the run whose writes are not heard still has its guard."""
+        if (session := self.timeline.fact("unheard")) and not self.timeline.is_live(session):
+            self.timeline.set_fact("unheard", None)
 
-    def edited_by_person(self, present: State) -> set[str]:
-        """The paths that have changed since the last run or rewind ended."""
-        baseline = self.timeline.fact("baseline")
-        changes = self.entries.changes(State(*baseline), present) if baseline else []
-        # A file that could not be read at the end may only seem to have changed.
-        certain = (change for change in changes if not (change.old and change.old.gap and change.new))
-        return {*self.timeline.fact("edited", ()), *(change.path for change in certain)}
+    def _note_activity(self, session: str) -> None:
+        if not self.timeline.is_heard(session):
+            self.timeline.set_fact("unheard", session)
 
     def _take(self, session: str, kind: Kind, command: str | None, touched: Touched | None) -> Checkpoint:
         with self.locked():
@@ -254,8 +301,8 @@ class History:
             known = last or self.timeline.newest()
             git_dirs = known.git_dirs if known else ()
             state = self.scan(touched, git_dirs)
-            self.set_baseline(None)
-            if last is None or last.state.checksum != state.checksum:
+            self._note_activity(session)
+            if last is None or last.state.checksum != state.checksum or self.timeline.has_edits_after(last):
                 return self.add(session, kind, command, state, git_dirs)
             return last if command is None else self.timeline.set_command(last, command)
 

@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
+from guardfs.base.language import tr
+
 MEGABYTE = 1 << 20
+ALWAYS_FITS = 64 << 10  # a file of this size is copied even into a full store
 DAY = 86_400
 Progress = Callable[[int, int], None]  # files done, and files in all
 Kind = Literal["start", "command", "end", "rewind"]
@@ -32,6 +35,7 @@ class Gap(IntEnum):
     TOO_BIG = 2
     UNREADABLE = 3
     TOO_DEEP = 4
+    OUTPUT = 5  # a file in a folder such as `build`
 
 
 class Entry(NamedTuple):
@@ -93,10 +97,11 @@ class Checkpoint(NamedTuple):
     session: str
     kind: Kind
     command: str | None  # the line that was about to run
-    counts: Counts  # since the checkpoint before, without the repository's own files
+    counts: Counts  # what its run did since the checkpoint before, without the repository's own files
     git_changed: bool
     state: State
     git_dirs: tuple[str, ...]  # none, or the repository's own folder and its common folder
+    number: int  # orders the checkpoints
 
 
 class Run(NamedTuple):
@@ -104,6 +109,19 @@ class Run(NamedTuple):
     command: str
     time: float
     start: str  # a checkpoint's id
+
+
+def gap_cause(entry: Entry) -> str:
+    match entry.gap:
+        case Gap.REBUILDABLE:
+            return tr("it is a dependency, cache or build folder")
+        case Gap.OUTPUT:
+            return tr("it lies in a build folder")
+        case Gap.TOO_BIG:
+            return tr("it is too big")
+        case Gap.TOO_DEEP:
+            return tr("it is nested too deeply")
+    return tr("it cannot be read")
 
 
 def parent_of(path: str) -> str:

@@ -1,23 +1,30 @@
-"""Takes one workspace's checkpoints during a run, and notices when a command destroys much."""
+"""Records one workspace during a run: takes its checkpoints, keeps what is about to be lost, and notices losses."""
 
 import math
 import os
 import select
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 
 from guardfs.base.errors import GuardfsError
 from guardfs.base.language import tr
-from guardfs.base.paths import is_within
+from guardfs.base.paths import is_within, is_within_any
+from guardfs.base.text import printable
 from guardfs.core.policy.contents import MAX_JUDGED_BYTES
+from guardfs.core.syscalls.file_calls import Action, FileCall
 from guardfs.git.layout import Repository
-from guardfs.history.checkpoints import reports
+from guardfs.history.checkpoints import keeper, reports
+from guardfs.history.checkpoints.commands import Commands
 from guardfs.history.checkpoints.dirty_names import DirtyNames
+from guardfs.history.checkpoints.edits import Command, net_changes
 from guardfs.history.checkpoints.history import History, covered
-from guardfs.history.checkpoints.model import Change, Checkpoint, Gap, Limits, Progress, State, leaves
-from guardfs.history.checkpoints.scanner import TooManyFilesError
+from guardfs.history.checkpoints.journal import HEARTBEAT_SECONDS, Claim
+from guardfs.history.checkpoints.model import MEGABYTE, Change, Checkpoint, Entry, Gap, Limits, Progress, State, leaves
+from guardfs.history.checkpoints.remedies import Remedy, remedy_for
+from guardfs.history.checkpoints.scanner import TooManyFilesError, by_folder
+from guardfs.history.checkpoints.writes import Writes, destroys
 from guardfs.history.eviction import for_a_moment, thin
 from guardfs.history.git_damage import RecordedRepository, damage_between
 from guardfs.history.store import GoOn, SetAsideError, setting_aside_if_damaged
@@ -27,18 +34,39 @@ _SHARING_SECONDS = 0.5  # commands closer together than this may share a checkpo
 _REST_FACTOR = 50  # and they do so only to keep checkpoints to this fraction of the time
 _LONGEST_BURST = 5  # seconds for which such commands go on sharing one
 _QUIET_SECONDS = 0.4
+# The sooner a write is recorded, the sooner somebody else's next change to that file can be told from it.
+_FIRST_LOOK_SECONDS = 0.005
+_FEW_CLAIMS = 32  # more are recorded only once the run has stopped writing
+_WRITES_REST_FACTOR = 4
 
 
 class Recorder:
-    """Any thread may call it. A failure never stops a command: it goes to `notices`. `alert` may be called in any."""
+    """Any thread may call it. A failure never stops a command: it goes to `notices`. `alert` may be called in any.
 
-    def __init__(self, workspace: str, session: str, alert: Callable[[str], None]) -> None:
+    `open_files` gives the paths that the run has open for writing. Without it, the run's writes are not heard.
+    """
+
+    def __init__(
+        self,
+        workspace: str,
+        session: str,
+        alert: Callable[[str], None],
+        open_files: Callable[[], set[str]] | None = None,
+        commands: Commands | None = None,
+    ) -> None:
         self.workspace = workspace
         self.start: Checkpoint | None = None
         self.changes: list[Change] = []  # of the whole run, once it has ended
         self.is_repository_damaged = False
         self.notices: dict[str, None] = {}
         self._session, self._alert = session, alert
+        self.commands = commands or Commands()
+        self._open_files = open_files
+        self._writes: Writes | None = None
+        self._roots: Sequence[str] = ()
+        self._has_claims, self._is_ending = threading.Event(), threading.Event()
+        self._follower = threading.Thread(target=self._follow_writes, name="writes", daemon=True)
+        self._has_lost_files = self._has_seen_deletion = False
         self._dirty = DirtyNames()
         self._history: History  # once the run has a start
         self._lost_starts = 0
@@ -60,7 +88,12 @@ class Recorder:
             self.notices |= dict.fromkeys(filter(None, [self._history.warning]))
             self._dirty.first_scan()
             earlier = self._history.timeline.newest()
-            self.start = self._last = self._history.begin_run(self._session, command, repository, limits, progress)
+            is_heard = self._open_files is not None
+            self.start = self._last = self._history.begin_run(
+                self._session, command, repository, limits, progress, is_heard
+            )
+            self._roots = self._history.roots(self.start.git_dirs)
+            self._writes = Writes(self.workspace, journal) if (journal := self._history.journal) else None
             self._dirty.first_scan_done()
             self._name_gaps(earlier, self.start)
 
@@ -73,6 +106,104 @@ class Recorder:
                 self.start = self._last = None
                 begin()
             self._monitor.start()
+            if self._writes:
+                self._follower.start()
+
+    # Writes
+
+    def records(self, path: str) -> bool:
+        return self._writes is not None and is_within_any(path, self._roots)
+
+    def must_record_first(self, call: FileCall, command: Command) -> bool:
+        """It never waits for a checkpoint."""
+        try:
+            return self._writes is not None and any(map(self.records, self._writes.unrecorded(call, command)))
+        except GuardfsError:
+            return True
+
+    def record_first(self, call: FileCall, command: Command) -> str | None:
+        """Records what a call is about to change, and keeps what it would destroy. Returns why, if it cannot."""
+        failures = {call.path: tr("a checkpoint has failed")} if destroys(call, call.path) else {}
+        with self._trying():
+            if (writes := self._writes) is None or self._last is None:
+                return None
+            paths = list(filter(self.records, writes.unrecorded(call, command)))
+            caches = list(filter(None, map(writes.cache_above, paths)))
+            self._scan([*caches, *paths], caches, is_first=True)
+            gaps = [self._history.entries.gaps_within(path) for path in paths if destroys(call, path)]
+            lost = {
+                path: entry for each in gaps for path, entry in each.items() if writes.needs_copy(path, entry, command)
+            }
+            removed = (
+                [call.path]
+                if call.action is Action.REMOVE
+                else [call.target]
+                if call.action is Action.RENAME and call.target
+                else []
+            )
+            failures = keeper.keep(self._history, self._session, lost, removed, self._make_room) if lost else {}
+        for path, cause in failures.items():
+            return tr("No copy of {path} can be kept, because {cause}.", path=printable(path), cause=cause)
+        return None
+
+    def claim(self, call: FileCall, command: Command, is_asked: bool = False) -> None:
+        if self._writes and self._writes.claim(call, command, is_asked) and not self._has_claims.is_set():
+            self._has_claims.set()
+
+    def record_writes(self, in_new_folders: bool = True) -> None:
+        """Records the writes that have finished."""
+        with self._trying():
+            if self._writes and self._last and (finished := self._finished(in_new_folders)):
+                with self._history.locked():
+                    self._scan(list(finished))
+                    self._writes.journal.release(finished)
+                self._has_seen_deletion |= not all(map(os.path.lexists, finished))
+
+    def _finished(self, in_new_folders: bool = True) -> dict[str, Claim]:
+        return self._writes.finished(self._open_files, in_new_folders) if self._writes and self._open_files else {}
+
+    def _scan(self, paths: Sequence[str], cover: Sequence[str] = (), is_first: bool = False) -> State:
+        assert self._last is not None and self._writes is not None
+        self._dirty.discard(touched := by_folder(paths))
+        self._has_unsaved_scan = True
+        state = self._history.scan(
+            touched, self._last.git_dirs, unlock=is_first, cover=cover, follow_links=not is_first
+        )
+        self._writes.caches = self._history.entries.caches()
+        return state
+
+    def _follow_writes(self) -> None:
+        writes = self._writes
+        assert writes is not None
+        resting_until, pause = 0.0, _FIRST_LOOK_SECONDS
+        while not self._is_ending.is_set():
+            if self._has_claims.wait(pause if writes.journal.claims or self._has_seen_deletion else None):
+                pause = _FIRST_LOOK_SECONDS
+                is_busy = len(writes.journal.claims) > _FEW_CLAIMS
+                if self._is_ending.wait(HEARTBEAT_SECONDS if is_busy else pause):
+                    return
+                self._has_claims.clear()
+            pause = min(2 * pause, HEARTBEAT_SECONDS)
+            writes.journal.touch()
+            is_quiet = (now := time.monotonic()) - writes.heard_at > HEARTBEAT_SECONDS
+            if now >= resting_until and (is_quiet or len(writes.journal.claims) <= _FEW_CLAIMS):
+                began = time.thread_time()
+                self.record_writes(in_new_folders=is_quiet)  # a new folder may yet turn out to be a cache
+                resting_until = time.monotonic() + min(1, _WRITES_REST_FACTOR * (time.thread_time() - began))
+                if is_quiet and self._has_seen_deletion:
+                    self._check_deletions()
+
+    def _check_deletions(self) -> None:
+        self._has_seen_deletion = False
+        with self._trying():
+            if self._last is not None:
+                self._alert_if_destructive(self._last, self._history.entries.current)
+
+    # Checkpoints
+
+    def note_process(self, pid: int, command: str) -> None:
+        """This process is about to start one of the agent's commands."""
+        self.commands.note(pid, command)
 
     def is_due(self) -> bool:
         """Whether a harmless command must wait for `before_command`. If not, `note_command` will do for it."""
@@ -96,7 +227,11 @@ class Recorder:
         with self._trying():
             if self._last is None:
                 return
-            began, touched = time.monotonic(), self._dirty.take()
+            began, finished = time.monotonic(), self._finished()
+            touched = self._dirty.take()
+            if touched is not None:
+                for folder, names in by_folder(finished).items():
+                    touched.setdefault(folder, set()).update(names)
             if touched == {} and not self._has_unsaved_scan:
                 self._command, self._command_at = command, began
                 return
@@ -104,6 +239,9 @@ class Recorder:
             with self._history.locked():
                 self._store_command()
                 self._last = self._history.take(self._session, command, touched)
+                if self._writes:
+                    self._writes.journal.release(finished)
+                    self._writes.caches = self._history.entries.caches()
             self._has_unsaved_scan, self._is_sound = False, True
             self._alert_if_destructive(last, self._last.state)
             self._thin()
@@ -112,15 +250,20 @@ class Recorder:
 
     def end(self) -> None:
         os.eventfd_write(self._stopping, 1)
-        if self._monitor.is_alive():
-            self._monitor.join()
+        self._is_ending.set()
+        self._has_claims.set()
+        for thread in (self._monitor, self._follower):
+            if thread.is_alive():
+                thread.join()
         with self._trying():
             if self.start is not None and self._last is not None:
                 with self._history.locked():
                     self._store_command()
                     end = self._end = self._history.end_run(self._session, self._dirty.take())
                     self.start = self._history.find(self._session)
-                self.changes = covered(self._history.changes(self.start, end))
+                changes = self._history.changes_by(self._session, self.start.git_dirs)
+                self._has_lost_files = bool(_deleted_work(leaves(changes)))
+                self.changes = self._history.edits.with_copies(changes)
                 self.is_repository_damaged = self._is_damaged(self.start, end.state)
                 self._name_gaps(self.start, end)
                 self._thin(for_a_moment())
@@ -128,26 +271,49 @@ class Recorder:
             self._last = None
             if self._lost_starts:
                 self.notices[reports.thinned(self._lost_starts)] = None
+            if writes := self._writes:
+                self._writes = None
+                writes.close(is_recorded=self._end is not None)
             if self.start is not None:
                 self._history.close()
             self._dirty.close()
             os.close(self._stopping)
 
     @property
+    def is_complete(self) -> bool:
+        """Whether the run's last checkpoint was taken."""
+        return self._end is not None
+
+    @property
     def has_lost_something(self) -> bool:
         """Once the run has ended."""
-        return self.is_repository_damaged or any(change.new is None for change in self.changes)
+        return self.is_repository_damaged or self._has_lost_files
 
     def covers(self, path: str) -> bool:
-        """Whether the latest checkpoint can bring back all that is at a path. It does not wait for one under way."""
+        """Whether all that is at a path has a copy, or will get one before it goes. It waits for no checkpoint."""
         if not self._lock.acquire(blocking=False):
             return False
         try:
-            return self.latest is not None and self._history.covers(path, self.latest)
+            if self.latest is None or not is_within_any(path, self._roots):
+                return False
+            is_in_store = self._history.timeline.get(self.latest.id) is not None
+            if not is_in_store or any(is_within(path, cache) for cache in self._history.entries.caches()):
+                return False
+            lacking = self._lacking(path)
+            size, are_files = sum(entry.size for entry in lacking), all(entry.is_file for entry in lacking)
+            return not lacking or (self._writes is not None and are_files and keeper.fits(self._history, size))
         except GuardfsError:
             return False
         finally:
             self._lock.release()
+
+    def _lacking(self, path: str) -> list[Entry]:
+        gaps = keeper.lacking(self._history, self._history.entries.gaps_within(path))
+        return [entry for entry in gaps.values() if entry.gap != Gap.REBUILDABLE]
+
+    def is_excused(self, path: str) -> bool:
+        """Whether a path is, or lies in, a folder that was a cache when the run began."""
+        return self._writes is not None and self._writes.is_excused(path)
 
     @property
     def latest(self) -> Checkpoint | None:
@@ -155,11 +321,30 @@ class Recorder:
         return self._last if self._is_sound else None
 
     def holds(self, path: str) -> bool:
-        """Like `covers`, but it first takes a checkpoint if anything has changed since the last."""
-        with self._lock:
-            if self._last is not None:
-                self.before_command(self._command or self._last.command or "")
-            return self.covers(path)
+        """Like `covers`, but it first takes a checkpoint if anything has changed, and makes room.
+
+        A cache that has appeared there during the run is copied too, since the agent may have planted its sign.
+        """
+        with self._trying():
+            if self._last is None or not is_within_any(path, self._roots):
+                return False
+            self.before_command(self._command or self._last.command or "")
+            if (writes := self._writes) and path != self.workspace:
+                near = (each for each in writes.caches if is_within(each, path) or is_within(path, each))
+                if new := [each for each in near if not writes.is_excused(each)]:
+                    self._scan(new, new)
+                if not keeper.fits(self._history, size := sum(entry.size for entry in self._lacking(path))):
+                    self._make_room(size)
+            # A command on the whole workspace, such as git's, seldom destroys its large files. Each is kept as it goes.
+            return self.covers(path) or bool(writes and path == self.workspace and self.latest)
+        return False
+
+    def remedy(self, command: int | None = None, index: bool = False) -> Remedy | None:
+        """What takes back the run, or one of its commands. Call it once the run has ended."""
+        if self.start is not None:
+            with suppress(GuardfsError), closing(History(self.workspace)) as history:
+                return remedy_for(history, self._session, command, index)
+        return None
 
     def content_at_start(self, path: str) -> bytes | None:
         """It also works after `end`."""
@@ -171,11 +356,8 @@ class Recorder:
         return None
 
     def can_take_back(self, path: str) -> bool:
-        if self.start is None or self._end is None or not is_within(path, self.workspace):
-            return False
-        with suppress(GuardfsError), closing(History(self.workspace)) as history:
-            return history.covers(path, self.start) and history.covers(path, self._end)
-        return False
+        """Whether the run changed a path, and a rewind would take that back. Call it once the run has ended."""
+        return (remedy := self.remedy()) is not None and path in remedy.restored
 
     @contextmanager
     def _trying(self) -> Iterator[None]:
@@ -193,6 +375,10 @@ class Recorder:
 
     def _thin(self, go_on: GoOn = lambda: True) -> None:
         self._lost_starts += thin(self._history, go_on)
+
+    def _make_room(self, size: int) -> None:
+        if size < self._history.limits.max_megabytes * MEGABYTE:  # or every other run's history would go in vain
+            self._lost_starts += thin(self._history, room=size)
 
     def _store_command(self) -> None:
         if self._command is not None and self._last is not None:
@@ -229,6 +415,8 @@ class Recorder:
         """Spares the scan, and its copies, while files are merely being written."""
         if self._last is None or self._alerted == self._last.id:
             return False
+        if self._writes:
+            return False  # its deletions are heard
         if self._dirty.has_missed_names:
             return True
         listing, touched = self._history.entries.listing, self._dirty.names.items()
@@ -237,10 +425,10 @@ class Recorder:
     def _alert_if_destructive(self, before: Checkpoint, state: State) -> None:
         if self._alerted == before.id or before.state.checksum == state.checksum:
             return
-        changes = leaves(covered(self._history.entries.changes(before.state, state)))
+        changes = leaves(covered(net_changes(self._history.edits.of(self._session, before.number))))
         work = [change for change in changes if self._history.is_work(change.path, before.git_dirs)]
         moved = {change.new.digest for change in work if change.new and not change.old}
-        deleted = sum(not change.new and change.old is not None and change.old.digest not in moved for change in work)
+        deleted = sum(entry.digest not in moved for entry in _deleted_work(work))
         # A checkout or a rebase deletes files too, but git has those.
         has_moved_head = any(change.path == f"{each}/logs/HEAD" for change in changes for each in before.git_dirs)
         lost_git_files = any(not change.new for change in set(changes) - set(work))
@@ -253,8 +441,13 @@ class Recorder:
         if not before.git_dirs or before.state.checksum == state.checksum:
             return False
         entries, read = self._history.entries, self._history.read
-        changes = entries.changes(before.state, state)
+        changes = net_changes(self._history.edits.of(self._session, before.number))
         if not any(not each.new and not self._history.is_work(each.path, before.git_dirs) for each in changes):
             return False
         then, now = (RecordedRepository(before.git_dirs, entries.all_at(each), read) for each in (before.state, state))
         return bool(damage_between(then, now))
+
+
+def _deleted_work(changes: Sequence[Change]) -> list[Entry]:
+    """What was deleted, without build output."""
+    return [old for _, old, new in changes if old and not new and old.gap != Gap.OUTPUT]

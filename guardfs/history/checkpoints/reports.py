@@ -2,15 +2,19 @@
 
 import os
 import time
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within
 from guardfs.base.text import printable, shortened
 from guardfs.base.wire import Message
-from guardfs.history.checkpoints.model import Change, Checkpoint, Counts, Entry, ancestors, leaves
-from guardfs.history.checkpoints.rewind import Plan, gap_cause
+from guardfs.history.checkpoints.edits import Edit
+from guardfs.history.checkpoints.history import History
+from guardfs.history.checkpoints.model import Change, Checkpoint, Counts, Entry, Gap, ancestors, gap_cause, leaves
+from guardfs.history.checkpoints.remedies import Remedy
+from guardfs.history.checkpoints.rewind import Plan
 
 _VERBS = ("deleted", "changed", "added")
 _NAMED_GAPS = 5
@@ -46,12 +50,18 @@ def change_lines(changes: Sequence[Change], workspace: str, limit: int, labels: 
     label_of = dict(zip(_VERBS, labels or (tr("deleted"), tr("changed"), tr("added")), strict=True))
     whole = {change.path for change in changes if change.verb != "changed" and _is_folder(change)}
     tops: Counter[tuple[str, str]] = Counter()
+    lost: set[str] = set()
     for change in leaves(changes):
-        tops[change.verb, next((each for each in [*ancestors(change.path)][::-1] if each in whole), change.path)] += 1
+        top = next((each for each in [*ancestors(change.path)][::-1] if each in whole), change.path)
+        tops[change.verb, top] += 1
+        if not labels and change.old and change.old.gap not in (Gap.NONE, Gap.REBUILDABLE):
+            lost.add(top)
     width, lines = max(map(len, label_of.values())), []
     for (verb, path), count in sorted(tops.items(), key=lambda item: (_VERBS.index(item[0][0]), item[0][1]))[:limit]:
         files = "/" + (" " + tr("({count} files)", count=count) if count > 1 else "") if path in whole else ""
         lines.append(f"  {label_of[verb]:<{width}}  {relative(path, workspace)}{files}")
+        if path in lost:
+            lines[-1] += "  " + (tr("(not all of it has a copy)") if path in whole else tr("(no copy)"))
     return lines + (["  " + tr("and {count} more", count=len(tops) - limit)] if len(tops) > limit else [])
 
 
@@ -66,12 +76,40 @@ def plan_lines(plan: Plan, workspace: str, is_protected: Callable[[Change], bool
         lines.append("  " + tr("Files in the repository's own folder are put back."))
     if plan.repository == "left":
         lines.append("  " + tr("The branches and the index stay as they are. `--git` takes them back too."))
+    for step in (step for step in steps if step.new and step.new.digest in plan.merged):
+        lines.append("  " + tr("{path} keeps the other changes to it.", path=relative(step.path, workspace)))
+    if plan.others:
+        text = tr(
+            "{count} path(s) that this run did not change stay as they are. `--force` takes them back too.",
+            count=plan.others,
+        )
+        lines.append(f"  {text}")
+    if plan.steps and not plan.is_certain:
+        lines.append("  " + tr("The author of these changes is unknown, so your own may be among them."))
     for step in filter(is_protected, plan.steps):
         lines.append("  " + tr("This is a protected path: {path}", path=relative(step.path, workspace)))
     for change in plan.rebuildable[:limit]:
         text = tr("{path} stays as it is, because a tool rebuilds it.", path=relative(change.path, workspace))
         lines.append(f"  {text}")
     return lines
+
+
+def way_back(remedy: Remedy, workspace: str) -> str:
+    if not remedy.left:
+        return tr("`{command}` takes that back.", command=remedy.line)
+    return tr("`{command}` takes that back, except for {paths}.", command=remedy.line, paths=_named(remedy, workspace))
+
+
+def remedy_line(remedies: Sequence[tuple[Remedy, str]]) -> str:
+    """One line for a shell, from each workspace's remedy, with a comment on what they would leave."""
+    line = "; ".join(remedy.line for remedy, _ in remedies)
+    left = ", ".join(_named(remedy, workspace) for remedy, workspace in remedies if remedy.left)
+    return f"{line}  # {tr('except for {paths}', paths=left)}" if left else line
+
+
+def _named(remedy: Remedy, workspace: str) -> str:
+    named = [relative(path, workspace) for path in remedy.left[:_NAMED_GAPS]]
+    return ", ".join([*named, "…"] if remedy.left[_NAMED_GAPS:] else named)
 
 
 def left_lines(left: Mapping[str, str], workspace: str) -> list[str]:
@@ -104,13 +142,28 @@ def thinned(runs: int) -> str:
     )
 
 
-def timeline_line(checkpoint: Checkpoint) -> str:
-    """What had changed by then, and what was about to run."""
+def timeline_lines(history: History, checkpoints: Sequence[Checkpoint]) -> Iterator[str]:
+    """Each checkpoint of one run, with the command that ran next, and beneath it what each command then changed."""
     moments = {"start": tr("start"), "end": tr("end"), "rewind": tr("before a rewind"), "command": ""}
-    changed = counted(checkpoint.counts) or (tr("git only") if checkpoint.git_changed else "")
-    command = checkpoint.command and tr("then: {command}", command=shortened(printable(checkpoint.command), 100))
-    clock = time.strftime("%H:%M:%S", time.localtime(checkpoint.time))
-    return f"  {checkpoint.id}  {clock}  " + "; ".join(filter(None, (moments[checkpoint.kind], changed, command)))
+    lines = history.edits.commands(session := checkpoints[0].session)
+    edits: defaultdict[int, defaultdict[int, list[Edit]]] = defaultdict(lambda: defaultdict(list))
+    numbers = [each.number for each in history.checkpoints(session)]
+    for edit in history.edits.of(session):
+        edits[numbers[max(bisect_right(numbers, edit.after) - 1, 0)]][edit.command].append(edit)
+    for checkpoint in checkpoints:
+        command = checkpoint.command and tr("then: {command}", command=shortened(printable(checkpoint.command), 100))
+        clock = time.strftime("%H:%M:%S", time.localtime(checkpoint.time))
+        yield f"  {checkpoint.id}  {clock}  " + "; ".join(filter(None, (moments[checkpoint.kind], command)))
+        for number, own in edits[checkpoint.number].items():
+            changed = counted(Counts.of(history.work_of(own, checkpoint.git_dirs)))
+            is_git = not all(history.is_work(edit.change.path, checkpoint.git_dirs) for edit in own)
+            if changed or is_git:
+                by = tr(
+                    "by command {number}: {command}",
+                    number=number,
+                    command=shortened(printable(lines.get(number, "")), 100),
+                )
+                yield f"      {changed or tr('git only')} {by if number else ''}".rstrip()
 
 
 def _is_folder(change: Change) -> bool:

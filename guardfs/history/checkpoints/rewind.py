@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -12,10 +12,24 @@ from guardfs.base.errors import StorageError, UsageError
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within, is_within_any
 from guardfs.core import restore
+from guardfs.history.checkpoints import keeper
+from guardfs.history.checkpoints.edits import Author, Command
 from guardfs.history.checkpoints.entries import changes_between
 from guardfs.history.checkpoints.history import History
-from guardfs.history.checkpoints.model import Change, Checkpoint, Entry, Gap, Progress, State, ancestors
+from guardfs.history.checkpoints.model import (
+    Change,
+    Checkpoint,
+    Entry,
+    Gap,
+    Progress,
+    State,
+    ancestors,
+    gap_cause,
+    parent_of,
+)
+from guardfs.history.checkpoints.reversal import Obstacles, Reversal, is_mode_only
 from guardfs.history.git_damage import RecordedRepository, damage_between
+from guardfs.history.location import is_lost, note_identity
 
 # "left": it differs but is sound, and stays. "repaired": what it lost comes back, and no branch moves.
 GitOutcome = Literal["same", "left", "repaired", "restored"]
@@ -31,6 +45,10 @@ class Plan(NamedTuple):
     left: dict[str, str]  # the paths that stay as they are, with the reasons
     rebuildable: list[Change]  # the dependency and build folders that came or went, which stay as they are too
     repository: GitOutcome
+    command: int | None = None  # only this command of the run
+    merged: Mapping[bytes, bytes] = {}  # by digest, the contents that hold other people's changes without the run's
+    is_certain: bool = True  # false if nobody knows who made some of the changes
+    others: int = 0  # how many paths keep a change that is not the run's
 
 
 class Result(NamedTuple):
@@ -40,38 +58,73 @@ class Result(NamedTuple):
 
 
 def plan_rewind(
-    history: History, target: Checkpoint, paths: Sequence[str] = (), git: bool = False, force: bool = False
+    history: History,
+    target: Checkpoint,
+    paths: Sequence[str] = (),
+    git: bool = False,
+    force: bool = False,
+    command: int | None = None,
 ) -> Plan:
-    """Works out what a rewind would do. It changes nothing, and takes no checkpoint."""
+    """Works out how to take back what the target's run did after it. It changes nothing, and takes no checkpoint."""
     with history.locked():
+        if command is not None and command not in history.edits.commands(target.session):
+            raise UsageError(tr("That run has no command {number}. `guardfs checkpoints` lists them.", number=command))
+        if is_lost(history.store, history.timeline.id, history.workspace):
+            force, command = True, None  # nobody's work is there to keep
+        if target.kind == "rewind":
+            git = git or target.git_changed
         present = history.scan(git_dirs=target.git_dirs, unlock=True)
-        return _Planner(history, Plan(target, tuple(paths), git, force, [], {}, [], "same"), present).plan()
+        return _Planner(history, Plan(target, tuple(paths), git, force, [], {}, [], "same", command), present).plan()
 
 
 def rewind(history: History, shown: Plan, progress: Progress | None = None) -> Result:
     """Records the present as the newest checkpoint, then takes those steps of the plan that still apply."""
-    git_dirs = shown.target.git_dirs
+    target, session = shown.target, f"rewind-{os.urandom(4).hex()}"
     with history.locked():
-        history.find(shown.target.id)  # it may have been thinned out meanwhile
-        present = history.scan(git_dirs=git_dirs, unlock=True)
+        history.find(target.id)  # it may have been thinned out meanwhile
+        present = history.scan(git_dirs=target.git_dirs, unlock=True)
         replaced = (step.old.digest for step in shown.steps if step.old and step.old.digest and not step.old.gap)
         if not all(map(history.contents.is_intact, replaced)):  # copying them again repairs that
             history.entries.forget_stamps()
-            present = history.scan(git_dirs=git_dirs, unlock=True)
+            present = history.scan(git_dirs=target.git_dirs, unlock=True)
         scanned = time.time_ns()
-        before = history.timeline.newest() or shown.target
-        if before.state.checksum != present.checksum:
-            before = history.add(before.session, "rewind", None, present, before.git_dirs)
         plan = _Planner(history, shown, present).plan()
         agreed = set(shown.steps)
         # An agent's own `git status` rewrites the index at any moment. That is no reason to restore half of git.
         steps = [step for step in plan.steps if step in agreed or _is_routine(history, shown, step)]
         left = plan.left | {step.path: tr("it changed during the rewind") for step in set(plan.steps) - set(steps)}
-        edited = sorted(history.edited_by_person(present) - {step.path for step in steps})
-        history.set_baseline(None, edited)
-        left |= _take_steps(history, steps, scanned, progress)
-        history.set_baseline(history.scan(git_dirs=git_dirs, unlock=True), edited)
-    return Result(before, [step for step in steps if step.path not in left], left)
+        history.end_unheard_run()
+        before = history.add(session, "rewind", f"guardfs rewind {target.id}", present, target.git_dirs)
+        for path, entry in keeper.lacking(history, _replaced_files(steps)).items():
+            if (cause := keeper.keep(history, session, {path: entry}).get(path)) and not shown.force:
+                left[path] = tr("guardfs cannot keep a copy of what is there now, because {cause}", cause=cause)
+        steps = [step for step in steps if step.path not in left]
+        with history.contents.adding(history.timeline.id) as batch:
+            for content in plan.merged.values():
+                batch.add_bytes(content)
+        # Its edits are stored first, so that an interrupted rewind can be reversed too.
+        reversed_edits = history.edits.of(target.session) if target.kind == "rewind" else []
+        undoes = reversed_edits[0].undoes if reversed_edits else None if shown.force else target.session
+        history.edits.add([(step, Author(session, Command(), undoes=undoes)) for step in steps])
+        history.count(before)
+        left |= (failures := _take_steps(history, steps, scanned, progress))
+        history.edits.forget(session, failures)
+        note_identity(history.store, history.timeline.id, history.workspace)
+        _note_copies(history, session, steps, history.scan(git_dirs=target.git_dirs, unlock=True, is_own=True), left)
+        return Result(history.count(before), [step for step in steps if step.path not in left], left)
+
+
+def _note_copies(history: History, session: str, steps: Sequence[Change], state: State, left: Collection[str]) -> None:
+    """A file that has come back may be one that checkpoints only list. The store still has its content."""
+    copies = {}
+    for path, _, new in (step for step in steps if step.path not in left):
+        if new and new.is_file and not new.gap and (now := history.entries.at(path, state)) and now.gap:
+            copies[path] = now, new.digest
+    history.edits.add_kept(session, copies)
+
+
+def _replaced_files(steps: Sequence[Change]) -> dict[str, Entry]:
+    return {step.path: step.old for step in steps if step.old and step.old.is_file and not is_mode_only(step)}
 
 
 def _take_steps(history: History, steps: Sequence[Change], scanned: int, progress: Progress | None) -> dict[str, str]:
@@ -98,14 +151,14 @@ def _take_steps(history: History, steps: Sequence[Change], scanned: int, progres
     ordered = [step for step in reversed(steps) if not step.new] + [step for step in steps if step.new]
     for done, (path, old, new) in enumerate(ordered, 1):
         try:
-            with restore.reached(path) as place:
+            with restore.reached(path, set() if path == history.workspace else None) as place:
                 if new is None:
                     require_unchanged(place, old)
                     restore.remove(place)
-                elif old and old.is_folder and new.is_folder:
-                    restore.set_metadata(place, _wanted(history, new))
+                elif is_mode_only(Change(path, old, new)):
+                    restore.set_metadata(place, _wanted(history, path, new))
                 else:
-                    restore.replace(place, _wanted(history, new), _DRAFT, partial(require_unchanged, place, old))
+                    restore.replace(place, _wanted(history, path, new), _DRAFT, partial(require_unchanged, place, old))
         except (OSError, StorageError) as error:
             failures[path] = getattr(error, "strerror", None) or str(error).removesuffix(".")
         if progress:
@@ -113,9 +166,11 @@ def _take_steps(history: History, steps: Sequence[Change], scanned: int, progres
     return failures
 
 
-def _wanted(history: History, entry: Entry) -> restore.Wanted:
-    fill = partial(history.contents.write_to, entry.digest)
-    return restore.Wanted(entry.mode, fill, history.read(entry) if entry.is_link else b"")
+def _wanted(history: History, path: str, entry: Entry) -> restore.Wanted:
+    fill = partial(history.contents.write_to, (history.edits.with_copy(path, entry) or entry).digest)
+    # A file that checkpoints only list is known by its modification time.
+    times = (time.time_ns(), int(entry.digest)) if entry.gap and entry.is_file else None
+    return restore.Wanted(entry.mode, fill, history.read(entry) if entry.is_link else b"", times=times)
 
 
 def _is_routine(history: History, shown: Plan, step: Change) -> bool:
@@ -127,9 +182,35 @@ class _Planner:
     def __init__(self, history: History, wish: Plan, present: State) -> None:
         self._history, self._wish = history, wish
         self._now, self._then = history.entries.all_at(present), history.entries.all_at(wish.target.state)
-        self._edited = set() if wish.force else history.edited_by_person(present)
         self._git_dirs = wish.target.git_dirs or self._new_git_dirs()
         self._left: dict[str, str] = {}
+        self._conflicts: set[str] = set()  # both the run and somebody else changed them, and no merge is clean
+        self._edited: set[str] = set()  # those, and the paths that only others changed
+        if not wish.force:
+            self._leave_others_changes()
+
+    def _leave_others_changes(self) -> None:
+        """Aims at the present without the run's edits, in place of the target's exact state."""
+        history, exact = self._history, self._then
+        edits = history.edits.to_take_back(self._wish.target, self._wish.command)
+        reversal = Reversal(history, edits, self._now.get)
+        wanted = {path: entry for path, entry in (self._now | reversal.wanted).items() if entry}
+        self._conflicts = set(reversal.conflicts)
+        for path in sorted(path for path in reversal.wanted if path in wanted and wanted[path] != self._now.get(path)):
+            for folder in (each for each in ancestors(path) if is_within_any(each, history.roots(self._git_dirs))):
+                if folder not in wanted and path not in self._conflicts:  # somebody else has removed it
+                    wanted[folder] = (
+                        old if (old := exact.get(folder)) and old.is_folder else Entry(stat.S_IFDIR | 0o755)
+                    )
+                elif folder in wanted and not wanted[folder].is_folder:
+                    self._conflicts.add(path)
+        others = {change.path for change in changes_between(exact, wanted)} if self._wish.command is None else set()
+        self._then, self._edited = wanted, self._conflicts | others
+        self._wish = self._wish._replace(
+            merged=reversal.merged,
+            is_certain=all(edit.is_certain for edit in edits),
+            others=sum(history.is_work(path, self._git_dirs) for path in others),
+        )
 
     def plan(self) -> Plan:
         roots = self._history.roots(self._wish.target.git_dirs)
@@ -137,10 +218,11 @@ class _Planner:
         own = {change.path for change in changes if self._is_repository_file(change.path)}
         git_steps, outcome = self._repository_steps([change for change in changes if change.path in own])
         steps, rebuildable = [], []
+        obstacles = Obstacles(self._history, self._conflicts, self._wish.force)
         for change in self._chosen([change for change in changes if change.path not in own]):
             if all(entry.gap == Gap.REBUILDABLE for entry in (change.old, change.new) if entry):
                 rebuildable.append(change)
-            elif reason := self._obstacle(change):
+            elif reason := obstacles.to(change):
                 self._left[change.path] = reason
             else:
                 steps.append(change)
@@ -169,19 +251,14 @@ class _Planner:
             if is_within_any(change.path, paths) or (change.path in above and not (change.old and change.old.is_folder))
         ]
 
-    def _obstacle(self, change: Change) -> str | None:
-        if change.new and change.new.gap:
-            return tr("the checkpoint holds no copy, because {cause}", cause=gap_cause(change.new))
-        if change.old and change.old.gap and (change.old.is_folder or not self._wish.force):
-            text = tr("guardfs cannot keep a copy of what is there now, because {cause}", cause=gap_cause(change.old))
-            return text if change.old.is_folder else text + tr(". `--force` replaces it for good")
-        if change.path in self._edited:
-            return tr("it was changed after the last run or rewind ended. `--force` takes it back too")
-        return None
-
     def _possible(self, steps: list[Change], rebuildable: list[str]) -> list[Change]:
         """Drops the steps that a path which stays makes impossible: above it, and beneath it."""
-        occupied = {folder for path in (*self._left, *rebuildable) if path in self._now for folder in ancestors(path)}
+        removed, stepped = (
+            {step.path for step in steps if step.old and step.old.is_folder},
+            {step.path for step in steps},
+        )
+        staying = [path for path in self._now if parent_of(path) in removed and path not in stepped]
+        occupied = {folder for path in (*staying, *rebuildable) for folder in ancestors(path)}
         blocked = {path for path in self._left if not (path in self._now and self._now[path].is_folder)}
         possible = []
         for step in steps:
@@ -203,13 +280,18 @@ class _Planner:
         damage = damage_between(then, now)
         if damage.is_broken or wanted:
             if not self._has_new_commits(now):
+                changes = changes if damage.is_broken or self._wish.force else self._without_new_objects(changes, now)
                 return self._copied(self._all_but_other_worktrees(changes, now, damage.is_broken)), "restored"
-            self._left[now.common_dir] = tr(
-                "its branches were changed after the last run or rewind ended. `--force` takes them back too"
-            )
+            self._left[now.common_dir] = tr("its branches were moved again since. `--force` takes that back too")
         if steps := self._copied([change for change in changes if change.path in damage.missing]):
             return steps, "repaired"
         return [], "left" if then.refs != now.refs or (not wanted and self._index_differs(then, now)) else "same"
+
+    def _without_new_objects(self, changes: list[Change], now: RecordedRepository) -> list[Change]:
+        """Somebody else's tag, stash or index may name the run's objects, so they stay."""
+        if f"{now.git_dir}/HEAD" not in self._then:
+            return changes
+        return [change for change in changes if change.new or not is_within(change.path, f"{now.common_dir}/objects")]
 
     def _index_differs(self, then: RecordedRepository, now: RecordedRepository) -> bool:
         """By size, since `git status` rewrites the times in it."""
@@ -220,8 +302,12 @@ class _Planner:
         """Whether the person has moved this worktree's branch. A fetch or a `git status` does not count."""
         own = (f"{now.git_dir}/HEAD", f"{now.common_dir}/refs/stash")
         others = self._other_branches(now)
-        moved = (path for path in self._edited if path in self._now and self._now[path].is_file and path not in others)
+        moved = (path for path in self._edited if path not in others and self._is_moved_ref(path))
         return any(path in own or path.startswith(f"{now.common_dir}/refs/heads/") for path in moved)
+
+    def _is_moved_ref(self, path: str) -> bool:
+        entry = self._now.get(path) or (self._then.get(path) if path in self._conflicts else None)
+        return entry is not None and entry.is_file
 
     def _other_worktrees(self, now: RecordedRepository) -> list[str]:
         """Their git folders, without the main worktree's."""
@@ -261,17 +347,6 @@ class _Planner:
     def _copied(self, changes: list[Change]) -> list[Change]:
         """The changes to the repository for which there are copies."""
         for change in changes:
-            if change.new and change.new.gap:
-                self._left[change.path] = self._obstacle(change) or ""
+            if (new := self._history.edits.with_copy(change.path, change.new)) and new.gap:
+                self._left[change.path] = tr("the checkpoint holds no copy, because {cause}", cause=gap_cause(new))
         return [change for change in changes if change.path not in self._left]
-
-
-def gap_cause(entry: Entry) -> str:
-    match entry.gap:
-        case Gap.REBUILDABLE:
-            return tr("it is a dependency, cache or build folder")
-        case Gap.TOO_BIG:
-            return tr("it is too big")
-        case Gap.TOO_DEEP:
-            return tr("it is nested too deeply")
-    return tr("it cannot be read")

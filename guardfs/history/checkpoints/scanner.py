@@ -4,6 +4,7 @@ import os
 import stat
 import time
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -13,7 +14,7 @@ from guardfs.base.errors import GuardfsError
 from guardfs.base.language import tr
 from guardfs.base.nofollow import LISTING, opened_folder, set_mode
 from guardfs.base.paths import is_within_any
-from guardfs.base.rebuildable import looks_rebuildable
+from guardfs.base.rebuildable import CACHE_NAMES, OUTPUT_NAMES, looks_rebuildable
 from guardfs.git.index import TrackedFolders
 from guardfs.history.checkpoints.entries import Entries, FolderUpdate
 from guardfs.history.checkpoints.model import Entry, Gap, ancestors
@@ -27,6 +28,13 @@ _COARSE_CLOCK_TICK = 2_000_000_000  # on file systems that keep whole seconds
 
 class TooManyFilesError(GuardfsError):
     pass
+
+
+def by_folder(paths: Iterable[str]) -> Touched:
+    touched: defaultdict[str, set[str]] = defaultdict(set)
+    for folder, _, name in (path.rpartition("/") for path in paths):
+        touched[folder].add(name)
+    return touched
 
 
 def stamp_of(status: os.stat_result) -> int:
@@ -43,20 +51,22 @@ class Scanner:
     """One scan. `watch` hears of each folder before it is listed, so no change can fall between the two.
 
     With `unlocked`, the scan opens up what its owner may not read, and notes there the modes to put back.
+    It goes into the folders of `cover` and all beneath them, even if they look like caches.
     """
 
     def __init__(
         self,
         entries: Entries,
         roots: Sequence[str],
-        max_files: int,
+        max_files: int | None,
         watch: Watch | None = None,
         unlocked: dict[str, int] | None = None,
+        cover: Collection[str] = (),
     ) -> None:
         self.updates: list[FolderUpdate] = []
         self.met_hard_link = False  # its other names have changed too, and nobody has said so
         self._entries, self._roots, self._max_files = entries, roots, max_files
-        self._watch, self._unlocked = watch, unlocked
+        self._watch, self._unlocked, self._cover = watch, unlocked, cover
         self._tracked = TrackedFolders()
         own = places.state_dir(), places.cache_dir(), places.runtime_dir()
         self._own_folders = set(map(os.path.realpath, own))
@@ -73,10 +83,24 @@ class Scanner:
     def scan_touched(self, touched: Touched) -> None:
         """Looks only at these names, and at all that lies beneath those that are folders."""
         done: set[str] = set()
-        for folder in sorted(touched):
-            if folder not in done and done.isdisjoint(ancestors(folder)) and self._is_covered(folder):
-                self._scan_names(folder, touched[folder])
-                done.update(f"{folder}/{name}" for name in touched[folder])
+        names: defaultdict[str, set[str]] = defaultdict(set)
+        for folder, within in touched.items():
+            # A folder that no scan has seen yet is scanned whole.
+            while is_within_any(folder, self._roots) and not self._was_folder(folder):
+                folder, _, name = folder.rpartition("/")
+                within = [name]
+            names[folder].update(within)
+        for folder in sorted(names):
+            if not is_within_any(folder, self._roots):
+                names[folder] = {name for name in names[folder] if f"{folder}/{name}" in self._roots}
+            elif not self._is_covered(folder):
+                continue
+            if names[folder] and folder not in done and done.isdisjoint(ancestors(folder)):
+                self._scan_names(folder, names[folder])
+                done.update(f"{folder}/{name}" for name in names[folder])
+
+    def _was_folder(self, path: str) -> bool:
+        return bool((entry := self._entries.at(path, self._entries.current)) and entry.is_folder)
 
     def _is_covered(self, folder: str) -> bool:
         entry = self._entries.at(folder, self._entries.current)
@@ -126,7 +150,7 @@ class Scanner:
             names = os.listdir(descriptor)
             if self._is_rebuildable(path, names):
                 return Gap.REBUILDABLE
-            self._count(len(names))
+            self._count(0 if self._is_output(path) else len(names))
             statuses = _statuses(descriptor, names)
             subfolders = self._scan_subfolders(descriptor, path, statuses)
         finally:
@@ -145,9 +169,23 @@ class Scanner:
             looks_rebuildable(path, names)
             and path not in self._roots
             and not is_within_any(path, self._roots[1:])
-            and not self._entries.known_folder(path)
+            and not is_within_any(path, self._cover)
+            and not self._was_covered(path)
             and path not in self._tracked
         )
+
+    def _was_covered(self, path: str) -> bool:
+        """A `node_modules` that was covered to keep it need not be covered again once it has been removed."""
+        if not self._entries.known_folder(path):
+            return False
+        return path.rpartition("/")[2] not in CACHE_NAMES or self._is_covered(path)
+
+    def _is_output(self, folder: str) -> bool:
+        names = folder.removeprefix(self._roots[0]).partition("/.git/")[0].split("/")
+        if OUTPUT_NAMES.isdisjoint(names) or is_within_any(folder, (*self._roots[1:], *self._cover)):
+            return False
+        tops = (self._roots[0] + "/".join(names[: at + 1]) for at, name in enumerate(names) if name in OUTPUT_NAMES)
+        return any(top not in self._tracked for top in tops)
 
     def _compare(
         self,
@@ -162,11 +200,12 @@ class Scanner:
                 update.found[name] = subfolders[name], 0
             elif not (trust_stamps and name in update.recorded and update.recorded[name][1] == stamp_of(status)):
                 update.unread[name] = status.st_size
+        update.is_output = bool(update.unread) and self._is_output(update.path)
         self.updates.append(update)
 
     def _count(self, names: int) -> None:
         self._seen += names
-        if self._seen > self._max_files:
+        if self._max_files is not None and self._seen > self._max_files:
             raise TooManyFilesError(
                 tr(
                     "{folder} holds over {count} files, so it gets no checkpoints. Raise `max_files` under "

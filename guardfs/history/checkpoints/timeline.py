@@ -3,13 +3,12 @@
 import json
 import os
 import time
-from typing import Any, Self
+from typing import Any
 
-from guardfs.base.language import tr
 from guardfs.base.masking import mask_credentials
 from guardfs.core.process.procfs import Identity, identify, is_alive
 from guardfs.history.checkpoints.model import DAY, Checkpoint, Counts, Kind, Limits, Run, State
-from guardfs.history.store import SetAsideError, Store
+from guardfs.history.store import Store
 
 MAX_COMMAND = 4096
 
@@ -17,21 +16,6 @@ MAX_COMMAND = 4096
 class Timeline:
     def __init__(self, store: Store, number: int) -> None:
         self._store, self.id = store, number
-
-    @classmethod
-    def of(cls, store: Store, workspace: str) -> Self:
-        """A new workspace's id is random, so that it means nothing in a store that replaces a damaged one."""
-        query, path = "SELECT id FROM workspaces WHERE path = ?", os.fsencode(workspace)
-        while not (number := store.number(query, path)):
-            with store.writing():
-                number = int.from_bytes(os.urandom(4)) // 2 + 1
-                store.run("INSERT OR IGNORE INTO workspaces VALUES (?, ?, ?)", number, path, time.time())
-                store.run("INSERT OR IGNORE INTO usage VALUES (?, 0)", number)
-        return cls(store, number)
-
-    def require_present(self) -> None:
-        if not self._store.number("SELECT 1 FROM workspaces WHERE id = ?", self.id):
-            raise SetAsideError(tr("The history was set aside or removed during the run."))
 
     def fact(self, name: str, default: Any = None) -> Any:
         found = self._store.rows("SELECT value FROM facts WHERE workspace = ? AND name = ?", self.id, name)
@@ -54,8 +38,12 @@ class Timeline:
     def get(self, checkpoint_id: str) -> Checkpoint | None:
         return self._last("id = ?2", checkpoint_id)
 
-    def before(self, checkpoint: Checkpoint) -> Checkpoint | None:
-        return self._last("number < (SELECT number FROM checkpoints WHERE workspace = ?1 AND id = ?2)", checkpoint.id)
+    def before(self, checkpoint: Checkpoint, session: str | None = None) -> Checkpoint | None:
+        return self._last("number < ?2 AND (?3 IS NULL OR session = ?3)", checkpoint.number, session)
+
+    def has_edits_after(self, checkpoint: Checkpoint) -> bool:
+        query = "SELECT 1 FROM edits WHERE workspace = ? AND session = ? AND after >= ? LIMIT 1"
+        return bool(self._store.number(query, self.id, checkpoint.session, checkpoint.number))
 
     def start_of(self, session: str) -> Checkpoint | None:
         return self._last("id = (SELECT start FROM starts WHERE workspace = ?1 AND session = ?2)", session)
@@ -65,6 +53,19 @@ class Timeline:
         live = self._live_sessions()
         found = [self.newest(), *map(self.start_of, live), *map(self.newest, live)]
         return {each.id for each in found if each} | {run.start for run in self.runs()[-1:]}
+
+    def current_sessions(self) -> set[str]:
+        """The latest run, and each that is still going."""
+        return {*self._live_sessions(), *(run.session for run in self.runs()[-1:])}
+
+    def is_heard(self, session: str) -> bool:
+        """Whether the run's writes were heard, so that its changes can be told from other people's."""
+        return bool(
+            self._store.number("SELECT is_heard FROM starts WHERE workspace = ? AND session = ?", self.id, session)
+        )
+
+    def is_live(self, session: str) -> bool:
+        return session in self._live_sessions()
 
     def add(self, session: str, kind: Kind, command: str | None, state: State, git_dirs: tuple[str, ...]) -> Checkpoint:
         while self.get(name := f"c{os.urandom(3).hex()}"):
@@ -98,11 +99,11 @@ class Timeline:
         query = "SELECT session, command, time, start FROM starts WHERE workspace = ? ORDER BY active"
         return [Run(row[0], self._store.parsed(row[1]), *row[2:]) for row in self._store.rows(query, self.id)]
 
-    def begin_run(self, session: str, command: str, start: Checkpoint) -> None:
+    def begin_run(self, session: str, command: str, start: Checkpoint, is_heard: bool) -> None:
         """This process is the run's guard."""
         guard = found[0] if (found := identify(os.getpid())) else (None, None)
-        values = (self.id, session, stored(command), start.time, start.id, start.time, *guard)
-        self._store.run("INSERT OR REPLACE INTO starts VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *values)
+        values = (self.id, session, stored(command), start.time, start.id, start.time, *guard, is_heard)
+        self._store.run("INSERT OR REPLACE INTO starts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *values)
 
     def end_run(self, session: str) -> None:
         self._set("starts", "pid = NULL", "session = ?2", session)
@@ -115,7 +116,7 @@ class Timeline:
     def forget(self) -> None:
         """Its entries and contents are then nobody's, and eviction frees them."""
         with self._store.writing():
-            for table in ("facts", "checkpoints", "starts", "authors"):
+            for table in ("facts", "checkpoints", "starts", "edits", "commands", "kept"):
                 self._store.run(f"DELETE FROM {table} WHERE workspace = ?", self.id)
             self._store.run("DELETE FROM workspaces WHERE id = ?", self.id)
 
@@ -134,10 +135,10 @@ class Timeline:
         for row in self._store.rows(
             f"SELECT * FROM checkpoints WHERE workspace = ?1 AND {condition}", self.id, *values
         ):
-            _, _, name, taken, session, kind, command, *counts, git, version, checksum, git_dirs = row
+            number, _, name, taken, session, kind, command, *counts, git, version, checksum, git_dirs = row
             command, git_dirs = self._store.parsed(command), tuple(self._store.parsed(git_dirs))
-            state = State(version, checksum)
-            found.append(Checkpoint(name, taken, session, kind, command, Counts(*counts), bool(git), state, git_dirs))
+            recorded = Counts(*counts), bool(git), State(version, checksum), git_dirs
+            found.append(Checkpoint(name, taken, session, kind, command, *recorded, number))
         return found
 
 

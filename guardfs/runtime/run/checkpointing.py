@@ -10,20 +10,25 @@ from functools import partial
 import trio
 
 from guardfs.base.language import tr
-from guardfs.base.paths import is_within
+from guardfs.base.paths import is_within, is_within_any
 from guardfs.base.terms import Severity
 from guardfs.base.text import printable, say
 from guardfs.base.wire import Message
 from guardfs.core.approval.authorize import decide
 from guardfs.core.approval.questions import Question
 from guardfs.core.approval.server import Connection
+from guardfs.core.policy.verdicts import Policy
+from guardfs.core.process.open_files import open_for_writing
 from guardfs.git.layout import find_repository
 from guardfs.history.checkpoints import reports
+from guardfs.history.checkpoints.commands import Commands
 from guardfs.history.checkpoints.model import Counts, Limits
+from guardfs.history.checkpoints.observer import WriteObserver
 from guardfs.history.checkpoints.recorder import Recorder
 from guardfs.history.checkpoints.requests import RewindRequest, listed
 from guardfs.history.progress import now_and_then
 from guardfs.runtime.guard import Guard
+from guardfs.runtime.run.overlay_writes import hear_change
 
 _LISTED_CHANGES = 8
 
@@ -41,7 +46,9 @@ async def checkpointing(guard: Guard) -> AsyncIterator[None]:
         publish("progress", tr("taking the first checkpoint: {done} of {total} files", done=done, total=total))
 
     policy = guard.policy
-    recorders = [Recorder(workspace, guard.session, partial(publish, "alert")) for workspace in policy.workspaces]
+    commands, alert = Commands(), partial(publish, "alert")
+    open_files = (lambda: open_for_writing(guard.processes.init_pid)) if guard.facts.exec_gate else None
+    recorders = [Recorder(workspace, guard.session, alert, open_files, commands) for workspace in policy.workspaces]
     limits = Limits.from_table(policy.section("checkpoints"))
     try:
         for recorder in recorders:
@@ -52,6 +59,10 @@ async def checkpointing(guard: Guard) -> AsyncIterator[None]:
                 say(notice := next(iter(recorder.notices)))
                 del recorder.notices[notice]
         guard.recorders += recorders
+        if open_files:
+            observer = WriteObserver(recorders, commands, partial(_is_allowed_folder, policy))
+            guard.call_observers.append(observer)
+            guard.before_change = partial(hear_change, guard, observer)
         guard.ask_handlers |= {"checkpoints": partial(_list, guard), "rewind": partial(_rewind, guard)}
         guard.broker.annotators.append(partial(_note_copies, recorders))
         guard.summary_parts.insert(0, lambda: [line for each in recorders for line in _summary(each, len(recorders))])
@@ -60,6 +71,10 @@ async def checkpointing(guard: Guard) -> AsyncIterator[None]:
         with trio.CancelScope(shield=True):
             for recorder in recorders:
                 await trio.to_thread.run_sync(recorder.end)
+
+
+def _is_allowed_folder(policy: Policy, path: str) -> bool:
+    return is_within_any(path, policy.writable) and not policy.is_private(path)
 
 
 def _note_copies(recorders: list[Recorder], question: Question) -> None:
@@ -72,19 +87,16 @@ def _note_copies(recorders: list[Recorder], question: Question) -> None:
 
 def _summary(recorder: Recorder, workspaces: int) -> list[str]:
     counts, lines = Counts.of(recorder.changes), list(recorder.notices)
-    if recorder.start is None:
+    if recorder.start is None or not (recorder.has_lost_something or (any(counts) and os.isatty(2))):
         return lines
     where = printable(recorder.workspace) if workspaces > 1 else tr("the workspace")
-    command = f"guardfs rewind {recorder.start.id}"
-    if recorder.has_lost_something:
-        lines.append(tr("In {folder}: {counts}.", folder=where, counts=reports.counted(counts) or tr("git only")))
-        lines += reports.change_lines(recorder.changes, recorder.workspace, _LISTED_CHANGES)
-        lines += ["  " + tr("The git repository has been damaged.")] if recorder.is_repository_damaged else []
-        lines.append(tr("`{command}` takes that back.", command=command))
-    elif any(counts) and os.isatty(2):
-        changed = tr("In {folder}: {counts}.", folder=where, counts=reports.counted(counts))
-        lines.append(f"{changed} {tr('`{command}` takes that back.', command=command)}")
-    return lines
+    changed = tr("In {folder}: {counts}.", folder=where, counts=reports.counted(counts) or tr("git only"))
+    way_back = reports.way_back(remedy, recorder.workspace) if (remedy := recorder.remedy()) else ""
+    if not recorder.has_lost_something:
+        return [*lines, f"{changed} {way_back}".rstrip()]
+    lines += [changed, *reports.change_lines(recorder.changes, recorder.workspace, _LISTED_CHANGES)]
+    lines += ["  " + tr("The git repository has been damaged.")] if recorder.is_repository_damaged else []
+    return [*lines, way_back] if way_back else lines
 
 
 def _workspace(guard: Guard, message: Message) -> str:

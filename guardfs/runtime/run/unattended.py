@@ -3,12 +3,12 @@
 import shlex
 
 from guardfs.base.language import tr
-from guardfs.base.paths import is_within
-from guardfs.base.terms import UNATTENDED, Operation
+from guardfs.base.terms import UNATTENDED, Operation, RiskType
 from guardfs.base.text import printable, shortened
 from guardfs.core.approval.requests import CommandRequest, HookRequest, Kind, Record, Request
 from guardfs.core.approval.unattended import REVERSIBLE, with_reversible_kind
 from guardfs.frontends.summary import listed
+from guardfs.history.checkpoints import reports
 from guardfs.log.advice import folder_meant, is_shared, narrowest
 from guardfs.runtime.guard import Guard
 
@@ -20,7 +20,7 @@ class Unattended:
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
-        self._passed: dict[object, tuple[str, str]] = {}  # each command, with the checkpoint before it
+        self._passed: dict[int, CommandRequest] = {}  # by the number of the command in the history
         guard.broker.is_unattended = True
         guard.broker.grants.add_kind(REVERSIBLE)
         guard.broker.recorders.append(self._note)
@@ -34,13 +34,24 @@ class Unattended:
             and isinstance(record.request, CommandRequest)
             and REVERSIBLE in record.request.wider
         ):
-            cwd, recorders = record.request.cwd or "", self._guard.recorders
-            recorder = next((each for each in recorders if is_within(cwd, each.workspace)), recorders[0])
-            passed = record.request.subject, recorder.latest.id if recorder.latest else ""
-            self._passed.setdefault((record.request.pid, record.request.needs), passed)  # npm starts twice
+            request, commands = record.request, self._guard.recorders[0].commands
+            number = commands.note(request.pid or 0, request.subject, is_promised=True, destroys=bool(request.discards))
+            self._passed.setdefault(number, request)
+
+    def _way_back(self, number: int, request: CommandRequest) -> str:
+        remedies = ((each.remedy(number, request.details["tool"] == "git"), each) for each in self._guard.recorders)
+        found = [(remedy, recorder.workspace) for remedy, recorder in remedies if remedy]
+        if not all(recorder.is_complete for recorder in self._guard.recorders) and not found:
+            return tr("its checkpoint is missing")
+        return (
+            reports.remedy_line(found) if found else tr("nothing to take back: it changed at most what a tool rebuilds")
+        )
 
     def digest(self) -> list[str]:
-        passed = [f"{_short(command)}  →  guardfs rewind {name}" for command, name in self._passed.values()]
+        passed = [
+            f"{_short(request.subject)}  →  {self._way_back(number, request)}" if at < _MAX_LISTED else ""
+            for at, (number, request) in enumerate(self._passed.items())
+        ]
         refusals = [request for request, answer in self._guard.broker.refusals if answer.approver == UNATTENDED]
         allowed = narrowest((path for each in refusals for path in _written(each)), self._guard.policy.home)
         remedies = (f"{each.operation} {_short(each.subject)}  →  {self._remedy(each, allowed)}" for each in refusals)
@@ -58,6 +69,8 @@ class Unattended:
             return tr("run it yourself, in {folder}", folder=printable(cwd or "."))
         if any(need.protected or need.kind is Kind.READ for need in request.needs):
             return tr("a run that you attend, since it is protected")
+        if request.risk_type is RiskType.DANGEROUS_COMMAND:
+            return tr("a run that you attend, since no copy can be kept")
         home, paths = self._guard.policy.home, dict.fromkeys(allowed[path] for path in _written(request))
         if request.makes_folder and is_shared(request.path, home):
             if (meant := folder_meant(request.path, request.raw_command, home)) == request.path:

@@ -1,0 +1,67 @@
+"""Copies a file that checkpoints only list, just before it is destroyed."""
+
+import os
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+
+from guardfs.base.language import tr
+from guardfs.base.nofollow import opened_file, opened_parent
+from guardfs.core.process.open_files import open_for_writing
+from guardfs.history.checkpoints.history import History
+from guardfs.history.checkpoints.model import ALWAYS_FITS, MEGABYTE, Entry, gap_cause
+from guardfs.history.contents import Batch
+
+_LINKED_BYTES = 16 * MEGABYTE  # a smaller file is copied sooner than its writers are looked for
+
+
+def lacking(history: History, entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    """Those of which the store has no copy."""
+    return {path: entry for path, entry in entries.items() if (history.edits.with_copy(path, entry) or entry).gap}
+
+
+def fits(history: History, size: int) -> bool:
+    return size <= ALWAYS_FITS or history.used_bytes() + size <= history.limits.max_megabytes * MEGABYTE
+
+
+def keep(
+    history: History,
+    session: str,
+    entries: Mapping[str, Entry],
+    removed: Collection[str] = (),
+    make_room: Callable[[int], object] = lambda size: None,
+) -> dict[str, str]:
+    """Returns why, for each path that it cannot keep. The `removed` ones are about to lose their name."""
+    failures, copies = {}, {}
+    with history.locked():
+        if not fits(history, size := sum(entry.size for entry in entries.values())):
+            make_room(size)
+            if not fits(history, size):
+                return dict.fromkeys(entries, no_room())
+        with history.contents.adding(history.timeline.id) as batch:
+            for path, entry in entries.items():
+                try:
+                    if entry.is_file:
+                        copies[path] = entry, _copy(batch, path, entry, path in removed)
+                    else:
+                        failures[path] = gap_cause(entry)
+                except FileNotFoundError:
+                    pass
+                except OSError as error:
+                    failures[path] = error.strerror or str(error)
+        history.edits.add_kept(session, copies)
+    return failures
+
+
+def no_room() -> str:
+    return tr("it does not fit within `max_megabytes` under [checkpoints]")
+
+
+def _copy(batch: Batch, path: str, entry: Entry, is_removed: bool) -> bytes:
+    with opened_parent(path) as (folder, name), opened_file(folder, name) as file:
+        status = os.fstat(file)
+        if (status.st_size, b"%d" % status.st_mtime_ns) != (entry.size, entry.digest):
+            raise OSError(0, tr("another program is writing it"))
+        if is_removed and status.st_size > _LINKED_BYTES and status.st_nlink == 1 and path not in open_for_writing():
+            with suppress(OSError):  # the store is on another file system
+                return batch.adopt(folder, name)
+        return batch.add_file(file)[0]

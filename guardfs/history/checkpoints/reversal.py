@@ -1,0 +1,121 @@
+"""Works out what each path should hold once some edits are taken back, and other people's changes stay.
+
+A rewind acts on this, and each promise that a rewind takes something back is checked against it.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+
+from guardfs.base.errors import StorageError
+from guardfs.base.language import tr
+from guardfs.history.checkpoints import keeper
+from guardfs.history.checkpoints.edits import Edit
+from guardfs.history.checkpoints.history import History
+from guardfs.history.checkpoints.model import Change, Entry, Gap, gap_cause
+from guardfs.history.contents import new_hash
+
+_MAX_MERGED_BYTES = 1 << 20
+
+
+class _ConflictError(Exception):
+    pass
+
+
+class Reversal:
+    """`present` gives what is at a path now. It stores nothing."""
+
+    def __init__(self, history: History, edits: Iterable[Edit], present: Callable[[str], Entry | None]) -> None:
+        self.wanted: dict[str, Entry | None] = {}  # for each edited path. For a conflict, what it held before the edits
+        self.conflicts: set[str] = set()
+        self.merged: dict[bytes, bytes] = {}  # by digest, the contents that a merge has made
+        self._history = history
+        # An unbroken series of edits is the list of what the path held. Others' changes lie between two series.
+        series: defaultdict[str, list[list[Entry | None]]] = defaultdict(list)
+        for path, old, new in (edit.change for edit in edits):
+            if series[path] and self._same(path, series[path][-1][-1], old):
+                series[path][-1].append(new)
+            else:
+                series[path].append([old, new])
+        for path, own in series.items():
+            state = present(path)
+            try:
+                for states in reversed(own):
+                    state = self._before(path, state, states)
+            except (_ConflictError, StorageError):
+                state = own[0][0]
+                self.conflicts.add(path)
+            self.wanted[path] = present(path) if self._same(path, state, present(path)) else state
+
+    def _same(self, path: str, one: Entry | None, other: Entry | None) -> bool:
+        with_copy = self._history.edits.with_copy
+        return one == other or with_copy(path, one) == with_copy(path, other)
+
+    def _before(self, path: str, state: Entry | None, states: list[Entry | None]) -> Entry | None:
+        first, last = states[0], states[-1]
+        if self._same(path, first, last):
+            return state
+        if any(self._same(path, state, each) for each in states):
+            return first
+        if state and state.is_folder:
+            if (first and first.is_folder) or (first is None and last and last.is_folder):
+                return first and state
+            raise _ConflictError
+        base, theirs, ours = (self._history.edits.with_copy(path, each) for each in (last, first, state))
+        if not (base and theirs and ours and base.is_file and theirs.is_file and ours.is_file):
+            raise _ConflictError
+        mode = theirs.mode if ours.mode == base.mode else ours.mode
+        if base[1:] == theirs[1:] or ours[1:] == theirs[1:]:
+            return ours._replace(mode=mode)
+        if base[1:] == ours[1:]:
+            return theirs._replace(mode=mode)
+        content = _merged(*map(self._lines, (base, ours, theirs)))
+        self.merged[digest := new_hash(content).digest()] = content
+        return Entry(mode, len(content), digest)
+
+    def _lines(self, entry: Entry) -> list[bytes]:
+        if entry.gap or entry.size > _MAX_MERGED_BYTES:
+            raise _ConflictError
+        content = self.merged[entry.digest] if entry.digest in self.merged else self._history.read(entry)
+        if b"\0" in content:
+            raise _ConflictError
+        return content.splitlines(keepends=True)
+
+
+class Obstacles:
+    """Says which of a rewind's steps cannot be taken. Give it each step once, since it counts the room they need."""
+
+    def __init__(self, history: History, conflicts: Collection[str], force: bool = False) -> None:
+        self._history, self._conflicts, self._force = history, conflicts, force
+        self._kept_bytes = 0
+
+    def to(self, step: Change) -> str | None:
+        path, old, new = self._history.edits.with_copies([step])[0]
+        if path in self._conflicts:
+            return tr("it was changed again since, and the two changes do not merge. `--force` takes back both")
+        if is_mode_only(step) and not (old and old.is_folder):
+            return None
+        if new and new.gap:
+            return tr("the checkpoint holds no copy, because {cause}", cause=gap_cause(new))
+        if old and old.gap and (old.is_folder or not self._force):
+            if old.is_file and old.gap != Gap.UNREADABLE and keeper.fits(self._history, self._kept_bytes + old.size):
+                self._kept_bytes += old.size
+                return None
+            cause = keeper.no_room() if old.gap == Gap.OUTPUT else gap_cause(old)
+            text = tr("guardfs cannot keep a copy of what is there now, because {cause}", cause=cause)
+            return text if old.is_folder else text + tr(". `--force` replaces it for good")
+        return None
+
+
+def is_mode_only(step: Change) -> bool:
+    """Whether it needs no content. A file with no copy can have its mode put back too."""
+    _, old, new = step
+    return bool(old and new and ((old.is_folder and new.is_folder) or (old.gap and old.is_file and old[1:] == new[1:])))
+
+
+def _merged(base: list[bytes], ours: list[bytes], theirs: list[bytes]) -> bytes:
+    from merge3 import Merge3
+
+    groups = list(Merge3(base, ours, theirs).merge_groups())
+    if any(group[0] == "conflict" for group in groups):
+        raise _ConflictError
+    return b"".join(line for group in groups for line in group[1])

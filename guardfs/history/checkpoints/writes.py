@@ -1,0 +1,142 @@
+"""One run's writes to one workspace, from the moment that each is heard until a scan has recorded it."""
+
+import math
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from guardfs.base.paths import is_within
+from guardfs.base.rebuildable import CACHE_MARKERS
+from guardfs.core.syscalls.file_calls import Action, FileCall
+from guardfs.history.checkpoints.edits import Command
+from guardfs.history.checkpoints.history import History
+from guardfs.history.checkpoints.journal import Claim, Claims, Journal
+from guardfs.history.checkpoints.model import Entry, Gap, ancestors, parent_of
+from guardfs.history.checkpoints.scanner import stamp_of
+
+_LONGEST_CALL_SECONDS = 2  # a call that has changed nothing by then has failed
+
+
+class Writes:
+    """It reads the store through a connection of its own, so it never waits for a checkpoint."""
+
+    def __init__(self, workspace: str, journal: Journal) -> None:
+        self.journal = journal
+        self.heard_at = 0.0
+        self._reader = History(workspace)
+        self.caches = self._reader.entries.caches()  # the folders that checkpoints leave out
+        self._excused = frozenset(self.caches)  # those that were caches before the run could plant a sign
+        self._made: set[str] = set()  # the folders that the run made
+
+    def close(self, is_recorded: bool) -> None:
+        self.journal.close(is_recorded)
+        self._reader.close()
+
+    def cache_above(self, path: str) -> str | None:
+        return next((each for each in ancestors(path) if each in self.caches), None) if self.caches else None
+
+    def is_excused(self, path: str) -> bool:
+        return path in self._excused or not self._excused.isdisjoint(ancestors(path))
+
+    def unrecorded(self, call: FileCall, command: Command) -> Iterator[str]:
+        """The paths that must be recorded before a call goes on."""
+        for path, found in _names(call, with_linked=True):
+            if cache := self.cache_above(path):
+                if (
+                    found
+                    and call.action is not Action.LINK
+                    and cache not in self._excused
+                    and (command.destroys or cache not in self._made)
+                ):
+                    yield path
+            elif self._is_unrecorded(call, path, found, command):
+                yield path
+            elif not found and path.rpartition("/")[2] in CACHE_MARKERS and parent_of(path) not in self._made:
+                yield parent_of(path)  # it stays covered, if a scan has seen it with no marker
+
+    def needs_copy(self, path: str, entry: Entry, command: Command) -> bool:
+        """Whether an entry that checkpoints only list must be kept. What the run itself made need not be."""
+        edits = self._reader.edits
+        if not entry.gap or entry.gap == Gap.REBUILDABLE:
+            return False
+        if (edits.with_copy(path, entry) or entry).gap:
+            return command.destroys or not edits.is_by(self.journal.session, path, entry)
+        with suppress(OSError):  # the copy may be a hard link, made for a deletion that then failed
+            return os.lstat(path).st_nlink > 1
+        return False
+
+    def claim(self, call: FileCall, command: Command, is_asked: bool) -> bool:
+        """Returns whether it claimed a name. The claim of a call that waits for an answer does not lapse."""
+        self.heard_at = now = time.monotonic()
+        is_tree = bool(call.target and any(found and stat.S_ISDIR(found.st_mode) for _, found in _names(call)))
+        names = [(path, found) for path, found in _names(call) if not self.cache_above(path)]
+        for path, found in names:
+            since, stamp = math.inf if is_asked else now, stamp_of(found) if found else None
+            self.journal.add(path, Claim(command, is_tree, since, stamp, call.action is Action.SET_MODE))
+            if not found and (is_tree or call.file_type == stat.S_IFDIR):
+                self._made.add(path)
+        return bool(names)
+
+    def finished(self, open_files: Callable[[], set[str]], in_new_folders: bool = True) -> dict[str, Claim]:
+        """The claims whose calls have taken effect, and whose files the run has closed."""
+        lapsed = time.monotonic() - _LONGEST_CALL_SECONDS
+        claims = list(self.journal.copy().items())
+        if not in_new_folders:
+            new = {path for path, _ in claims} & self._made
+            claims = [(path, claim) for path, claim in claims if new.isdisjoint((path, *ancestors(path)))]
+        done = {path: claim for path, claim in claims if claim.time < lapsed or _stamp(path) != claim.stamp}
+        for path in open_files() if done else ():
+            done.pop(path, None)
+            for folder in [each for each in ancestors(path) if each in done and done[each].is_tree]:
+                del done[folder]
+        return done
+
+    def _is_unrecorded(self, call: FileCall, path: str, found: os.stat_result | None, command: Command) -> bool:
+        folder, _, name = path.rpartition("/")
+        is_folder = found is not None and stat.S_ISDIR(found.st_mode)
+        claim = self.journal.claims.get(path)
+        if claim and claim.command != command and (claim.command.is_promised or command.is_promised):
+            return True
+        if claim and claim.is_mode_only and not is_folder and call.action is not Action.SET_MODE:
+            return True
+        if is_folder and call.target:
+            return claim is None or claim.stamp is not None or path not in self._made
+        if (claim and call.action is not Action.REMOVE) or (found is None and folder in self._made):
+            return False
+        entry, stamp = self._reader.entries.listing(folder, [name]).get(name, (None, 0))
+        if found is None or entry is None:
+            is_own = claim or Claims("", self.journal.claims).of(path)
+            return (
+                not is_own and (found is not None or entry is not None) and not (found and stat.S_ISSOCK(found.st_mode))
+            )
+        if is_folder:
+            return entry.mode != found.st_mode
+        if not entry.gap:
+            return stamp != stamp_of(found)
+        is_listed = (entry.mode, entry.size, entry.digest) == (found.st_mode, found.st_size, b"%d" % found.st_mtime_ns)
+        return not claim and (not is_listed or (destroys(call, path) and self.needs_copy(path, entry, command)))
+
+
+def destroys(call: FileCall, path: str) -> bool:
+    """Whether a call takes the content away from a path, or lets a later write under another name do so."""
+    names = [] if call.action is Action.SET_MODE else _names(call, with_linked=True)
+    return any(found and is_within(path, name) for name, found in names)
+
+
+def _names(call: FileCall, with_linked: bool = False) -> list[tuple[str, os.stat_result | None]]:
+    """Each name that a call changes, and what has it now."""
+    if call.target is None:
+        return [(call.path, call.found)]
+    return [
+        (call.target, call.replaced),
+        *([] if call.action is Action.LINK and not with_linked else [(call.path, call.found)]),
+    ]
+
+
+def _stamp(path: str) -> int | None:
+    try:
+        return stamp_of(os.lstat(path))
+    except OSError:
+        return None
