@@ -105,6 +105,8 @@ class Watcher:
         rescan_at = time.monotonic() + RESCAN_SECONDS
         while not self._stopping.wait(SETTLE_SECONDS):
             self._woken.clear()
+            if not events.unwatched:  # or a folder that turns out busy now would get its watch back at once
+                rescan_at = time.monotonic() + RESCAN_SECONDS
             self._compare_changed(events)
             if events.unwatched and time.monotonic() >= rescan_at:
                 began = time.thread_time()

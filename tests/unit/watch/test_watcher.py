@@ -252,7 +252,8 @@ def test_a_busy_folder_is_rescanned_instead_of_heard(watch, workspace, monkeypat
     deadline = time.monotonic() + PATIENCE
     while is_watched(workspace):
         assert time.monotonic() < deadline
-        (workspace / "build.log").touch()
+        for number in range(10):  # the kernel merges equal events that follow each other
+            (workspace / f"{number}.log").touch()
 
     (workspace / ".envrc").touch()
     assert watching.next() == (workspace / ".envrc", "create")
