@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal
 
 from guardfs.base.language import tr, translated
@@ -175,7 +176,7 @@ class Policy:
     def decide(self, access: Access, path: str, rules: Iterable[Rule], exempt: Exempt | None = None) -> Decision:
         """The verdict, given the rules that match `path`."""
         winners: dict[tuple[Layer, int], Rule] = {}
-        for rule in sorted((rule for rule in rules if access in rule.table), key=lambda rule: rule.order):
+        for rule in sorted((rule for rule in rules if access in rule.table), key=attrgetter("order", "glob")):
             pattern = rule.table.get("contains")
             applies = access == "write" or pattern is None or self._file_holds(path, pattern)
             if applies or (applies is None and rule.table[access] != "allow"):  # in doubt, only a strict rule applies
