@@ -9,9 +9,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from contextlib import AbstractContextManager
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -20,20 +20,16 @@ from guardfs.base.errors import sole_error
 from guardfs.base.listening import listen
 from guardfs.base.terms import PromptMode
 from guardfs.base.text import say
-from guardfs.compat.pyfuse3_loop import patch_loop
 from guardfs.core.approval import server
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.control import Control, Facts
 from guardfs.core.approval.saved_grants import SavedGrants
 from guardfs.core.overlay.authorizer import BeforeChange
-from guardfs.core.overlay.dir_ops import Overlay
-from guardfs.core.overlay.server import serving_overlay
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import ProcessTree
 from guardfs.core.sandbox.plan import MountPlan
 from guardfs.core.syscalls.file_calls import CallObserver
 from guardfs.frontends.summary import refusal_lines
-from guardfs.hints.hints import KnownHabits
 from guardfs.hints.model_explanations import explain_with_model
 from guardfs.hints.stderr_notice import tell_refused
 from guardfs.hints.wording import word_question
@@ -117,23 +113,6 @@ class Guard(ABC):
         self.control_handlers |= Control(self.broker, self.facts).handlers()
         self.nursery.start_soon(server.serve, listen(self.footprint.control_socket), self.control_handlers)
         self.nursery.start_soon(_preload)
-
-    def serving_overlay(self, device: int, root: str, **options: Any) -> AbstractAsyncContextManager[Overlay]:
-        """Serves the tree at `root` on a mounted /dev/fuse, with this guard's policy, broker and records."""
-        return serving_overlay(
-            device,
-            root,
-            policy=self.policy,
-            broker=self.broker,
-            processes=self.processes,
-            observer=self.records,
-            hints=KnownHabits(),
-            empty_folder=self.footprint.empty_folder,
-            report_fault=self.report_fault,
-            before_change=lambda change, tid: self.before_change(change, tid),
-            patch_loop=patch_loop,
-            **options,
-        )
 
     def is_recorded(self, path: str) -> bool:
         """Whether a checkpoint holds all that lies at a path now. It blocks while a fresh one is taken."""

@@ -8,7 +8,7 @@ from tests.e2e.harness import PATIENCE
 # A process of its own, because pyfuse3 serves one mount and libfuse writes straight to stderr.
 SCRIPT = """
 import os, sys, pyfuse3, trio
-from guardfs.core.overlay.dentry_cache import DentryCache
+from guardfs.runtime.overlay.dentry_cache import DentryCache
 from guardfs.core.overlay.device import is_mounted, mount_device, unmount
 from guardfs.core.overlay.inodes import ROOT_ID, NodeTable
 

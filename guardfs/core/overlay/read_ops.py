@@ -4,9 +4,7 @@ import errno
 import functools
 import os
 import stat
-import time
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import suppress
 from itertools import chain
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -14,17 +12,16 @@ import pyfuse3
 from pyfuse3 import EntryAttributes, FUSEError, RequestContext
 
 from guardfs.core.overlay.authorizer import Authorizer
-from guardfs.core.overlay.dentry_cache import REMEMBERED_SECONDS, DentryCache
+from guardfs.core.overlay.extras import Extras
 from guardfs.core.overlay.handles import OpenFile, OpenFolder
-from guardfs.core.overlay.inodes import ABSENT, PLAIN, STAGED, Node, NodeTable, changed_lately, proc_path
-from guardfs.core.overlay.own_keys import OwnKeys
+from guardfs.core.overlay.inodes import ABSENT, PLAIN, STAGED, Node, NodeTable, proc_path
 from guardfs.core.overlay.staging import Staging
 
 _PINNED_ENTRY_SECONDS = 10**8
 _PINNED_ATTRIBUTE_SECONDS = 1
 # A name is looked up anew in every system call. Its attributes need only last for the permission check, the `fstat`
 # and the first `read` that follow, each of which would be another round trip.
-_AFTER_LOOKUP_SECONDS = 0.005
+AFTER_LOOKUP_SECONDS = 0.005
 _FEW_HANDLES = 8
 _STATVFS_FIELDS = ("bsize", "frsize", "blocks", "bfree", "bavail", "files", "ffree", "favail", "namemax")
 
@@ -52,7 +49,7 @@ def handler(
 
 
 class ReadOps(pyfuse3.Operations):
-    """Lookups, listings and reads."""
+    """Lookups, listings and reads. The kernel is told to remember next to nothing, and a subclass may let it."""
 
     supports_dot_lookup = False
 
@@ -60,7 +57,7 @@ class ReadOps(pyfuse3.Operations):
         self,
         nodes: NodeTable,
         authorizer: Authorizer,
-        dentries: DentryCache,
+        extras: Extras,
         main_folder: str,
         hidden: Sequence[str],
         report_fault: Callable[[str], None],
@@ -68,9 +65,8 @@ class ReadOps(pyfuse3.Operations):
         super().__init__()
         self.nodes = nodes
         self.authorizer = authorizer
-        self.dentries = dentries
-        self.staging = Staging(nodes)
-        self.own_keys = OwnKeys(authorizer.policy, nodes)
+        self.locks, self.own_keys = extras.locks, extras.own_keys
+        self.staging = Staging(nodes, extras.rescue)
         self._uncached = authorizer.pauses.uncached
         self.files: dict[int, OpenFile] = {}
         self.folders: dict[int, OpenFolder] = {}
@@ -94,7 +90,6 @@ class ReadOps(pyfuse3.Operations):
         entry.st_atime_ns = found.st_atime_ns
         entry.st_mtime_ns = found.st_mtime_ns
         entry.st_ctime_ns = found.st_ctime_ns
-        node.told = found.st_ctime_ns if max(seconds, name_seconds) == REMEMBERED_SECONDS else 0
         if node.role == STAGED:
             seconds = name_seconds = 0
             entry.st_nlink = 1
@@ -110,31 +105,27 @@ class ReadOps(pyfuse3.Operations):
         """The reply to a request that makes the kernel count one more lookup."""
         node, found = self.nodes.find(parent, name)
         node.lookups += 1
-        return self.attributes(node, found, _AFTER_LOOKUP_SECONDS)
+        return self.attributes(node, found, AFTER_LOOKUP_SECONDS)
 
-    def _remembered(self, parent: Node, name: bytes, locate: bool) -> tuple[Node, EntryAttributes]:
-        node, found = self.nodes.find(parent, name, locate)
-        seconds = REMEMBERED_SECONDS if self.dentries.note(parent, name, node) else 0
-        if node.kind != stat.S_IFDIR and changed_lately(found):  # the host may be saving it over and over
-            self.dentries.forget_reply(node)
-            return node, self.attributes(node, found, _AFTER_LOOKUP_SECONDS if locate else 0)
-        # A write through another hard link raises no event here.
-        is_linked = found.st_nlink > 1 and node.kind != stat.S_IFDIR and not self.dentries.is_toolchain(parent, name)
-        entry = self.attributes(node, found, 0 if is_linked else seconds, seconds)
-        if not is_linked and node.role == PLAIN:
-            self.dentries.keep_reply(parent, name, node, entry)
-        return node, entry
+    def look_up(self, parent: Node, name: bytes) -> EntryAttributes:
+        """The reply to `lookup`."""
+        return self.entry(parent, name)
+
+    def current_attributes(self, node: Node, found: os.stat_result) -> EntryAttributes:
+        """The reply to `getattr`."""
+        return self.attributes(node, found)
+
+    def lister(self, parent: Node) -> Callable[[bytes], tuple[Node, EntryAttributes]]:
+        """A function that describes each name of a folder, for one call of `readdir`."""
+
+        def describe(name: bytes) -> tuple[Node, EntryAttributes]:
+            node, found = self.nodes.find(parent, name, locate=False)
+            return node, self.attributes(node, found)
+
+        return describe
 
     def check_fresh(self, node: Node, found: os.stat_result) -> None:
-        """Before an open: makes the kernel look again if the file has changed since it was told to remember it."""
-        if node.told not in (0, found.st_ctime_ns):
-            node.told = 0
-            self.dentries.forget_reply(node)
-            pyfuse3.invalidate_inode(pyfuse3.InodeT(node.id), attr_only=True)
-            with suppress(OSError):
-                if os.path.samestat(os.lstat(node.name, dir_fd=self.nodes.fd(node.parent or node)), found):
-                    return
-            raise OSError(errno.ESTALE, "the host has replaced it")
+        """Called before an open. Raises ESTALE to make the kernel look the name up again."""
 
     def check_handle_limit(self, tid: int) -> None:
         """Refuses an open that would leave the guard short of descriptors. Light users get the last eighth."""
@@ -151,20 +142,7 @@ class ReadOps(pyfuse3.Operations):
 
     @handler
     async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
-        parent = self.visible_folder(parent_inode)
-        if not self.dentries.remembers(parent, name):
-            return self.entry(parent, name)
-        try:
-            node, entry = self._remembered(parent, name, locate=True)
-        except FileNotFoundError:
-            if not self.dentries.is_toolchain(parent, name):
-                raise
-            self.dentries.note(parent, name, None)
-            entry = EntryAttributes()  # inode 0: there is no such name
-            entry.entry_timeout = REMEMBERED_SECONDS
-            return entry
-        node.lookups += 1
-        return entry
+        return self.look_up(self.visible_folder(parent_inode), name)
 
     async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
         for inode, lookups in inode_list:
@@ -176,12 +154,7 @@ class ReadOps(pyfuse3.Operations):
         if ctx.pid in self.authorizer.pauses.bounced:
             await self.authorizer.pauses.wait_if_bounced(ctx.pid, inode)
         node = self.nodes.by_id[inode]
-        found = os.fstat(self.nodes.fd(node))
-        is_steady = node.kind == stat.S_IFDIR or (found.st_nlink == 1 and not changed_lately(found))
-        told = node.told  # the kernel may still remember its name
-        entry = self.attributes(node, found, REMEMBERED_SECONDS if is_steady and self.dentries.follows(node) else 0)
-        node.told = told or node.told
-        return entry
+        return self.current_attributes(node, os.fstat(self.nodes.fd(node)))
 
     @handler
     async def readlink(self, inode: int, ctx: RequestContext) -> bytes:
@@ -204,7 +177,7 @@ class ReadOps(pyfuse3.Operations):
     async def readdir(self, fh: int, start_id: int, token: pyfuse3.ReaddirToken) -> None:
         folder = self.folders[fh]
         parent = folder.node
-        replies, now, nodes = self.dentries.replies_in(parent), time.monotonic(), self.nodes.by_id
+        describe = self.lister(parent)
         if start_id == 0 or not folder.names:
             unseen = [name for name, node in (parent.overrides or {}).items() if node.role != ABSENT]
             folder.names = [b".", b"..", *dict.fromkeys([*map(os.fsencode, os.listdir(fh)), *unseen])]
@@ -216,13 +189,7 @@ class ReadOps(pyfuse3.Operations):
                     return
                 continue
             try:
-                if (kept := replies.get(name)) and now < kept[2] and nodes.get(kept[0].id) is kept[0]:
-                    node, entry, _ = kept
-                elif self.dentries.remembers(parent, name):
-                    node, entry = self._remembered(parent, name, locate=False)
-                else:
-                    node, found = self.nodes.find(parent, name, locate=False)
-                    entry = self.attributes(node, found)
+                node, entry = describe(name)
             except OSError as error:
                 if error.errno in (errno.ENOENT, errno.ENOTCONN):  # gone since, or somebody's dead mount
                     continue

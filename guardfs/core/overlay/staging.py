@@ -7,7 +7,7 @@ and landing it is a link on the same file system.
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -15,8 +15,8 @@ import trio
 
 from guardfs.base.errors import GuardfsError
 from guardfs.base.kernel import renameat2
+from guardfs.core.overlay.extras import RescueCopy
 from guardfs.core.overlay.inodes import PLAIN, STAGED, Node, NodeTable, proc_path
-from guardfs.core.overlay.unsaved import Unsaved
 
 MAX_STAGED = 256
 
@@ -24,15 +24,16 @@ MAX_STAGED = 256
 @dataclass
 class Staged:
     command: str  # of the process that made it
-    unsaved: Unsaved | None  # None if its place takes no writes or its rename was refused: nobody is asked again
+    unsaved: RescueCopy | None  # None if its place takes no writes or its rename was refused: nobody is asked again
     since: float
 
 
 class Staging:
-    def __init__(self, nodes: NodeTable) -> None:
+    def __init__(self, nodes: NodeTable, rescue: Callable[[int, str], RescueCopy]) -> None:
         self.files: dict[Node, Staged] = {}
-        self.grown = trio.Event()  # whoever waits for it puts a new one here
+        self.grown = trio.Event()  # set when a file is staged. Its waiter replaces it
         self._nodes = nodes
+        self._rescue = rescue
 
     def stage(self, parent: Node, name: bytes, mode: int, umask: int, command: str, unwanted: bool) -> Node | None:
         """Create a staged file. None where the file system cannot, or too many are staged already."""
@@ -46,7 +47,7 @@ class Staging:
                 return None
             raise
         try:
-            unsaved = None if unwanted else Unsaved(fd, self._nodes.path_in(parent, name))
+            unsaved = None if unwanted else self._rescue(fd, self._nodes.path_in(parent, name))
         except (OSError, GuardfsError):
             os.close(fd)
             return None
@@ -81,7 +82,7 @@ class Staging:
         self._nodes.give_fd(node, os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder))
 
     def mirror(self, node: Node, offset: int = 0, data: bytes = b"") -> None:
-        """Updates the recovery copy after a staged file was written or resized."""
+        """Updates the rescue copy after a staged file was written or resized."""
         if (staged := self.files.get(node)) and staged.unsaved:
             staged.unsaved.mirror(offset, data)
 

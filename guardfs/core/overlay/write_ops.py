@@ -12,15 +12,12 @@ import trio
 from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
 
 from guardfs.base.kernel import memfd_create
-from guardfs.base.language import tr
 from guardfs.base.paths import is_within_any
-from guardfs.base.text import printable
 from guardfs.core.overlay.authorizer import Authorization, DiscardError, Plan
 from guardfs.core.overlay.estale_retry import calls_by_path
 from guardfs.core.overlay.handles import OpenFile
 from guardfs.core.overlay.inodes import ABSENT, STAGED, Node, changed_lately, proc_path
 from guardfs.core.overlay.intents import Intent, Judge
-from guardfs.core.overlay.locks import HostLocks, is_flock_command
 from guardfs.core.overlay.read_ops import ReadOps, handler
 
 FORWARDED_FLAGS = os.O_ACCMODE | os.O_TRUNC | os.O_SYNC | os.O_DSYNC
@@ -31,10 +28,6 @@ class WriteOps(ReadOps):
     def late_questions(self) -> set[trio.Event]:
         """One event for each question that no process waits for."""
         return set()
-
-    @cached_property
-    def locks(self) -> HostLocks:
-        return HostLocks()
 
     def track(self, fd: int, node: Node, flags: int, tid: int, authorization: Authorization | None = None) -> OpenFile:
         """Register an open file. `authorization` has begun, and ends when the file is closed."""
@@ -92,9 +85,8 @@ class WriteOps(ReadOps):
             file = self.track(fd, node, flags, tid, authorization)
         if not changing:
             self._show_own_copy(file)
-        elif not judged and self.own_keys.drop(
-            authorization.intent.change.path
-        ):  # the writer must edit the host's content
+        elif not judged and self.own_keys.drop(authorization.intent.change.path):
+            # The writer must edit the host's content, so the kernel must forget the copy's size.
             pyfuse3.invalidate_inode(pyfuse3.InodeT(node.id), attr_only=True)
         file.judged_whole = judged
         file.owes_truncation = judged and bool(flags & os.O_TRUNC)
@@ -106,22 +98,13 @@ class WriteOps(ReadOps):
 
     async def _open_locked(self, node: Node, flags: int, tid: int, plan: Plan) -> tuple[int, Authorization]:
         """Admits and opens a file, without truncating it. A writer first waits for the host's locks on it."""
-        needs_lock = flags & (os.O_ACCMODE | os.O_TRUNC) or is_flock_command(tid)
+        needs_lock = flags & (os.O_ACCMODE | os.O_TRUNC) or self.locks.locks_readers(tid)
         had_name = needs_lock and os.fstat(node.fd).st_nlink
         authorization = await self.authorizer.admit(tid, plan)
         fd = os.open(proc_path(node.fd), flags & FORWARDED_FLAGS & ~os.O_TRUNC)
         try:
             if needs_lock and not self.locks.take(node, fd, flags):
-                if not await self.locks.wait(node, fd, flags, tid):
-                    path = printable(self.nodes.path(node))
-                    self.report_fault(
-                        tr(
-                            "A program outside the sandbox has locked {path}, so it could not be opened. "
-                            "Close that program, or share the file's folder with `guardfs run --allow`.",
-                            path=path,
-                        )
-                    )
-                    raise OSError(errno.EBUSY, "the host has locked it")
+                await self.locks.wait(node, fd, flags, tid)
                 authorization = await self.authorizer.admit(tid, plan)  # the lock's holder may have changed the file
             if had_name and not os.fstat(fd).st_nlink:
                 raise OSError(errno.ESTALE, "the host replaced it during the pause")
@@ -138,8 +121,8 @@ class WriteOps(ReadOps):
         self.check_handle_limit(ctx.pid)
         node = self.nodes.by_id[inode]
         self.check_fresh(node, found := os.fstat(self.nodes.fd(node)))
-        only_reads = not flags & (os.O_ACCMODE | os.O_TRUNC) and not node.aliases and not is_flock_command(ctx.pid)
-        if not (only_reads and self.authorizer.reads_freely(self.nodes.path(node))):
+        needs_lock = flags & (os.O_ACCMODE | os.O_TRUNC) or self.locks.locks_readers(ctx.pid)
+        if needs_lock or node.aliases or not self.authorizer.reads_freely(self.nodes.path(node)):
             node.pages = 0
             return await self.open_node(node, flags, ctx.pid)
         file = self.track(os.open(proc_path(node.fd), os.O_RDONLY), node, flags, ctx.pid)

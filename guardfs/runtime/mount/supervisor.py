@@ -26,6 +26,7 @@ from guardfs.runtime.guard import Guard
 from guardfs.runtime.mount.config import MountOptions
 from guardfs.runtime.mount.prepare import PreparedMount
 from guardfs.runtime.mount.temp_file_reaper import TempFileReaper
+from guardfs.runtime.overlay.server import serving_overlay
 from guardfs.runtime.terminal import prompting_on_terminal
 
 
@@ -73,7 +74,7 @@ class MountGuard(Guard):
         footprint.tell_janitor(MOUNTED=options.mountpoint)
         device = _mounted_device(footprint, options)
         async with (
-            self.serving_overlay(device, options.source, on_unmount=note_unmount) as overlay,
+            serving_overlay(self, device, options.source, on_unmount=note_unmount) as overlay,
             prompting_on_terminal(self),
             trio.open_nursery() as nursery,
         ):

@@ -13,7 +13,6 @@ from guardfs.base.language import tr
 from guardfs.base.terms import NetworkMode
 from guardfs.core.network.socket_call import SocketCall
 from guardfs.core.overlay.device import unmount
-from guardfs.core.overlay.dir_ops import Overlay
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.procfs import identify
 from guardfs.core.sandbox.cover_watch import watch_covers
@@ -25,6 +24,7 @@ from guardfs.execgate.sandbox_view import SandboxView
 from guardfs.frontends.summary import Approvals, job_lines
 from guardfs.runtime.ask_socket import serve_ask_socket
 from guardfs.runtime.guard import Guard
+from guardfs.runtime.overlay.caching import CachingOverlay
 from guardfs.runtime.run.checkpointing import checkpointing
 from guardfs.runtime.run.exec_gate import gate_commands
 from guardfs.runtime.run.file_gate import gate_files
@@ -35,7 +35,7 @@ from guardfs.runtime.run.unattended import Unattended
 from guardfs.runtime.terminal import attached_terminal
 
 
-async def run_command(prepared: PreparedRun, guard: Guard, overlay: Overlay, signals: Signals) -> None:
+async def run_command(prepared: PreparedRun, guard: Guard, overlay: CachingOverlay, signals: Signals) -> None:
     """Returns once the sandbox has ended, with the guard's exit status set and its summary complete."""
     options, plan = prepared.options, prepared.plan
     sandbox = Sandbox(prepared.spawned, prepared.job)
@@ -86,7 +86,7 @@ async def run_command(prepared: PreparedRun, guard: Guard, overlay: Overlay, sig
     guard.summary_parts += [approval_lines, unattended.digest] if unattended else [approval_lines]
 
 
-def _catch_up(overlay: Overlay, files: FileGate) -> None:
+def _catch_up(overlay: CachingOverlay, files: FileGate) -> None:
     """Brings the sandbox's view up to date before a program starts."""
     overlay.dentries.catch_up()
     files.worktrees.refresh()

@@ -18,6 +18,7 @@ from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import ProcessTree
 from guardfs.core.sandbox.plan import Kind, Mount
 from guardfs.runtime.guard import Guard
+from guardfs.runtime.overlay.server import serving_overlay
 from guardfs.runtime.run.prepare import PreparedRun
 from guardfs.runtime.run.signals import Interrupted, Signals
 
@@ -55,7 +56,8 @@ class RunGuard(Guard):
 
     async def supervise(self) -> None:
         plan = self._prepared.plan
-        async with self.serving_overlay(
+        async with serving_overlay(
+            self,
             self._prepared.device,
             "/",
             pinned=plan.pinned,

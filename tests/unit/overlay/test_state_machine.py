@@ -28,9 +28,8 @@ from guardfs.core.approval.grants import LIVES, Grants, GrantType
 from guardfs.core.approval.requests import HookRequest, Kind, Need, Tool
 from guardfs.core.approval.tasks import Extent, Reach
 from guardfs.core.overlay.authorizer import Authorizer
-from guardfs.core.overlay.dentry_cache import DentryCache
-from guardfs.core.overlay.dir_ops import Overlay
 from guardfs.core.overlay.estale_retry import Pauses
+from guardfs.core.overlay.extras import Extras
 from guardfs.core.overlay.inodes import ROOT_ID, STAGED, NodeTable
 from guardfs.core.overlay.staging import Staging
 from guardfs.core.policy.loading import load_policy
@@ -43,6 +42,11 @@ from guardfs.log.limits import Limits
 from guardfs.log.run_log import RunLog
 from guardfs.log.search import Filter
 from guardfs.log.store import Log
+from guardfs.runtime.overlay.caching import CachingOverlay
+from guardfs.runtime.overlay.dentry_cache import DentryCache
+from guardfs.runtime.overlay.locks import HostLocks
+from guardfs.runtime.overlay.own_keys import OwnKeys
+from guardfs.runtime.overlay.unsaved import Unsaved
 
 NAMES = ("a", "b", "a.new")  # writing the last is a task, which names the first too
 SEEDS, STEPS = 40, 150
@@ -99,9 +103,9 @@ class Machine:
         pauses, policy = Pauses(self.broker, nursery), load_policy([str(workspace)])
         authorizer = Authorizer(policy, self.broker, self.programs, pauses, self.recorder, KnownHabits())
         self.faults = []
-        self.overlay = Overlay(
-            self.nodes, authorizer, DentryCache(self.nodes, (), nursery), str(folder), (), self.faults.append
-        )
+        extras = Extras(HostLocks(self.nodes, self.faults.append), OwnKeys(policy, self.nodes), Unsaved)
+        self.overlay = CachingOverlay(self.nodes, authorizer, extras, str(folder), (), self.faults.append)
+        self.overlay.dentries = DentryCache(self.nodes, (), nursery)
         self.expected = {}  # the content of each name
         self.edits, self.unsaved = Counter(), {}  # the host's edits, and its content that no call has replaced yet
         self.approvals, self.asked, self.kinds, self.calls, self.created = [], {}, {}, {}, {}

@@ -182,15 +182,14 @@ class DentryCache:
             with self._progress:
                 self._rounds_begun += 1
                 happened = list(kernel.inotify_events(events))
-            if moved := self._take_in(
-                happened
-            ):  # this takes the folder's lock, whose holder may be waiting for the loop
+            if moved := self._apply_events(happened):
+                # In a thread, because it takes the folder's lock, whose holder may be waiting for the loop.
                 await trio.to_thread.run_sync(self._invalidate, moved, abandon_on_cancel=True)
             with self._progress:
                 self._rounds_done += 1
                 self._progress.notify_all()
 
-    def _take_in(self, happened: list[tuple[int, int, bytes]]) -> list[tuple[int, bytes]]:
+    def _apply_events(self, happened: list[tuple[int, int, bytes]]) -> list[tuple[int, bytes]]:
         """Makes the kernel forget attributes, and returns the names that it must forget too."""
         changed: dict[int, set[bytes]] = {}
         gone = []

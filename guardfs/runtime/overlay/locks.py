@@ -15,7 +15,9 @@ from dataclasses import dataclass, field
 
 import trio
 
-from guardfs.core.overlay.inodes import Node
+from guardfs.base.language import tr
+from guardfs.base.text import printable
+from guardfs.core.overlay.inodes import Node, NodeTable
 from guardfs.core.process.signals import is_interrupted
 
 WAIT_SECONDS = 10
@@ -35,9 +37,21 @@ class _Holding:
 class HostLocks:
     """A lock belongs to a handle's own descriptor, so most files need no other."""
 
-    def __init__(self) -> None:
+    def __init__(self, nodes: NodeTable, report_fault: Callable[[str], None]) -> None:
+        self._nodes, self._report_fault = nodes, report_fault
         self._holdings: dict[Node, _Holding] = {}
         self._refused_at: dict[int, float] = {}  # by thread
+
+    def locks_readers(self, tid: int) -> bool:
+        """Whether the thread is flock(1), which opens the file that it locks read-only."""
+        try:
+            fd = os.open(f"/proc/{tid}/comm", os.O_RDONLY)
+            try:
+                return os.read(fd, 16) == b"flock\n"
+            finally:
+                os.close(fd)
+        except OSError:
+            return False
 
     def take(self, node: Node, fd: int, flags: int) -> bool:
         """Locks the file for this descriptor's handle. False if a program outside has a lock on it."""
@@ -57,9 +71,10 @@ class HostLocks:
         self._holdings[node] = held
         return True
 
-    async def wait(self, node: Node, fd: int, flags: int, tid: int) -> bool:
-        """Repeats `take` for up to `WAIT_SECONDS`. Raises EINTR if the thread is signalled meanwhile.
+    async def wait(self, node: Node, fd: int, flags: int, tid: int) -> None:
+        """Repeats `take` for up to `WAIT_SECONDS`, and then raises EBUSY.
 
+        It raises EINTR if the thread is signalled meanwhile.
         A thread that was just refused does not wait again, because SQLite retries such an open many times.
         """
         now = trio.current_time()
@@ -69,9 +84,16 @@ class HostLocks:
                 if tid and is_interrupted(tid):
                     raise OSError(errno.EINTR, "interrupted")
                 await trio.sleep(_POLL_SECONDS)
-            return True
+            return
         self._refused_at[tid] = trio.current_time()
-        return False
+        self._report_fault(
+            tr(
+                "A program outside the sandbox has locked {path}, so it could not be opened. "
+                "Close that program, or share the file's folder with `guardfs run --allow`.",
+                path=printable(self._nodes.path(node)),
+            )
+        )
+        raise OSError(errno.EBUSY, "the host has locked it")
 
     def close(self, node: Node, fd: int) -> None:
         """Closes a handle's descriptor. One that owns a lock stays open until no handle relies on that."""
@@ -87,18 +109,6 @@ class HostLocks:
             if each is not None:
                 with suppress(OSError):
                     os.close(each)
-
-
-def is_flock_command(tid: int) -> bool:
-    """Whether the thread is flock(1), which opens the file that it locks read-only."""
-    try:
-        fd = os.open(f"/proc/{tid}/comm", os.O_RDONLY)
-        try:
-            return os.read(fd, 16) == b"flock\n"
-        finally:
-            os.close(fd)
-    except OSError:
-        return False
 
 
 def _whole_file() -> bytes:

@@ -1,4 +1,4 @@
-"""Mounts the overlay, and serves it."""
+"""Puts the overlay together for a guard, and serves it."""
 
 import errno
 import logging
@@ -11,19 +11,21 @@ import pyfuse3
 import trio
 
 from guardfs.base.language import tr
-from guardfs.core.approval.broker import MAX_WAITING, Broker
-from guardfs.core.approval.changes import ChangeObserver
-from guardfs.core.overlay.authorizer import Authorizer, BeforeChange
-from guardfs.core.overlay.dentry_cache import DentryCache
+from guardfs.compat.pyfuse3_loop import patch_loop
+from guardfs.core.approval.broker import MAX_WAITING
+from guardfs.core.overlay.authorizer import Authorizer
 from guardfs.core.overlay.device import is_mounted
-from guardfs.core.overlay.dir_ops import Overlay
 from guardfs.core.overlay.estale_retry import Pauses
-from guardfs.core.overlay.hints import Hints
+from guardfs.core.overlay.extras import Extras
 from guardfs.core.overlay.inodes import NodeTable
-from guardfs.core.overlay.unsaved import left_by_ended_guards
 from guardfs.core.policy.own_files import hidden_folders
-from guardfs.core.policy.verdicts import Policy
-from guardfs.core.process.tree import ProcessTree
+from guardfs.hints.hints import KnownHabits
+from guardfs.runtime.guard import Guard
+from guardfs.runtime.overlay.caching import CachingOverlay
+from guardfs.runtime.overlay.dentry_cache import DentryCache
+from guardfs.runtime.overlay.locks import HostLocks
+from guardfs.runtime.overlay.own_keys import OwnKeys
+from guardfs.runtime.overlay.unsaved import Unsaved, left_by_ended_guards
 
 # Each paused request holds one task, so there must always be more tasks than pauses.
 _MAX_TASKS = 4 * MAX_WAITING
@@ -31,30 +33,23 @@ _MAX_TASKS = 4 * MAX_WAITING
 
 @asynccontextmanager
 async def serving_overlay(
+    guard: Guard,
     device: int,
     root: str,
     *,
-    policy: Policy,
-    broker: Broker,
-    processes: ProcessTree,
-    observer: ChangeObserver,
-    hints: Hints,
-    empty_folder: str,
-    report_fault: Callable[[str], None],
-    before_change: BeforeChange = lambda change, tid: None,
-    patch_loop: Callable[[int], None] = lambda device: None,
     pinned: Sequence[str] = (),
     pinned_files: Sequence[str] = (),
     toolchains: Sequence[str] = (),
     shared: Sequence[str] | None = None,
     on_unmount: Callable[[], None] = lambda: None,
-) -> AsyncIterator[Overlay]:
+) -> AsyncIterator[CachingOverlay]:
     """Answer the requests on `device`, a mounted /dev/fuse, with the tree at `root`. It is closed afterwards."""
+    policy, broker, report_fault = guard.policy, guard.broker, guard.report_fault
     logging.getLogger("pyfuse3").disabled = True  # it reports only replies that came after their caller had gone
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     main_folder = policy.home if root == "/" else root
-    nodes = NodeTable(root, os.stat(main_folder).st_dev, empty_folder)
+    nodes = NodeTable(root, os.stat(main_folder).st_dev, guard.footprint.empty_folder)
     for path in pinned:
         nodes.pin(path, is_file=path in pinned_files)
     for path, kept in left_by_ended_guards():
@@ -69,15 +64,19 @@ async def serving_overlay(
         on_unmount()
 
     async with trio.open_nursery() as nursery:
-        authorizer = Authorizer(policy, broker, processes, Pauses(broker, nursery), observer, hints, before_change)
-        overlay = Overlay(
-            nodes,
-            authorizer,
-            DentryCache(nodes, toolchains, nursery, shared, lambda: is_mounted(device)),
-            main_folder,
-            hidden_folders(),
-            report_fault,
+        pauses, hints = Pauses(broker, nursery), KnownHabits()
+        authorizer = Authorizer(
+            policy,
+            broker,
+            guard.processes,
+            pauses,
+            guard.records,
+            hints,
+            lambda change, tid: guard.before_change(change, tid),
         )
+        extras = Extras(HostLocks(nodes, report_fault), OwnKeys(policy, nodes), Unsaved)
+        overlay = CachingOverlay(nodes, authorizer, extras, main_folder, hidden_folders(), report_fault)
+        overlay.dentries = DentryCache(nodes, toolchains, nursery, shared, lambda: is_mounted(device))
         patch_loop(device)
         pyfuse3.init(overlay, f"/dev/fd/{device}", set())
         nursery.start_soon(serve)

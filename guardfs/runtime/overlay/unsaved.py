@@ -27,7 +27,7 @@ class Unsaved:
     def __init__(self, fd: int, origin: str) -> None:
         own = identify(os.getpid())
         assert own is not None
-        self._folder = os.path.join(_shelf(), f"{own.identity.pid}-{own.identity.start_ticks}-{next(_serial)}")
+        self._folder = os.path.join(_unsaved_folder(), f"{own.identity.pid}-{own.identity.start_ticks}-{next(_serial)}")
         self.path = os.path.join(places.make_private(self._folder), os.path.basename(origin))
         self._fd, self._is_copy = fd, False
         os.symlink(origin[-1000:], self._folder + _ORIGIN)
@@ -37,8 +37,8 @@ class Unsaved:
             os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
             self._is_copy = True
 
-    def mirror(self, offset: int = 0, data: bytes = b"") -> None:
-        """Call this after each write to the staged file, and with no arguments after each change of its size."""
+    def mirror(self, offset: int, data: bytes) -> None:
+        """Call this after each write to the staged file, and with no data after each change of its size."""
         if self._is_copy:
             with open(self.path, "r+b") as copy:
                 copy.seek(offset)
@@ -59,7 +59,7 @@ def left_by_ended_guards() -> Iterator[tuple[str, str]]:
     """The origin and the kept path of each staged file whose guard died, once. It also removes what is too old."""
     oldest = time.time() - KEPT_DAYS * 86400
     with suppress(OSError):
-        for entry in list(os.scandir(_shelf())):
+        for entry in list(os.scandir(_unsaved_folder())):
             with suppress(OSError, ValueError):
                 if entry.name.endswith(_ORIGIN):
                     pid, start_ticks, _ = entry.name.split("-")
@@ -74,5 +74,5 @@ def left_by_ended_guards() -> Iterator[tuple[str, str]]:
                     shutil.rmtree(entry)
 
 
-def _shelf() -> str:
+def _unsaved_folder() -> str:
     return os.path.join(places.state_dir(), "unsaved")

@@ -1,0 +1,87 @@
+"""An overlay whose replies the kernel may remember, as far as the dentry cache can take them back."""
+
+import errno
+import os
+import stat
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import pyfuse3
+from pyfuse3 import EntryAttributes
+
+from guardfs.core.overlay.dir_ops import Overlay
+from guardfs.core.overlay.inodes import PLAIN, Node, changed_lately
+from guardfs.core.overlay.read_ops import AFTER_LOOKUP_SECONDS
+from guardfs.runtime.overlay.dentry_cache import REMEMBERED_SECONDS, DentryCache
+
+
+class CachingOverlay(Overlay):
+    """No verdict rests on what the kernel remembers: each is about the path that the guard's own descriptor has."""
+
+    dentries: DentryCache  # set before the overlay is served
+
+    def attributes(
+        self, node: Node, found: os.stat_result, seconds: float = 0, name_seconds: float = 0
+    ) -> EntryAttributes:
+        node.told = found.st_ctime_ns if max(seconds, name_seconds) == REMEMBERED_SECONDS else 0
+        return super().attributes(node, found, seconds, name_seconds)
+
+    def look_up(self, parent: Node, name: bytes) -> EntryAttributes:
+        if not self.dentries.remembers(parent, name):
+            return self.entry(parent, name)
+        try:
+            node, entry = self._remembered(parent, name, locate=True)
+        except FileNotFoundError:
+            if not self.dentries.is_toolchain(parent, name):
+                raise
+            self.dentries.note(parent, name, None)
+            entry = EntryAttributes()  # inode 0: there is no such name
+            entry.entry_timeout = REMEMBERED_SECONDS
+            return entry
+        node.lookups += 1
+        return entry
+
+    def current_attributes(self, node: Node, found: os.stat_result) -> EntryAttributes:
+        is_steady = node.kind == stat.S_IFDIR or (found.st_nlink == 1 and not changed_lately(found))
+        told = node.told  # the kernel may still remember its name
+        entry = self.attributes(node, found, REMEMBERED_SECONDS if is_steady and self.dentries.follows(node) else 0)
+        node.told = told or node.told
+        return entry
+
+    def lister(self, parent: Node) -> Callable[[bytes], tuple[Node, EntryAttributes]]:
+        replies, now, nodes = self.dentries.replies_in(parent), time.monotonic(), self.nodes.by_id
+        describe_anew = super().lister(parent)
+
+        def describe(name: bytes) -> tuple[Node, EntryAttributes]:
+            if (kept := replies.get(name)) and now < kept[2] and nodes.get(kept[0].id) is kept[0]:
+                return kept[0], kept[1]
+            if self.dentries.remembers(parent, name):
+                return self._remembered(parent, name, locate=False)
+            return describe_anew(name)
+
+        return describe
+
+    def _remembered(self, parent: Node, name: bytes, locate: bool) -> tuple[Node, EntryAttributes]:
+        node, found = self.nodes.find(parent, name, locate)
+        seconds = REMEMBERED_SECONDS if self.dentries.note(parent, name, node) else 0
+        if node.kind != stat.S_IFDIR and changed_lately(found):  # the host may be saving it over and over
+            self.dentries.forget_reply(node)
+            return node, self.attributes(node, found, AFTER_LOOKUP_SECONDS if locate else 0)
+        # A write through another hard link raises no event here.
+        is_linked = found.st_nlink > 1 and node.kind != stat.S_IFDIR and not self.dentries.is_toolchain(parent, name)
+        entry = self.attributes(node, found, 0 if is_linked else seconds, seconds)
+        if not is_linked and node.role == PLAIN:
+            self.dentries.keep_reply(parent, name, node, entry)
+        return node, entry
+
+    def check_fresh(self, node: Node, found: os.stat_result) -> None:
+        """Before an open: makes the kernel look again if the file has changed since it was told to remember it."""
+        if node.told not in (0, found.st_ctime_ns):
+            node.told = 0
+            self.dentries.forget_reply(node)
+            pyfuse3.invalidate_inode(pyfuse3.InodeT(node.id), attr_only=True)
+            with suppress(OSError):
+                if os.path.samestat(os.lstat(node.name, dir_fd=self.nodes.fd(node.parent or node)), found):
+                    return
+            raise OSError(errno.ESTALE, "the host has replaced it")
