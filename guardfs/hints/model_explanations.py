@@ -29,7 +29,7 @@ def explain_with_model(policy: Policy, broker: Broker, nursery: trio.Nursery) ->
         await trio.sleep(_HEAD_START_SECONDS)
         from guardfs.hints import model_client, model_words
 
-        if not model_words.merits_a_model(shown := question.to_json()):
+        if not model_words.merits_a_model(shown := broker.describe(question)):
             return
         try:
             async with turns:

@@ -13,11 +13,11 @@ from guardfs.base.wire import Message
 from guardfs.commands.report import Report
 from guardfs.core.approval.authorize import Keep, WouldAskError, decide
 from guardfs.core.approval.broker import Broker
-from guardfs.core.approval.control import Control, Facts
 from guardfs.core.approval.requests import Answer, ControlRequest, Kind, Need, Request
 from guardfs.core.approval.server import Connection, Handler
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Actor, ProcessTree
+from guardfs.hints.status import ControlApi, Facts
 from guardfs.hooks.calls import Ruling, Stance, ToolCall, call_from
 from guardfs.hooks.judge import CallJudge, MountedDisk, reason, ruling_on
 
@@ -29,7 +29,7 @@ class AskApi:
     """The requests of the ask socket. `keep` copies what an approved call would destroy."""
 
     def __init__(self, broker: Broker, policy: Policy, processes: ProcessTree, facts: Facts, keep: Keep) -> None:
-        self._control = Control(broker, facts)
+        self._control = ControlApi(broker, facts)
         self._has_exec_gate = bool(facts.exec_gate)
         self._broker, self._policy, self._processes, self._keep = broker, policy, processes, keep
         disk = MountedDisk(facts.source, facts.mountpoint) if facts.kind == "mount" else None

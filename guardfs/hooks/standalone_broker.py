@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from contextlib import closing, nullcontext, suppress
+from functools import partial
 
 import trio
 
@@ -18,11 +19,12 @@ from guardfs.base.wire import Message
 from guardfs.core.approval import server
 from guardfs.core.approval.authorize import Wait, WouldAskError, decide
 from guardfs.core.approval.broker import Broker
-from guardfs.core.approval.control import Control, Facts
 from guardfs.core.approval.questions import Question
 from guardfs.core.approval.requests import Answer, Record, Request
 from guardfs.core.approval.saved_grants import SavedGrants
 from guardfs.core.policy.verdicts import Policy
+from guardfs.hints.question_json import offer_folder, question_json
+from guardfs.hints.status import ControlApi, Facts
 from guardfs.log.run_log import RunLog
 from guardfs.log.store import Log
 
@@ -38,7 +40,8 @@ class StandaloneBroker:
         self._workspace = next(iter(policy.workspaces), None)
         session = HOOK_SESSION_PREFIX + os.urandom(4).hex()[1:]
         saved = SavedGrants(self._workspace or policy.home)
-        self._broker = Broker(session, policy.home, PromptMode.SOCKET, MAX_SECONDS, saved, self._workspace)
+        describe = partial(question_json, session, self._workspace)
+        self._broker = Broker(session, describe, PromptMode.SOCKET, MAX_SECONDS, saved)
         self._broker.enabled = enabled
 
     def without_asking(self, handed_over: bool) -> Answer | None:
@@ -106,11 +109,12 @@ class StandaloneBroker:
         broker, policy = self._broker, self._policy
         broker.annotators[:] = [
             _offer_no_session,
+            partial(offer_folder, policy.home),
             lambda question: question.notes.extend(notes_with_no_guard(request, policy)),
         ]
         places.make_private(places.runtime_dir())
         _remove_stale_sockets()
-        control = Control(broker, Facts("hook", [self._agent], policy.workspaces))
+        control = ControlApi(broker, Facts("hook", [self._agent], policy.workspaces))
         answer = Answer(Outcome.WITHDRAWN, "process", reason=tr("it was interrupted while it waited"))
         # Only the main thread can take signals.
         is_main = threading.current_thread() is threading.main_thread()

@@ -10,6 +10,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,6 @@ from guardfs.base.terms import PromptMode
 from guardfs.base.text import say
 from guardfs.core.approval import server
 from guardfs.core.approval.broker import Broker
-from guardfs.core.approval.control import Control, Facts
 from guardfs.core.approval.saved_grants import SavedGrants
 from guardfs.core.overlay.authorizer import BeforeChange
 from guardfs.core.policy.verdicts import Policy
@@ -31,6 +31,8 @@ from guardfs.core.sandbox.plan import MountPlan
 from guardfs.core.syscalls.file_calls import CallObserver
 from guardfs.frontends.summary import refusal_lines
 from guardfs.hints.model_explanations import explain_with_model
+from guardfs.hints.question_json import offer_folder, question_json
+from guardfs.hints.status import ControlApi, Facts
 from guardfs.hints.stderr_notice import tell_refused
 from guardfs.hints.wording import word_question
 from guardfs.runtime.footprint import Footprint
@@ -102,15 +104,16 @@ class Guard(ABC):
     def _new_broker(self) -> Broker:
         workspace = next(iter(self.policy.workspaces), None)
         saved = SavedGrants(workspace or self.policy.guarded[-1])
-        broker = Broker(self.session, self.policy.home, self._prompt, self._timeout, saved, workspace)
+        describe = partial(question_json, self.session, workspace)
+        broker = Broker(self.session, describe, self._prompt, self._timeout, saved)
         broker.enabled = settings.guard_enabled()
         broker.on_refusal.append(tell_refused)
-        broker.annotators.append(word_question)
+        broker.annotators += [word_question, partial(offer_folder, self.policy.home)]
         return broker
 
     def _start_services(self) -> None:
         self.summary_parts.append(explain_with_model(self.policy, self.broker, self.nursery))
-        self.control_handlers |= Control(self.broker, self.facts).handlers()
+        self.control_handlers |= ControlApi(self.broker, self.facts).handlers()
         self.nursery.start_soon(server.serve, listen(self.footprint.control_socket), self.control_handlers)
         self.nursery.start_soon(_preload)
 

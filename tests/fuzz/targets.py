@@ -3,7 +3,7 @@
 import json
 import os
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 
 import trio
@@ -13,13 +13,14 @@ from guardfs.base.errors import GuardfsError
 from guardfs.base.terms import Operation, RiskType, Severity
 from guardfs.commands.classifier import Classifier
 from guardfs.core.approval.broker import Broker
-from guardfs.core.approval.control import Control, Facts
 from guardfs.core.approval.requests import FileRequest, Kind, Need
 from guardfs.core.policy.anchoring import Anchors, anchored_rules
 from guardfs.core.policy.contents import is_harmless
 from guardfs.core.policy.loading import load_policy
 from guardfs.core.policy.rules import Document, Layer
 from guardfs.core.policy.verdicts import Policy
+from guardfs.hints.question_json import question_json
+from guardfs.hints.status import ControlApi, Facts
 from guardfs.hooks import dialects
 from guardfs.hooks.judge import CallJudge
 from guardfs.schema.policy_file import validated
@@ -54,8 +55,8 @@ SEEDS = {
 
 def protocol(data):
     async def converse():
-        broker = Broker("s", "/home/u")
-        handlers = Control(broker, Facts("run", ["true"], [])).handlers()
+        broker = Broker("s", partial(question_json, "s", None))
+        handlers = ControlApi(broker, Facts("run", ["true"], [])).handlers()
         connection = SimpleNamespace(watching=False, approver=False, on_close=[], send=wire.encode)
         needs = (Need(Kind.WRITE, "/home/u/a"),)
         request = FileRequest(

@@ -26,8 +26,9 @@ _REPEAT_SECONDS = 1.0
 
 
 class Broker:
-    """Files questions, takes their answers, and tells whoever has joined its lists.
+    """Files questions, takes their answers, and calls the functions in its lists.
 
+    `describe` gives a question the form that approvers get.
     `recorders` store each `Record`; one that raises `GuardfsError` turns an approval into a denial.
     `annotators` may add to a new question before anyone sees it.
     `listeners` get the events of a `watch` connection, and must not block.
@@ -37,14 +38,13 @@ class Broker:
     def __init__(
         self,
         session: str,
-        home: str,
+        describe: Callable[[Question], Message],
         mode: PromptMode = PromptMode.SOCKET,
         timeout: float = 300,
         saved: SavedGrants | None = None,
-        workspace: str | None = None,
     ) -> None:
         self.session = session
-        self.workspace = workspace
+        self.describe = describe
         self.mode = mode
         self.timeout = timeout
         self.is_unattended = False
@@ -60,7 +60,6 @@ class Broker:
         self.listeners: list[Callable[[Message], None]] = []
         self.on_refusal: list[Callable[[Request, Answer], None]] = []
         self.waiting = 0
-        self._home = home
         self._denials = Denials()
         self._by_key: dict[Hashable, Question] = {}
         self._last_refused: dict[Hashable, float] = {}
@@ -163,9 +162,6 @@ class Broker:
         if question.answer is None:
             self.publish({"event": "updated", "question": self.describe(question)})
 
-    def describe(self, question: Question) -> Message:
-        return question.to_json() | {"session": self.session, "workspace": self.workspace}
-
     def publish(self, event: Message) -> None:
         for listener in list(self.listeners):
             listener(event)
@@ -186,7 +182,7 @@ class Broker:
             question.waiting.append(request)
             self.updated(question)
             return question
-        question = Question(f"{self.session}-{next(self._serial)}", request, diff, self._home, self.timeout, task)
+        question = Question(f"{self.session}-{next(self._serial)}", request, diff, self.timeout, task)
         question.waiting.append(request)
         question.states = states
         for path in self.grants.outdated(request):

@@ -1,62 +1,20 @@
-"""The requests that a guard's control socket takes. docs/protocol.md describes them."""
-
-import os
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
-from typing import Literal
+"""The control socket's requests that answer a question, or change what is allowed."""
 
 from guardfs.base import settings
 from guardfs.base.errors import ProtocolError
-from guardfs.base.language import language, tr
-from guardfs.base.masking import mask_arguments
-from guardfs.base.terms import NetworkMode, Scope
+from guardfs.base.language import tr
+from guardfs.base.terms import Scope
 from guardfs.base.text import shortened
 from guardfs.base.wire import Message, text_field
 from guardfs.core.approval.broker import Broker
-from guardfs.core.approval.server import Connection, Handler
+from guardfs.core.approval.server import Connection
 
 MAX_REASON = 1000
 
 
-@dataclass(frozen=True)
-class Facts:
-    """The part of a guard's status that never changes."""
-
-    kind: Literal["run", "mount", "hook"]
-    command: Sequence[str]
-    workspaces: Sequence[str]
-    pid: int = field(default_factory=os.getpid)
-    started: float = field(default_factory=time.time)
-    exec_gate: bool | None = None
-    network: NetworkMode | None = None
-    tmp: str = ""  # the host's name for a run's /tmp
-    unattended: bool = False
-    source: str = ""
-    mountpoint: str = ""
-
-    def to_json(self) -> Message:
-        """Masks credentials in the command, and leaves out each field that has its default."""
-        given = {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
-        return given | {"command": mask_arguments(self.command)}
-
-
 class Control:
-    def __init__(self, broker: Broker, facts: Facts) -> None:
+    def __init__(self, broker: Broker) -> None:
         self._broker = broker
-        self._facts = facts.to_json()
-
-    def handlers(self) -> dict[str, Handler]:
-        requests = (self.status, self.pending, self.approve, self.deny, self.watch, self.grants, self.revoke)
-        return {handler.__name__: handler for handler in (*requests, self.switch, self.language)}
-
-    async def status(self, message: Message, connection: Connection) -> Message:
-        broker = self._broker
-        changing = {"enabled": broker.enabled, "pending": len(broker.pending), "refused": broker.refusal_count}
-        return {"session": broker.session, "prompt": broker.mode, **self._facts, **changing}
-
-    async def pending(self, message: Message, connection: Connection) -> Message:
-        return {"questions": [self._broker.describe(question) for question in self._broker.pending.values()]}
 
     async def approve(self, message: Message, connection: Connection) -> Message:
         scope = text_field(message, "scope", Scope.ONCE)
@@ -76,30 +34,6 @@ class Control:
         self._broker.deny(text_field(message, "id"), _approver(message), reason)
         return {}
 
-    async def watch(self, message: Message, connection: Connection) -> Message:
-        """Replies with the waiting questions, then sends events. Sent again, it changes `approver`."""
-        broker = self._broker
-
-        def count_as_approver(approver: bool) -> None:
-            broker.approvers += approver - connection.approver
-            connection.approver = approver
-
-        def detach() -> None:
-            broker.listeners.remove(connection.send)
-            count_as_approver(False)
-
-        count_as_approver(message.get("approver") is True)
-        snapshot = await self.status(message, connection) | await self.pending(message, connection)
-        if not connection.watching:
-            connection.watching = True
-            broker.listeners.append(connection.send)
-            connection.on_close.append(detach)
-        return snapshot
-
-    async def grants(self, message: Message, connection: Connection) -> Message:
-        session = {"session": self._broker.session}
-        return {"grants": [grant.to_json() | session for grant in self._broker.grants.listed()]}
-
     async def revoke(self, message: Message, connection: Connection) -> Message:
         grant_id = text_field(message, "id")
         if not self._broker.grants.revoke(grant_id):
@@ -112,11 +46,6 @@ class Control:
         forced = settings.forced_state()
         self._broker.switch(message["enabled"] if forced is None else forced)
         return {"session": self._broker.session, "enabled": self._broker.enabled}
-
-    async def language(self, message: Message, connection: Connection) -> Message:
-        """The saved language has changed."""
-        language.cache_clear()
-        return {"language": language()}
 
 
 def _approver(message: Message) -> str:

@@ -13,10 +13,9 @@ import trio
 from guardfs.base.long_paths import status
 from guardfs.base.paths import is_within, lineage
 from guardfs.base.terms import Operation, Scope
-from guardfs.base.wire import Message
 from guardfs.core.approval.file_states import FileState, FileStates
 from guardfs.core.approval.requests import CommandRequest, Effect, FileRequest, Kind, Need, Request
-from guardfs.core.approval.saved_grants import SavedGrants, masked
+from guardfs.core.approval.saved_grants import SavedGrants
 from guardfs.core.approval.tasks import Extent, Task
 from guardfs.core.process.procfs import is_alive
 from guardfs.core.process.tree import Process
@@ -118,10 +117,6 @@ class Grant:
     @property
     def expired(self) -> bool:
         return self.cancelled or (not self.holds and trio.current_time() >= self.deadline)
-
-    def to_json(self) -> Message:
-        fields = ("id", "scope", "kind", "name", "folder", "label")
-        return masked({key: getattr(self, key) for key in fields}) | {"pid": self.process and self.process.pid}
 
 
 class Grants:

@@ -1,16 +1,11 @@
-"""A waiting question, and its form on the wire."""
+"""A waiting question: which requests share it, and which scopes it offers."""
 
-import math
-import os
 import time
 from collections.abc import Hashable
 
 import trio
 
-from guardfs.base.paths import is_within
 from guardfs.base.terms import Operation, Scope
-from guardfs.base.text import shortened
-from guardfs.base.wire import Message
 from guardfs.core.approval.file_states import FileState
 from guardfs.core.approval.requests import (
     Answer,
@@ -23,16 +18,11 @@ from guardfs.core.approval.requests import (
 )
 from guardfs.core.approval.tasks import Task
 
-MAX_SHOWN_COMMAND = 16_384
-MAX_PARENTS = 8
-
 
 class Question:
     """What a person is asked about one request, or several identical ones. It is open until `answer` is set."""
 
-    def __init__(
-        self, identifier: str, request: Request, diff: str, home: str, timeout: float, task: Task | None = None
-    ) -> None:
+    def __init__(self, identifier: str, request: Request, diff: str, timeout: float, task: Task | None = None) -> None:
         self.id = identifier
         self.request = request
         self.waiting: list[Request] = []
@@ -48,40 +38,7 @@ class Question:
         self.timeout = timeout
         self.deadline = trio.current_time() + timeout
         self.scopes = [*_scopes(request), *([Scope.TASK] if task or request.operation is Operation.CONNECT else ())]
-        self.folder = _default_folder(request, home)
-        lineage = request.actor.lineage if request.actor else []
-        self.raw_command = shortened(request.raw_command, MAX_SHOWN_COMMAND)
-        self.parents = [
-            {"pid": each.pid, "command": shortened(each.command, MAX_SHOWN_COMMAND // 4)}
-            for each in lineage[1 : MAX_PARENTS + 1]
-        ]
-
-    def to_json(self) -> Message:
-        request = self.request
-        return {
-            **self.extra,
-            "id": self.id,
-            "risk_type": request.risk_type,
-            "severity": request.severity,
-            "approval_message": self.message,
-            "explanation": self.explanation,
-            "pid": request.pid,
-            "raw_command": self.raw_command,
-            "parents": self.parents,
-            "operation": request.operation,
-            "path": request.path,
-            **({"target": request.target} if request.target is not None else {}),
-            "rule": request.rule,
-            "scopes": self.scopes,
-            "folder": self.folder,
-            "task": self.task and self.task.to_json(),
-            "wider": request.wider,
-            "diff": self.diff or None,
-            "notes": self.notes,
-            "waiting": len(self.waiting),
-            "asked_at": self.asked_at,
-            "expires_at": self.asked_at + self.timeout if self.timeout < math.inf else None,
-        }
+        self.folder: str | None = None  # what scope `command` covers unless the person picks another. A hint sets it
 
 
 def merge_key(request: Request, diff: str) -> Hashable:
@@ -103,16 +60,3 @@ def _scopes(request: Request) -> list[Scope]:
     if request.operation is not Operation.EXEC and request.actor.processes.is_agent(process):
         return [Scope.ONCE, Scope.SESSION, Scope.ALWAYS]
     return [Scope.ONCE, Scope.COMMAND, Scope.SESSION, Scope.ALWAYS]
-
-
-def _default_folder(request: Request, home: str) -> str | None:
-    """What scope `command` covers unless the person picks another. None where no folder's grant would reach."""
-    paths = [need.name for need in request.needs if need.is_path and not need.protected]
-    if not paths or is_within(home, paths[-1]):
-        return None
-    parent = os.path.dirname(paths[-1])
-    # A tree is removed from its leaves up, so the first path says less than the command line does.
-    process = request.actor.process if request.actor else None
-    named = [os.path.normpath(os.path.join(process.cwd, word)) for word in process.argv[1:]] if process else []
-    folders = [each for each in (parent, *named) if is_within(parent, each) and not is_within(home, each)]
-    return min(folders, key=len, default=paths[-1] if paths[-1] in (request.path, request.target) else None)

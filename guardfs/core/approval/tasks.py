@@ -3,7 +3,6 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from guardfs.base.wire import Message
 from guardfs.core.process.tree import Process
 
 
@@ -32,9 +31,6 @@ class Task(NamedTuple):
     reaches: tuple[Reach, ...]
     command: str | None = None  # where the holder has yet to execute it
     remark: str = ""
-
-    def to_json(self) -> Message:
-        return {"pid": self.holder.pid, "reaches": [reach._asdict() for reach in self.reaches]}
 
 
 def task_paths(task: Task | None) -> list[str]:

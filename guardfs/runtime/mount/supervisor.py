@@ -15,11 +15,11 @@ from guardfs.base.errors import SetupError
 from guardfs.base.language import tr
 from guardfs.base.listening import announce_ready
 from guardfs.base.text import say
-from guardfs.core.approval.control import Facts
 from guardfs.core.overlay.device import mount_device, unmount
 from guardfs.core.policy.profiles import profile_names
 from guardfs.core.process.tree import ProcessTree
 from guardfs.doctor.machine import mount_point_hint
+from guardfs.hints.status import Facts
 from guardfs.runtime.ask_socket import serve_ask_socket
 from guardfs.runtime.footprint import Footprint
 from guardfs.runtime.guard import Guard

@@ -11,12 +11,12 @@ from importlib import import_module
 import trio
 
 from guardfs.base.paths import is_within, is_within_any
-from guardfs.core.approval.control import Facts
 from guardfs.core.policy.loading import setting_paths
 from guardfs.core.policy.profiles import profile_names
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import ProcessTree
 from guardfs.core.sandbox.plan import Kind, Mount
+from guardfs.hints.status import Facts
 from guardfs.runtime.guard import Guard
 from guardfs.runtime.overlay.server import serving_overlay
 from guardfs.runtime.run.prepare import PreparedRun

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.requests import CommandRequest, FileRequest, Kind, Need
 from guardfs.core.approval.saved_grants import SavedGrants
 from guardfs.core.process.tree import ProcessTree
+from guardfs.hints.question_json import offer_folder, question_json
 
 RISK = {"risk_type": RiskType.WRITE_OUTSIDE_WORKSPACE, "severity": Severity.MEDIUM}
 
@@ -29,7 +31,9 @@ def write(path, **need):
 
 @pytest.fixture
 def broker():
-    return Broker("s", "/home/u", timeout=60, saved=SavedGrants("/home/u/proj"))
+    broker = Broker("s", partial(question_json, "s", None), timeout=60, saved=SavedGrants("/home/u/proj"))
+    broker.annotators.append(partial(offer_folder, "/home/u"))
+    return broker
 
 
 async def answered(broker, request, answer):

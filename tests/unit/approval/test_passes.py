@@ -3,6 +3,7 @@
 import errno
 import os
 import subprocess
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -23,13 +24,14 @@ from guardfs.execgate.gate import ExecGate
 from guardfs.execgate.sandbox_view import SandboxView
 from guardfs.execgate.verdicts import classify_launch
 from guardfs.hints.hints import KnownHabits
+from guardfs.hints.question_json import question_json
 
 
 class Witness:
     """A broker whose person denies everything, and whose log can refuse exemptions."""
 
-    def __init__(self, home):
-        self.broker = Broker("s", str(home))
+    def __init__(self):
+        self.broker = Broker("s", partial(question_json, "s", None))
         self.asked, self.passed, self.log_is_full = [], [], False
         self.broker.recorders.append(self._record)
         self.broker.listeners.append(self._deny)
@@ -48,8 +50,8 @@ class Witness:
 
 
 @pytest.fixture
-def witness(home):
-    return Witness(home)
+def witness():
+    return Witness()
 
 
 async def verdict_of_gate(witness, workspace, nursery, *argv):

@@ -10,13 +10,14 @@ from guardfs.core.approval.requests import FileRequest, Kind, Need
 from guardfs.core.network.requests import connect_request
 from guardfs.core.policy.hosts import HostDecision
 from guardfs.core.process.tree import ProcessTree
+from guardfs.hints.question_json import question_json
 from guardfs.hints.wording import word_question
 
 
 def shown(request):
-    question = Question("s-1", request, "", "/home/u", 60)
+    question = Question("s-1", request, "", 60)
     word_question(question)
-    return question.to_json()
+    return question_json("s", None, question)
 
 
 async def test_a_question_about_a_file_names_all_that_its_answer_covers():

@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ from guardfs.cli.main import main
 from guardfs.core.approval.authorize import decide
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.requests import FileRequest, Kind, Need
+from guardfs.hints.question_json import question_json
 from guardfs.log import search
 from guardfs.log import store as log_module
 from guardfs.log.limits import Limits
@@ -36,7 +38,7 @@ def log():
 
 @pytest.fixture
 def broker(log, home):
-    made = Broker("run1", str(home), timeout=60)
+    made = Broker("run1", partial(question_json, "run1", None), timeout=60)
     made.recorders.append(RunLog(log, "run1", ["agent"], [], lambda row: None).record)
     return made
 

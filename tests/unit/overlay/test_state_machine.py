@@ -12,6 +12,7 @@ import subprocess
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 
 import pyfuse3
@@ -35,6 +36,7 @@ from guardfs.core.overlay.staging import Staging
 from guardfs.core.policy.loading import load_policy
 from guardfs.core.process.tree import ProcessTree
 from guardfs.hints.hints import KnownHabits
+from guardfs.hints.question_json import question_json
 from guardfs.history.changes.copies import Copies
 from guardfs.history.changes.file_recorder import FileRecorder
 from guardfs.history.changes.steps import Steps
@@ -94,7 +96,7 @@ class Inodes(NodeTable):
 class Machine:
     def __init__(self, folder, workspace, pids, chance, clock, nursery):
         self.folder, self.pids, self.chance, self.clock, self.nursery = folder, pids, chance, clock, nursery
-        self.broker, self.programs = Broker(folder.name, str(folder.parent)), Programs()
+        self.broker, self.programs = Broker(folder.name, partial(question_json, folder.name, None)), Programs()
         self.log, self.store = Log(), Steps()
         self.broker.recorders.append(RunLog(self.log, folder.name, ["agent"], [], lambda row: None).record)
         self.broker.listeners.append(self.hear)
@@ -131,7 +133,7 @@ class Machine:
             return
         name, edits, was_absent = self.asked[question.id]
         scope = Scope.TASK if question.task and self.chance.random() < 0.5 else Scope.ONCE
-        for reach in question.to_json()["task"]["reaches"] if scope is Scope.TASK else ():
+        for reach in self.broker.describe(question)["task"]["reaches"] if scope is Scope.TASK else ():
             named = os.path.basename(reach["path"])
             self.approvals.append(Approval(named, question.request.pid, COVERS["overwrite"], edits[named], math.inf))
         for request in question.waiting:

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from guardfs.base.terms import NetworkMode
-from guardfs.core.approval.control import Facts
+from guardfs.hints.status import Facts
 
 
 def test_a_run_is_prepared_without_the_event_loop_or_fuse():
