@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from guardfs.base import settings
 from guardfs.base.terms import Scope
 from guardfs.core.policy.loading import load_policy
-from guardfs.core.policy.profiles import profile_for
+from guardfs.hints.agents import profile_for
 from guardfs.history.checkpoints.hook_runs import take_for_hook
 from guardfs.hooks.calls import Ruling, Stance, ToolCall
 from guardfs.hooks.dialects import Event

@@ -13,8 +13,8 @@ def policy_cache(tmp_path_factory):
     """The shipped policy, validated once. Doing that in each scratch home would double the cost of a run."""
     home = tmp_path_factory.mktemp("warm")
     program = (
-        "from guardfs.core.policy import loading, profiles\n"
-        "for name in profiles.profile_names(): loading.load_policy([], profile=name)"
+        "from guardfs.core.policy import loading\n"
+        "for name in loading.profile_names(): loading.load_policy([], profile=name)"
     )
     subprocess.run([sys.executable, "-c", program], env={"HOME": str(home)}, check=True, timeout=PATIENCE)
     return home / ".cache/guardfs/policy"

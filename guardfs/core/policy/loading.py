@@ -14,7 +14,6 @@ from guardfs.base.terms import NetworkMode
 from guardfs.core.policy.anchoring import Anchors, anchored_rules
 from guardfs.core.policy.globs import Glob
 from guardfs.core.policy.own_files import own_rules
-from guardfs.core.policy.profiles import profile_file, profile_names
 from guardfs.core.policy.rules import Document, Layer, Rule
 from guardfs.core.policy.trust import project_documents
 from guardfs.core.policy.verdicts import Policy
@@ -27,6 +26,10 @@ _SEARCHED_BYTES = 1 << 20
 
 def user_policy_file() -> str:
     return os.path.join(places.config_dir(), "policy.toml")
+
+
+def profile_names() -> list[str]:
+    return sorted(os.path.basename(path).removesuffix(".toml") for path in _shipped_files("profiles"))
 
 
 def load_policy(
@@ -114,7 +117,7 @@ def _own_documents(policy_file: str | None, profile: str | None) -> list[Documen
                     names=", ".join(profile_names()),
                 )
             )
-        shipped.append((profile_file(profile), Layer.USER))
+        shipped.append((os.path.join(places.shipped("policy"), "profiles", f"{profile}.toml"), Layer.USER))
     written = [user_policy_file()] if os.path.lexists(user_policy_file()) else []
     written += [os.path.abspath(policy_file)] if policy_file else []
     return [

@@ -16,7 +16,7 @@ from guardfs.base.language import tr
 from guardfs.base.listening import announce_ready
 from guardfs.base.text import say
 from guardfs.core.overlay.device import mount_device, unmount
-from guardfs.core.policy.profiles import profile_names
+from guardfs.core.policy.loading import profile_names
 from guardfs.core.process.tree import ProcessTree
 from guardfs.doctor.machine import mount_point_hint
 from guardfs.hints.status import Facts

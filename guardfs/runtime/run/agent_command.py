@@ -7,8 +7,8 @@ from itertools import takewhile
 
 from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
-from guardfs.core.policy.profiles import find_agent
 from guardfs.core.policy.verdicts import Policy
+from guardfs.hints.agents import find_agent
 
 
 def agent_command(command: Sequence[str], policy: Policy) -> list[str]:

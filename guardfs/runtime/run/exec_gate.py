@@ -7,11 +7,11 @@ from typing import Any
 
 from guardfs.commands.classifier import Classifier
 from guardfs.core.approval.questions import Question
-from guardfs.core.policy.profiles import find_agent
 from guardfs.core.sandbox.launcher_client import Event, Sandbox
 from guardfs.execgate.gate import ExecGate
 from guardfs.execgate.requests import script_note
 from guardfs.execgate.sandbox_view import SandboxView
+from guardfs.hints.agents import find_agent
 from guardfs.hints.gate_habits import GateHabits
 from guardfs.runtime.guard import Guard
 from guardfs.runtime.run.unattended import Unattended

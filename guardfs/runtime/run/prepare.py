@@ -20,7 +20,6 @@ from guardfs.core.overlay.device import mount_device
 from guardfs.core.policy.folders import policy_for_run
 from guardfs.core.policy.loading import network_mode
 from guardfs.core.policy.own_files import remove_from_import_path
-from guardfs.core.policy.profiles import profile_for
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.sandbox.bubblewrap import Sources, hide_cache, prepare_sources, sandbox_arguments
 from guardfs.core.sandbox.host import plan_for
@@ -28,6 +27,7 @@ from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
 from guardfs.core.sandbox.spawn import Spawned, spawn
 from guardfs.core.sandbox.streams import ASK_SOCKET_INSIDE, SHARED_INSIDE, Inheritance, inherited, job_for
 from guardfs.core.sandbox.worktrees import always_approved
+from guardfs.hints.agents import profile_for
 from guardfs.hints.notices import expose_warnings, run_notices
 from guardfs.hooks import supply
 from guardfs.runtime.footprint import Footprint

@@ -11,8 +11,7 @@ from importlib import import_module
 import trio
 
 from guardfs.base.paths import is_within, is_within_any
-from guardfs.core.policy.loading import setting_paths
-from guardfs.core.policy.profiles import profile_names
+from guardfs.core.policy.loading import profile_names, setting_paths
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import ProcessTree
 from guardfs.core.sandbox.plan import Kind, Mount

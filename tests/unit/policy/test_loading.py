@@ -8,7 +8,7 @@ from guardfs.base import places
 from guardfs.base.errors import PolicyError, UsageError
 from guardfs.base.language import catalogue
 from guardfs.core.policy.loading import load_policy
-from guardfs.core.policy.profiles import profile_for
+from guardfs.hints.agents import profile_for
 from guardfs.schema.reader import MAX_POLICY_BYTES, read_document
 
 CLEAN = '[[path]]\nglob = "资料/é x/**"\nwrite = "deny"\nreason = "只读"\n'

@@ -1,9 +1,9 @@
-"""The shipped agent profiles, and which of them a command line starts."""
+"""Recognises the agent that a command line starts."""
 
 import os
 from collections.abc import Sequence
 
-from guardfs.base import places
+from guardfs.core.policy.loading import profile_names
 
 _PACKAGES = {
     "@anthropic-ai/claude-code": "claude",
@@ -16,14 +16,6 @@ _PACKAGES = {
 }
 _OTHER_NAMES = {"opencode2": "opencode"}
 _LAUNCHERS = frozenset({"env", "node", "nodejs", "bun", "npx", "bunx", "pnpx", "npm", "pnpm", "yarn", "exec", "dlx"})
-
-
-def profile_file(name: str) -> str:
-    return os.path.join(places.shipped("policy"), "profiles", f"{name}.toml")
-
-
-def profile_names() -> list[str]:
-    return sorted(name.removesuffix(".toml") for name in os.listdir(os.path.dirname(profile_file(""))))
 
 
 def profile_for(command: Sequence[str]) -> str | None:
