@@ -43,19 +43,19 @@ _PRIVILEGE_RULE = "privilege"
 
 class Checkpoints(Protocol):
     def is_due(self) -> bool: ...
+    def holds(self, path: str) -> bool: ...
     def before_command(self, command: str) -> None: ...
     def note_command(self, command: str) -> None: ...
     def note_process(self, pid: int, command: str) -> None: ...
 
 
-class Habits(Protocol):
-    """What the gate may be told about programs. Only the first two are called for each exec, so they must be quick."""
+class TaskDetector(Protocol):
+    """Guesses what a program will do. The first two methods are called for each exec, so they must be quick."""
 
     def note_start(self, pid: int, launch: Launch) -> None: ...
-    def may_foresee(self, launch: Launch) -> bool: ...
-    def foresee(self, launch: Launch, actor: Actor, request: CommandRequest | None) -> Request | None: ...
+    def may_have_task(self, launch: Launch) -> bool: ...
+    def request_for(self, launch: Launch, actor: Actor, request: CommandRequest | None) -> Request | None: ...
     def claim_for(self, finding: Finding, launch: Launch, actor: Actor) -> Claim | None: ...
-    def is_recorded(self, path: str) -> bool: ...
 
 
 @dataclass
@@ -69,7 +69,7 @@ class ExecGate:
     observer: ChangeObserver
     report_fault: Callable[[str], None]
     checkpoints: Sequence[Checkpoints]
-    habits: Habits
+    detector: TaskDetector
     catch_up: Callable[[], None]  # returns once the sandbox sees all that the host has changed
 
     def attach(self, listener: Listener) -> None:
@@ -117,12 +117,12 @@ class ExecGate:
         self, notification: Notification, pid: int, launch: Launch, report: Report, failure: int | None = None
     ) -> None:
         if not failure:
-            self.habits.note_start(pid, launch)
-        if not report.findings and (failure or not self.habits.may_foresee(launch)):
+            self.detector.note_start(pid, launch)
+        if not report.findings and (failure or not self.detector.may_have_task(launch)):
             if not failure:
                 self._starts.note(pid, launch)
             self._listener.answer(notification, _GO_ON)
-        elif failure and self._sees_what_the_guard_sees(notification.tid):
+        elif failure and self._shares_sandbox_mounts(notification.tid):
             # A search along PATH. Were the call to go on, a file that appeared meanwhile would run unjudged.
             self._listener.answer(notification, failure)
         elif found := identify(pid):
@@ -133,7 +133,7 @@ class ExecGate:
     def _take_checkpoints(
         self, notification: Notification, pid: int, launch: Launch, report: Report, line: str
     ) -> None:
-        """While the program waits: once it goes on, a quick one is gone before it can be named."""
+        """Records the command while its program still waits, because a quick one would be gone afterwards."""
         for checkpoints in self.checkpoints:
             if report.findings or checkpoints.is_due():
                 checkpoints.before_command(line)
@@ -142,8 +142,8 @@ class ExecGate:
         self.checkpoints[0].note_process(pid, line)  # they share one table of commands
         self._pass_or_judge(notification, pid, launch, report)
 
-    def _sees_what_the_guard_sees(self, tid: int) -> bool:
-        """Not so in a nested sandbox, which has mounts of its own."""
+    def _shares_sandbox_mounts(self, tid: int) -> bool:
+        """Whether the thread has the sandbox's mounts. In a nested sandbox it has others."""
         try:
             return os.readlink(f"/proc/{tid}/ns/mnt") == os.readlink(f"/proc/{self.view.init_pid}/ns/mnt")
         except OSError:
@@ -191,8 +191,10 @@ class ExecGate:
         flagged = self._request(report, launch, actor) if report.findings else None
         request: Request | None = flagged
         if self.broker.enabled:
-            wider = await trio.to_thread.run_sync(self.habits.foresee, launch, actor, flagged, abandon_on_cancel=True)
-            request = wider or flagged  # a hint never drops a question
+            widen = partial(self.detector.request_for, launch, actor, flagged)
+            request = (
+                await trio.to_thread.run_sync(widen, abandon_on_cancel=True) or flagged
+            )  # a hint never drops a question
         code = await self._decide(request) if request else _GO_ON
         if code == _GO_ON:
             self._starts.note(identity.pid, launch)
@@ -209,11 +211,15 @@ class ExecGate:
             if finding.verdict is not Verdict.ASK or finding.risk_type is RiskType.PROJECT_RULE:
                 continue
             reason = reason_for_removal(destroyed_on_host(finding, launch, self.view), began)
-            if not reason and (claim := self.habits.claim_for(finding, launch, actor)):
-                reason = reason_for(claim, self.policy, self.habits.is_recorded)
+            if not reason and (claim := self.detector.claim_for(finding, launch, actor)):
+                reason = reason_for(claim, self.policy, self._is_recorded)
             if reason:
                 reasons[finding] = reason
         return reasons
+
+    def _is_recorded(self, path: str) -> bool:
+        """Whether a checkpoint holds all that lies at a path now. It blocks while a fresh one is taken."""
+        return any(checkpoints.holds(path) for checkpoints in self.checkpoints)
 
     def _without_exempt(self, report: Report, reasons: dict[Finding, str], launch: Launch, actor: Actor) -> Report:
         """Logs each exempt finding. One that cannot be logged stays in the report."""

@@ -34,7 +34,7 @@ class GitTasks:
     def __init__(self, policy: Policy, plan: MountPlan, real_path: Callable[[str], str]) -> None:
         self._policy, self._plan, self._real_path = policy, plan, real_path
 
-    def foresee(self, launch: Launch, actor: Actor) -> FileRequest | None:
+    def request_for(self, launch: Launch, actor: Actor) -> FileRequest | None:
         """The question for all that the command will write and that would ask. It blocks while git is asked."""
         command, policy = Invocation(launch.argv), self._policy
         folder = self._real_path(start_folder(command, launch.cwd))

@@ -117,10 +117,6 @@ class Guard(ABC):
         self.nursery.start_soon(server.serve, listen(self.footprint.control_socket), self.control_handlers)
         self.nursery.start_soon(_preload)
 
-    def is_recorded(self, path: str) -> bool:
-        """Whether a checkpoint holds all that lies at a path now. It blocks while a fresh one is taken."""
-        return any(recorder.holds(path) for recorder in self.recorders)
-
     def report_fault(self, text: str) -> None:
         """Reports a failure of the guard's own, to approvers now and in the summary later."""
         if len(self._faults) < _MAX_FAULTS and text not in self._faults:

@@ -12,7 +12,7 @@ from guardfs.execgate.gate import ExecGate
 from guardfs.execgate.requests import script_note
 from guardfs.execgate.sandbox_view import SandboxView
 from guardfs.hints.agents import find_agent
-from guardfs.hints.gate_habits import GateHabits
+from guardfs.hints.task_detector import CommandTasks
 from guardfs.runtime.guard import Guard
 from guardfs.runtime.run.unattended import Unattended
 
@@ -25,8 +25,8 @@ def gate_commands(
     agent = find_agent(command)
     classifier = Classifier(guard.policy, view, command=command[: agent[1] + 1] if agent else ())
     widen = unattended.widened if unattended else lambda request: request
-    habits = GateHabits(guard.policy, view.plan, view.real_path, guard.is_recorded, widen)
-    guard.summary_parts.append(lambda: list(habits.causes.named.values()) if guard.exit_status else [])
+    detector = CommandTasks(guard.policy, view.plan, view.real_path, widen)
+    guard.summary_parts.append(lambda: list(detector.causes.named.values()) if guard.exit_status else [])
     gate = ExecGate(
         guard.policy,
         classifier,
@@ -37,7 +37,7 @@ def gate_commands(
         guard.records,
         guard.report_fault,
         guard.recorders,
-        habits,
+        detector,
         catch_up,
     )
 

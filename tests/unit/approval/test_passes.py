@@ -61,7 +61,7 @@ async def verdict_of_gate(witness, workspace, nursery, *argv):
     plan.add(Kind.SCRATCH, "/scratch")
     view = SandboxView(plan, Sources("", "", str(workspace)))
     classifier = Classifier(policy, view)
-    silent = SimpleNamespace(foresee=lambda *_: None, claim_for=lambda *_: None)
+    silent = SimpleNamespace(request_for=lambda *_: None, claim_for=lambda *_: None)
     parts = witness.broker, ProcessTree(), nursery, ChangeObserver(), pytest.fail, (), silent, lambda: None
     gate = ExecGate(policy, classifier, view, *parts)
     gate.attach(None)

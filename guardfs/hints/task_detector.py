@@ -21,38 +21,33 @@ if TYPE_CHECKING:
 _CHECKING_OUT = frozenset({"switch", "checkout", "reset", "merge", "rebase", "cherry-pick", "worktree"})
 
 
-class GateHabits:
-    """The exec gate's `Habits`. `widen` is applied to each request last."""
+class CommandTasks:
+    """The exec gate's `TaskDetector`. `widen` is applied to each request last."""
 
     def __init__(
         self,
         policy: Policy,
         plan: MountPlan,
         real_path: Callable[[str], str],
-        is_recorded: Callable[[str], bool],
         widen: Callable[[Request], Request],
     ) -> None:
         self._policy, self._plan, self._real_path, self._widen = policy, plan, real_path, widen
-        self._is_recorded = is_recorded
         self.causes = Causes(plan)
 
     def note_start(self, pid: int, launch: Launch) -> None:
         self.causes.note_start(pid, launch)
 
-    def is_recorded(self, path: str) -> bool:
-        return self._is_recorded(path)
-
-    def may_foresee(self, launch: Launch) -> bool:
+    def may_have_task(self, launch: Launch) -> bool:
         is_git = launch.program.endswith("/git") and not launch.variables
         return is_git and not _CHECKING_OUT.isdisjoint(launch.argv)
 
-    def foresee(self, launch: Launch, actor: Actor, request: CommandRequest | None) -> Request | None:
-        foreseen = self._with_task(launch, actor, request)
-        return foreseen and self._widen(foreseen)
+    def request_for(self, launch: Launch, actor: Actor, request: CommandRequest | None) -> Request | None:
+        with_task = self._with_task(launch, actor, request)
+        return with_task and self._widen(with_task)
 
     def _with_task(self, launch: Launch, actor: Actor, request: CommandRequest | None) -> Request | None:
         """Adds the files that a command will write to its question, or makes a question of them."""
-        if self.may_foresee(launch) and (files := self._git.foresee(launch, actor)):
+        if self.may_have_task(launch) and (files := self._git.request_for(launch, actor)):
             return replace(request, task=files.task, diff=files.diff) if request else files
         if request and actor.process and request.risk_type is RiskType.DEPENDENCY_OR_ENVIRONMENT_CHANGE:
             task = repository_top(actor.process, self._policy, launch.cwd)
