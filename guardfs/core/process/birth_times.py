@@ -8,11 +8,10 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from guardfs.base.kernel import checked, libc, memfd_create
 from guardfs.core.process.procfs import TICK_NANOSECONDS
-from guardfs.core.process.tree import SHELLS, ByProcess, Launch, Process, ProcessTree
+from guardfs.core.process.tree import ByProcess, Launch, Process, ProcessTree
 
 MAX_ENTRIES = 200_000
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
@@ -21,28 +20,20 @@ _STATX = struct.Struct("=I12xI8xH2xQ40xqI44xQ")  # mask, links, mode, inode, bir
 _STATX_BYTES = 256
 
 
-class _Start(NamedTuple):
-    time: int
-    as_shell: bool  # `bash -c make` soon becomes make
-
-
 class CommandStarts:
     """Records when each process first executed a program. Any thread may call it."""
 
     def __init__(self, processes: ProcessTree) -> None:
         self._processes = processes
-        self._starts: ByProcess[_Start] = ByProcess()
+        self._starts: ByProcess[int] = ByProcess()
         self._lock = threading.Lock()
         self._clock = memfd_create("clock")
 
     def note(self, pid: int, launch: Launch) -> None:
-        is_shell = launch.program.rpartition("/")[2] in SHELLS
         with self._lock:
             self._processes.note_launch(pid, launch)
-            if (earlier := self._starts.of_pid(pid)) is None:
-                self._starts.put(pid, _Start(self._file_time(), is_shell))
-            elif is_shell:
-                self._starts.put(pid, _Start(earlier.time, is_shell))
+            if self._starts.of_pid(pid) is None:
+                self._starts.put(pid, self._file_time())
 
     def of_command(self, lineage: Sequence[Process]) -> int:
         """When the command that holds `lineage[0]` began, in nanoseconds as files are stamped."""
@@ -52,19 +43,15 @@ class CommandStarts:
                 if process.is_interactive_shell:
                     break
                 if process.names & self._processes.agent_names:
-                    below = [each for each in below if self._was_shell(each)] or below
+                    below = [each for each in below if self._processes.executed_a_shell(each)] or below
                     break
             below.append(process)
         if below and (start := self._starts.get(below[-1].identity)):
-            return start.time
+            return start
         if len(below) > 1:  # a subshell, known only to the clock tick
             since_boot = below[-1].identity.start_ticks * TICK_NANOSECONDS
             return time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME) + since_boot
         return time.time_ns()
-
-    def _was_shell(self, process: Process) -> bool:
-        start = self._starts.get(process.identity)
-        return start is not None and start.as_shell
 
     def _file_time(self) -> int:
         # Files are stamped by a clock that lags up to 10 ms, so read that clock, through a file. Since Linux 6.13 a

@@ -1,4 +1,4 @@
-"""Who is behind an operation."""
+"""The processes under a guard, and which of them made a call."""
 
 import os
 import shlex
@@ -122,8 +122,11 @@ class ProcessTree:
         self._launches.put(pid, launch._replace(argv=launch.argv[:MAX_LAUNCH_WORDS]) if is_long else launch)
 
     def began_as_shell(self, process: Process) -> bool:
-        """A shell executes its last command in its own place."""
-        return bool(self._shells.get(process.identity) or process.names & SHELLS)
+        return self.executed_a_shell(process) or bool(process.names & SHELLS)
+
+    def executed_a_shell(self, process: Process) -> bool:
+        """Whether the exec gate ever saw it do so. A shell replaces itself with its last command."""
+        return bool(self._shells.get(process.identity))
 
     def process(self, found: Stat) -> Process:
         return Process(found, self._launches.get(found.identity))
