@@ -192,9 +192,8 @@ class ExecGate:
         request: Request | None = flagged
         if self.broker.enabled:
             widen = partial(self.detector.request_for, launch, actor, flagged)
-            request = (
-                await trio.to_thread.run_sync(widen, abandon_on_cancel=True) or flagged
-            )  # a hint never drops a question
+            # A hint never drops a question.
+            request = await trio.to_thread.run_sync(widen, abandon_on_cancel=True) or flagged
         code = await self._decide(request) if request else _GO_ON
         if code == _GO_ON:
             self._starts.note(identity.pid, launch)

@@ -4,7 +4,7 @@ import errno
 import logging
 import os
 import resource
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 
 import pyfuse3
@@ -13,6 +13,7 @@ import trio
 from guardfs.base.language import tr
 from guardfs.compat.pyfuse3_loop import patch_loop
 from guardfs.core.approval.broker import MAX_WAITING
+from guardfs.core.approval.changes import Change
 from guardfs.core.overlay.authorizer import Authorizer
 from guardfs.core.overlay.device import is_mounted
 from guardfs.core.overlay.estale_retry import Pauses
@@ -55,6 +56,9 @@ async def serving_overlay(
     for path, kept in left_by_ended_guards():
         report_fault(tr("An earlier guard ended before {path} was saved. It is kept as {kept}.", path=path, kept=kept))
 
+    def before_change(change: Change, tid: int) -> Callable[[], Awaitable[None]] | None:
+        return guard.before_change(change, tid)  # which is set only once checkpoints begin
+
     async def serve() -> None:
         try:
             await pyfuse3.main(max_tasks=_MAX_TASKS)
@@ -65,15 +69,7 @@ async def serving_overlay(
 
     async with trio.open_nursery() as nursery:
         pauses, hints = Pauses(broker, nursery), KnownHabits()
-        authorizer = Authorizer(
-            policy,
-            broker,
-            guard.processes,
-            pauses,
-            guard.records,
-            hints,
-            lambda change, tid: guard.before_change(change, tid),
-        )
+        authorizer = Authorizer(policy, broker, guard.processes, pauses, guard.records, hints, before_change)
         extras = Extras(HostLocks(nodes, report_fault), OwnKeys(policy, nodes), Unsaved)
         overlay = CachingOverlay(nodes, authorizer, extras, main_folder, hidden_folders(), report_fault)
         overlay.dentries = DentryCache(nodes, toolchains, nursery, shared, lambda: is_mounted(device))
