@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
@@ -12,7 +12,7 @@ from guardfs.base.language import tr
 from guardfs.base.terms import RiskType, Verdict
 from guardfs.commands.invocation import Invocation
 from guardfs.commands.programs import program_name
-from guardfs.core.policy.rules import CommandTables
+from guardfs.core.policy.rules import Document, Layer
 
 
 class Rule:
@@ -119,8 +119,16 @@ def _leading(pattern: str, words: list[str]) -> list[str] | None:
     return None
 
 
+CommandTables = tuple[str, str, list[dict[str, Any]]]  # a file's origin, its path, and its `[[command]]` tables
+
+
+def command_tables(document: Document) -> CommandTables:
+    origin = "project" if document.layer is Layer.PROJECT else "shipped" if document.shipped else "user"
+    return origin, document.source, document.content.get("command", [])
+
+
 class RuleTable:
-    def __init__(self, layers: Sequence[CommandTables]) -> None:
+    def __init__(self, layers: Iterable[CommandTables]) -> None:
         self._by_id: dict[str, Rule] = {}
         added: list[Rule] = []
         for origin, source, tables in layers:

@@ -9,7 +9,7 @@ from guardfs.hints.file_diffs import diff_between
 from guardfs.hints.tasks import task_of
 
 
-class KnownHabits(Hints):
+class ProgramHints(Hints):
     diff_between = staticmethod(diff_between)
     linked_over = staticmethod(coreutils.forced_link)
     replacement_for = staticmethod(coreutils.replacement_for)

@@ -94,7 +94,7 @@ async def decide(broker: Broker, request: Request, *, wait: Wait | None = None, 
 async def _ask(broker: Broker, request: Request, wait: Wait) -> Answer:
     if request.quiet:
         raise RefusedError(Answer(Outcome.DENY, "policy"))
-    answer = broker.refuse_if_hopeless(request) or await wait(request)
+    answer = broker.refuse_without_asking(request) or await wait(request)
     if not answer.allowed:
         raise RefusedError(answer)
     return answer

@@ -19,7 +19,6 @@ from guardfs.core.approval.grants import Grant, Grants
 from guardfs.core.approval.questions import Question, merge_key
 from guardfs.core.approval.requests import Answer, CommandRequest, FileRequest, Kind, Record, Request
 from guardfs.core.approval.saved_grants import SavedGrants
-from guardfs.core.approval.tasks import task_paths
 
 MAX_WAITING = 256
 _REPEAT_SECONDS = 1.0
@@ -67,7 +66,7 @@ class Broker:
 
     @property
     def enabled(self) -> bool:
-        """A guard that is off looks for a `guardfs on` that it missed, before it lets anything by."""
+        """Whether the guard is on. While it is off, each call checks for a `guardfs on` that it missed."""
         self._enabled = self._enabled or settings.last_switch_on() != self._switched_on
         return self._enabled
 
@@ -91,8 +90,8 @@ class Broker:
             self._try_record(Record("refused", request, answer))
         return answer
 
-    def refuse_if_hopeless(self, request: Request) -> Answer | None:
-        """The denial, where asking is pointless."""
+    def refuse_without_asking(self, request: Request) -> Answer | None:
+        """Refuses a request that nobody can be asked about, or that was just denied. None if it may be asked."""
         if self.is_unattended:
             answer = Answer(Outcome.DENY, UNATTENDED, reason=tr("this run is unattended, so carry on without it"))
         elif self.mode is PromptMode.NONE:
@@ -109,10 +108,10 @@ class Broker:
 
     async def ask(self, request: Request) -> Answer:
         """Wait for a person. An approval leaves a grant for `covering` to find; cancelling withdraws the request."""
-        if refusal := self.refuse_if_hopeless(request):
+        if refusal := self.refuse_without_asking(request):
             return refusal
         try:
-            question = self._file(request)
+            question = self._find_or_add_question(request)
         except GuardfsError as error:
             return self.refuse(request, Answer(Outcome.DENY, "log", reason=str(error)))
         self.waiting += 1
@@ -171,11 +170,12 @@ class Broker:
             raise ProtocolError(tr("No question {id} is waiting. `guardfs pending` lists them.", id=question_id))
         return self.pending[question_id]
 
-    def _file(self, request: Request) -> Question:
+    def _find_or_add_question(self, request: Request) -> Question:
         # Before the diff is read: if the file changes in between, the answer must not count.
         task = request.task() if isinstance(request, FileRequest | CommandRequest) and request.task else None
         paths = [need.name for need in request.needs if need.kind is Kind.WRITE]
-        states = {path: self.grants.states.of(path) for path in (*paths, *task_paths(task))}
+        paths += [reach.path for reach in task.reaches] if task else []
+        states = {path: self.grants.states.of(path) for path in paths}
         diff = request.diff()
         key = merge_key(request, diff)
         if question := self._by_key.get(key):
@@ -232,7 +232,7 @@ class Broker:
         )
 
     def _announce_refusal(self, request: Request, answer: Answer, always: bool = False) -> bool:
-        """False for the same process's instant retry, which is part of the same refusal."""
+        """Counts a refusal and calls `on_refusal`. Returns False, and does neither, for a process's instant retry."""
         now, key = trio.current_time(), (request.needs, request.actor and request.actor.identity)
         if not always and request.actor and now - self._last_refused.get(key, -_REPEAT_SECONDS) < _REPEAT_SECONDS:
             return False

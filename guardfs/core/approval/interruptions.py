@@ -5,7 +5,7 @@ import trio
 from guardfs.base.terms import Outcome
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.requests import Answer, Request
-from guardfs.core.process.signals import is_interrupted
+from guardfs.core.process.procfs import is_interrupted
 
 _POLL_SECONDS = 0.02
 _POLLS_PER_SECOND = 1000  # over all waiters

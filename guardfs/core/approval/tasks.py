@@ -31,7 +31,3 @@ class Task(NamedTuple):
     reaches: tuple[Reach, ...]
     command: str | None = None  # where the holder has yet to execute it
     remark: str = ""
-
-
-def task_paths(task: Task | None) -> list[str]:
-    return [reach.path for reach in task.reaches] if task else []

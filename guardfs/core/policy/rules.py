@@ -71,12 +71,6 @@ def strictest(*decisions: Decision) -> Decision:
     return max(decisions, key=lambda decision: decision.strictness)
 
 
-class CommandTables(NamedTuple):
-    origin: str  # "shipped", "user" or "project"
-    source: str
-    tables: list[Table]
-
-
 class Document(NamedTuple):
     """A validated policy file."""
 

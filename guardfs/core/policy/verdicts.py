@@ -10,7 +10,7 @@ from guardfs.base.language import tr, translated
 from guardfs.base.paths import is_within, is_within_any
 from guardfs.base.terms import RiskType, Severity, Verdict
 from guardfs.core.policy.globs import Glob, GlobTree, State
-from guardfs.core.policy.rules import CommandTables, Decision, Document, Layer, Rule, Table, strictest
+from guardfs.core.policy.rules import Decision, Document, Layer, Rule, Table, strictest
 from guardfs.git.layout import is_git_folder
 
 Access = Literal["read", "write"]
@@ -69,14 +69,6 @@ class Policy:
         for glob, rule in self.rules:
             tree.add(glob, rule)
         return tree
-
-    @property
-    def command_tables(self) -> list[CommandTables]:
-        return [
-            CommandTables(_origin(document), document.source, document.content["command"])
-            for document in self.documents
-            if document.content.get("command")
-        ]
 
     def section(self, name: str) -> Table:
         """One table of settings over all files: lists add up, and a higher file's other values win."""
@@ -274,10 +266,6 @@ def _decision_of(rule: Rule, access: Access, outside: bool) -> Decision:
         rewritable=verdict is Verdict.ASK and table.get("rewritable", False),
         installable=table.get("installable", False),
     )
-
-
-def _origin(document: Document) -> str:
-    return "project" if document.layer is Layer.PROJECT else "shipped" if document.shipped else "user"
 
 
 def _merged(lower: Any, higher: Any) -> Any:

@@ -1,6 +1,7 @@
-"""Reads a process's identity and status from /proc."""
+"""Reads a process's identity, status and pending signals from /proc."""
 
 import os
+import signal
 from typing import NamedTuple
 
 TICK_NANOSECONDS = 10**9 // os.sysconf("SC_CLK_TCK")
@@ -44,3 +45,23 @@ def status_of(tid: int) -> dict[str, str]:
             return {key: value.strip() for key, _, value in (line.partition(":") for line in file)}
     except OSError:
         return {}
+
+
+def _signal_mask(*names: str) -> int:
+    return sum(1 << (signal.Signals[f"SIG{name}"] - 1) for name in names)
+
+
+_ENDING = _signal_mask("INT", "TERM", "HUP", "QUIT", "KILL")
+_HARMLESS = _signal_mask("CHLD", "WINCH", "URG", "CONT", "STOP", "TSTP", "TTIN", "TTOU")
+
+
+def is_interrupted(tid: int) -> bool:
+    """Whether a paused thread has a signal pending that should end its call."""
+    status = status_of(tid)
+    if not status or status["State"].startswith(("Z", "X")):
+        return True
+    own, shared, blocked, ignored, caught = (
+        int(status[key], 16) for key in ("SigPnd", "ShdPnd", "SigBlk", "SigIgn", "SigCgt")
+    )
+    pending = (own | shared) & ~blocked & ~ignored
+    return bool(pending & _ENDING or pending & ~caught & ~_HARMLESS)

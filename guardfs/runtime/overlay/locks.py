@@ -18,7 +18,7 @@ import trio
 from guardfs.base.language import tr
 from guardfs.base.text import printable
 from guardfs.core.overlay.inodes import Node, NodeTable
-from guardfs.core.process.signals import is_interrupted
+from guardfs.core.process.procfs import is_interrupted
 
 WAIT_SECONDS = 10
 _POLL_SECONDS = 0.005

@@ -20,7 +20,7 @@ from guardfs.core.overlay.estale_retry import Pauses
 from guardfs.core.overlay.extras import Extras
 from guardfs.core.overlay.inodes import NodeTable
 from guardfs.core.policy.own_files import hidden_folders
-from guardfs.hints.hints import KnownHabits
+from guardfs.hints.hints import ProgramHints
 from guardfs.runtime.guard import Guard
 from guardfs.runtime.overlay.caching import CachingOverlay
 from guardfs.runtime.overlay.dentry_cache import DentryCache
@@ -68,7 +68,7 @@ async def serving_overlay(
         on_unmount()
 
     async with trio.open_nursery() as nursery:
-        pauses, hints = Pauses(broker, nursery), KnownHabits()
+        pauses, hints = Pauses(broker, nursery), ProgramHints()
         authorizer = Authorizer(policy, broker, guard.processes, pauses, guard.records, hints, before_change)
         extras = Extras(HostLocks(nodes, report_fault), OwnKeys(policy, nodes), Unsaved)
         overlay = CachingOverlay(nodes, authorizer, extras, main_folder, hidden_folders(), report_fault)

@@ -9,7 +9,7 @@ from guardfs.core.syscalls.protected_names import ProtectedNames
 from guardfs.core.syscalls.resolver import Resolver
 from guardfs.core.syscalls.workers import Loop
 from guardfs.execgate.sandbox_view import SandboxView
-from guardfs.hints.hints import KnownHabits
+from guardfs.hints.hints import ProgramHints
 from guardfs.runtime.guard import Guard
 
 
@@ -18,4 +18,4 @@ def gate_files(guard: Guard, view: SandboxView, sources: Sources) -> FileGate:
     authorizer = NativeAuthorizer(guard.broker, guard.records, guard.nursery, guard.report_fault)
     names, loop = ProtectedNames(guard.policy), Loop(guard.nursery)
     worktrees = NewWorktrees(guard.policy, view.plan, guard.broker, guard.processes, loop, guard.report_fault)
-    return FileGate(resolver, guard.call_observers, names, authorizer, guard.processes, KnownHabits(), worktrees, loop)
+    return FileGate(resolver, guard.call_observers, names, authorizer, guard.processes, ProgramHints(), worktrees, loop)

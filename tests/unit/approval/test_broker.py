@@ -151,9 +151,9 @@ async def test_a_denial_is_remembered_for_longer_each_time(broker, mock_clock):
     for quiet_seconds in (5, 20, 80):
         await answered(broker, write("/home/u/a"), lambda id: broker.deny(id, "test", "not now"))
         mock_clock.jump(quiet_seconds - 1)
-        assert broker.refuse_if_hopeless(write("/home/u/a")).reason == "not now"
+        assert broker.refuse_without_asking(write("/home/u/a")).reason == "not now"
         mock_clock.jump(quiet_seconds)
-        assert broker.refuse_if_hopeless(write("/home/u/a")) is None
+        assert broker.refuse_without_asking(write("/home/u/a")) is None
 
 
 async def test_an_installer_opens_its_folders_but_no_start_up_file(broker, home):

@@ -23,7 +23,7 @@ from guardfs.core.sandbox.plan import Kind, MountPlan
 from guardfs.execgate.gate import ExecGate
 from guardfs.execgate.sandbox_view import SandboxView
 from guardfs.execgate.verdicts import classify_launch
-from guardfs.hints.hints import KnownHabits
+from guardfs.hints.hints import ProgramHints
 from guardfs.hints.question_json import question_json
 
 
@@ -90,7 +90,7 @@ async def test_a_reader_whose_pass_cannot_be_logged_is_refused(witness, home, wo
     secret, rules = str(home / "token"), home / "rules.toml"
     rules.write_text('[[path]]\nglob = "~/token"\nread = "deny"\nreaders = ["cat"]\n')
     policy, broker = load_policy([str(workspace)], policy_file=str(rules)), witness.broker
-    authorizer = Authorizer(policy, broker, ProcessTree(), Pauses(broker, nursery), ChangeObserver(), KnownHabits())
+    authorizer = Authorizer(policy, broker, ProcessTree(), Pauses(broker, nursery), ChangeObserver(), ProgramHints())
 
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as reader:
         witness.log_is_full = True

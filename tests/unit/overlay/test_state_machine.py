@@ -35,7 +35,7 @@ from guardfs.core.overlay.inodes import ROOT_ID, STAGED, NodeTable
 from guardfs.core.overlay.staging import Staging
 from guardfs.core.policy.loading import load_policy
 from guardfs.core.process.tree import ProcessTree
-from guardfs.hints.hints import KnownHabits
+from guardfs.hints.hints import ProgramHints
 from guardfs.hints.question_json import question_json
 from guardfs.history.changes.copies import Copies
 from guardfs.history.changes.file_recorder import FileRecorder
@@ -103,7 +103,7 @@ class Machine:
         self.recorder = FileRecorder(Copies(self.store, folder.name, Limits(3600, 1 << 30)))
         self.nodes = Inodes(str(folder), folder.stat().st_dev, str(workspace))
         pauses, policy = Pauses(self.broker, nursery), load_policy([str(workspace)])
-        authorizer = Authorizer(policy, self.broker, self.programs, pauses, self.recorder, KnownHabits())
+        authorizer = Authorizer(policy, self.broker, self.programs, pauses, self.recorder, ProgramHints())
         self.faults = []
         extras = Extras(HostLocks(self.nodes, self.faults.append), OwnKeys(policy, self.nodes), Unsaved)
         self.overlay = CachingOverlay(self.nodes, authorizer, extras, str(folder), (), self.faults.append)
