@@ -10,7 +10,7 @@ from tests.e2e.harness import PYTHON, answer, guardfs
 from tests.e2e.lived_in import TOOLS, make_repository, on_host, write
 from tests.e2e.test_exec_gate import program
 
-SMALL_FILES = "[checkpoints]\nmax_file_megabytes = 1"
+SMALL_STORE = "[checkpoints]\nmax_megabytes = 1"
 BIG = "x" * (2 << 20)
 
 
@@ -45,7 +45,7 @@ def test_a_script_with_a_hook_managers_name_asks(run, home, workspace):
 
 def test_a_hook_manager_in_the_workspace_passes_only_with_a_copy(run, home, workspace):
     python_script(workspace / "lint-staged", "git checkout -- .")
-    write(home, {"small.toml": SMALL_FILES})
+    write(home, {"small.toml": SMALL_STORE})
     make_repository(home, workspace)
 
     for text, options in [(BIG, ["--policy", home / "small.toml"]), ("edited", ["--no-checkpoints"])]:
@@ -63,7 +63,7 @@ def test_a_script_named_git_or_make_earns_nothing(run, home, workspace):
     python_script(workspace / "tools/git", "git reset --hard")
     python_script(workspace / "tools/make", "rm -rf build")
     write(workspace, {".gitignore": "build\n", "build/model": BIG})
-    write(home, {"small.toml": SMALL_FILES})
+    write(home, {"small.toml": SMALL_STORE})
     make_repository(home, workspace)
 
     result = run("tools/git stash; tools/make", "--policy", home / "small.toml", answer="deny")
@@ -72,14 +72,16 @@ def test_a_script_named_git_or_make_earns_nothing(run, home, workspace):
 
 
 def test_each_pass_is_logged_with_its_reason(run, home, workspace):
-    write(workspace, {"Makefile": "clean:\n\trm -rf dist\n", ".gitignore": "dist\n", "dist/a": ""})
+    write(workspace, {"Makefile": "clean:\n\trm -rf .tox\n\trm -rf dist\n", ".gitignore": "dist\n.tox\n"})
+    write(workspace, {"dist/a": "", ".tox/a": ""})
     make_repository(home, workspace)
 
     run("mkdir new; rm -rf new; echo edit > README; git stash -q; make -s clean", "--no-checkpoints")
 
     reasons = exempted()
     assert "the current command made" in reasons.pop("rm -rf new")
-    assert "installed `make -s clean`" in reasons.pop("rm -rf dist")
+    assert "installed `make -s clean`" in reasons.pop("rm -rf .tox")
+    assert (workspace / "dist/a").exists()  # its name does not say that a tool can make it again
     assert set(reasons.values()) == {"it is a step of `git stash -q`, which was judged already"}
 
 
@@ -105,7 +107,7 @@ MANAGERS = {
 def test_real_hook_managers_ask_nothing(run, home, workspace, manager):
     files, install = MANAGERS[manager]
     write(workspace, files | {".gitignore": "node_modules\ndata\n", "data/big": BIG, "text": "1\n" + "-\n" * 9})
-    write(home, {"small.toml": SMALL_FILES})
+    write(home, {"small.toml": SMALL_STORE})
     program(workspace / "check", CHECK)
     make_repository(home, workspace)
     if manager != "pre-commit":
@@ -147,7 +149,7 @@ def test_a_task_for_hooks_covers_no_other_protected_file(start, home, workspace,
 
 def test_unattended_a_folders_name_is_no_copy(run, home, workspace):
     write(workspace, {"build/model": BIG, "node_modules/a/b": BIG})
-    write(home, {"small.toml": SMALL_FILES})
+    write(home, {"small.toml": SMALL_STORE})
 
     run("rm -rf build; rm -rf node_modules", "--unattended", "--policy", home / "small.toml", prompt="socket")
 
