@@ -137,7 +137,7 @@ def rewind_workspace(options: argparse.Namespace) -> int:
             if plan.steps and not options.dry_run:
                 own_changes.announce(step.path for step in plan.steps if is_protected(step))
                 result = rewind(history, plan, now_and_then(print_progress))
-                print(tr("Done. `guardfs rewind {id}` takes this rewind back.", id=result.before.id))
+                print(reports.outcome_line(plan, result))
                 left = result.left
             lines += reports.left_lines(left, history.workspace)
     return _report_left(lines)

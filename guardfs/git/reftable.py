@@ -17,7 +17,8 @@ def parse_table(raw: bytes) -> dict[str, bytes | None]:
     if not header or footer[:header] != raw[:header] or zlib.crc32(footer[:-4]) != int.from_bytes(footer[-4:]):
         raise ValueError("not a whole reftable")
     id_bytes = 32 if raw[24:header] == b"s256" else 20
-    block_bytes, refs = int.from_bytes(raw[5:8]), {}
+    block_bytes = int.from_bytes(raw[5:8])
+    refs: dict[str, bytes | None] = {}
     start, position = 0, header  # the first block includes the file's header
     while position < len(raw) - len(footer) and raw[position : position + 1] == b"r":
         end = start + int.from_bytes(raw[position + 1 : position + 4])

@@ -162,6 +162,8 @@ class Batch:
         self.lacking = 0  # the bytes that did not fit
         self._store, self._owner, self._tagged, self._room = store, owner, tagged, room
         self._contents = Contents(store)
+        self._ceiling = room + self._used() if room < math.inf else room
+        self._is_room_exact = True
         self._small: list[tuple[bytes, bytes, bool]] = []  # each hold and content, and whether to compress it
         self._bytes = 0
 
@@ -233,13 +235,19 @@ class Batch:
 
     def _take_room(self, size: int, hold: Callable[[], bytes]) -> bool:
         """False if there is no room, but the owner has that content already."""
+        if size > self._room and not self._is_room_exact:  # much may have been compressed, or stored already
+            self.flush()
+            self._room, self._is_room_exact = self._ceiling - self._used(), True
         if size <= self._room:
-            self._room -= size
+            self._room, self._is_room_exact = self._room - size, False
             return True
         if self._has(hold()):
             return False
         self.lacking += size
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def _used(self) -> int:
+        return self._store.number("SELECT size FROM usage WHERE owner = ?", self._owner)
 
     def _has(self, hold: bytes) -> bool:
         return self._contents.is_held(self._owner, hold) and self._contents.is_intact(hold)

@@ -13,12 +13,12 @@ _RESERVE_BYTES = 1 << 20
 _WAL_BYTES = 8 << 20  # SQLite's write-ahead log holds up to this much a second time
 
 
-def room_for_copies(is_rewind: bool = False) -> int:
-    """How many bytes of content the store may still take. A rewind may use the spare room too."""
+def room_for_copies(is_urgent: bool = False) -> int:
+    """How many bytes of content the store may still take. What is about to be lost may use the spare room too."""
     disk = os.statvfs(store_folder())
     if not disk.f_blocks:  # the file system does not say
         return 1 << 62
-    spare = _RESERVE_BYTES // 4 if is_rewind else min(_SPARE_BYTES, disk.f_blocks * disk.f_frsize // 4)
+    spare = _RESERVE_BYTES // 4 if is_urgent else min(_SPARE_BYTES, disk.f_blocks * disk.f_frsize // 4)
     free = max(0, disk.f_bavail * disk.f_frsize - spare)
     return max(free - _WAL_BYTES, free // 2)
 
@@ -33,5 +33,5 @@ def keep_reserve() -> None:
 def use_reserve_if_full() -> None:
     """SQLite needs room even to read. The next run that finds room sets the reserve aside again."""
     with suppress(OSError):
-        if room_for_copies(is_rewind=True) < _RESERVE_BYTES:
+        if room_for_copies(is_urgent=True) < _RESERVE_BYTES:
             os.unlink(store_folder("reserve"))

@@ -19,6 +19,7 @@ from guardfs.history.checkpoints.model import Entry, ancestors, parent_of
 _ESSENTIAL = ("HEAD", "objects", "refs", "refs/heads", "objects/info/alternates")
 _REPLACEABLE = ("config", "logs", "hooks", "info", "lfs", "lfs/objects")
 _PACK_MARKS = (".promisor", ".mtimes")  # git removes these only with their pack
+_JUJUTSU_PARTS = ("repo", "repo/store", "repo/op_store", "repo/op_heads", "repo/op_heads/heads", "working_copy")
 
 
 class Damage(NamedTuple):
@@ -152,6 +153,11 @@ def damage_between(old: RecordedRepository, new: RecordedRepository) -> Damage:
     missing |= {path for path in old.entries if path.startswith(large_files) and path not in new.entries}
     missing |= {folder for path in missing for folder in ancestors(path) if folder in old.entries} - new.entries.keys()
     return Damage(is_broken, frozenset(missing), is_sound)
+
+
+def breaks_jujutsu(workspace: str, deleted: Iterable[str]) -> bool:
+    """Whether the paths include a part of `.jj` that Jujutsu never removes."""
+    return not {f"{workspace}/.jj/{name}" for name in _JUJUTSU_PARTS}.isdisjoint(deleted)
 
 
 def _has_all_reachable_objects(present: RecordedRepository) -> bool:

@@ -99,11 +99,11 @@ def _copy_checkpoints(old: sqlite3.Connection, history: History, folder: str) ->
 
     # Each checksum is adjusted, and not made anew, so that a damaged list of files is still noticed.
     adjustments: Counter[int] = Counter()
-    columns = "path, name, born, died, mode, size, digest, gap, stamp"
+    columns = "path, name, born, died, mode, size, digest, gap"
     entries = old.execute(f"SELECT {columns} FROM entries JOIN folders ON id = folder")
     while (rows := entries.fetchmany(BATCH)) and pause():
         with store.writing():
-            for parent, name, born, died, mode, size, digest, gap, stamp in rows:
+            for parent, name, born, died, mode, size, digest, gap in rows:
                 path, entry = parent + b"/" + name, Entry(mode, size, digests.get(digest, digest), gap)
                 earlier = zlib.crc32(b"%b\0%d %d %b %d" % (path, mode, size, digest, gap))
                 difference = checksum_of(history.workspace, os.fsdecode(path), entry) - earlier
@@ -111,7 +111,8 @@ def _copy_checkpoints(old: sqlite3.Connection, history: History, folder: str) ->
                 if died is not None:
                     adjustments[died] -= difference
                 life = born + shift, died + shift if died is not None else None if is_first else end
-                history.entries.insert([(history.entries.folder_id(os.fsdecode(parent)), name, *life, *entry, stamp)])
+                # With no stamp, the next scan reads the file again, and so learns its layout.
+                history.entries.insert([(history.entries.folder_id(os.fsdecode(parent)), name, *life, *entry, 0)])
 
     def moved(version: int, checksum: int) -> tuple[int, int]:
         return version + shift, checksum + sum(amount for since, amount in adjustments.items() if since <= version)

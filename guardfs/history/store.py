@@ -38,7 +38,7 @@ CREATE TABLE folders (id INTEGER PRIMARY KEY, owner INTEGER, path BLOB, fingerpr
 CREATE TABLE entries (
     workspace INTEGER, folder INTEGER, name BLOB, born INTEGER, died INTEGER,
     mode INTEGER, size INTEGER, digest BLOB, gap INTEGER, stamp INTEGER,
-    link_group INTEGER, is_sparse INTEGER, -- null where they were not recorded
+    link_group INTEGER, is_sparse INTEGER,
     PRIMARY KEY (folder, name, born)
 ) WITHOUT ROWID;
 CREATE INDEX entries_born ON entries (workspace, born);

@@ -1,5 +1,6 @@
 """Copies the files that a scan found changed into the store, as far as the limits allow."""
 
+import errno
 import os
 import stat
 import time
@@ -13,12 +14,13 @@ from guardfs.history import disk_room
 from guardfs.history.checkpoints import databases
 from guardfs.history.checkpoints.entries import Entries, FolderUpdate, Layout
 from guardfs.history.checkpoints.model import ALWAYS_FITS, MEGABYTE, Entry, Gap, Limits, Progress
-from guardfs.history.checkpoints.scanner import _statuses, is_settled, stamp_of
+from guardfs.history.checkpoints.scanner import is_settled, stamp_of, statuses_in
 from guardfs.history.contents import Batch
 
 _FILLED = 0.8  # of the size limit. The rest is for later changes.
 _ONE_STEP = 0.3  # of the size limit: what a checkpoint may add to a full store, by evicting older ones
 _LARGE_BYTES = 256 << 10
+_IN_USE_NANOSECONDS = 10**9
 
 
 class Copier:
@@ -60,14 +62,19 @@ class Copier:
         """Copies a database and its journals again, unless all still are as they were when they were copied."""
         update.recorded |= self._entries.listing(update.path, family)
         known = {name: update.found.get(name) or update.recorded.get(name) or (None, 0) for name in family}
-        if not known[family[0]][0] or any(entry and (entry.gap or not entry.is_file) for entry, _ in known.values()):
+        entries = [entry for entry, _ in known.values() if entry]
+        if not any(entry.gap == Gap.BUSY for entry in entries) and not known[family[0]][0]:
             return
-        statuses = _statuses(folder, family)
-        stamps = {name: stamp for name, (entry, stamp) in known.items() if entry}
+        if not all(entry.is_file and entry.gap in (Gap.NONE, Gap.BUSY) for entry in entries):
+            return
+        statuses = statuses_in(folder, family)
+        stamps = {name: 0 if entry.gap else stamp for name, (entry, stamp) in known.items() if entry}
         if stamps == {name: stamp_of(status) for name, status in statuses.items()}:
             return
-        update.fingerprint, gap, found = None, Gap.UNREADABLE, {}
+        update.fingerprint, gap, found = None, Gap.BUSY, {}
         try:
+            if sum(status.st_size for status in statuses.values()) > disk_room.room_for_copies(self._unlock):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             with databases.copies_of_one_moment(folder, family[0]) as copies:
                 for name, copy in (copies or {}).items():
                     if copy.status:
@@ -91,7 +98,7 @@ class Copier:
         for update in updates:
             for name, size in update.unread.items():
                 old = update.recorded[name][0] if name in update.recorded else None
-                is_covered = old is not None and not old.gap and size <= old.size + ALWAYS_FITS
+                is_covered = old is not None and old.gap in (Gap.NONE, Gap.BUSY) and size <= old.size + ALWAYS_FITS
                 path = f"{update.path}/{name}"
                 files.append((is_object_file(path), not is_covered, size, path))
         room = max(room, min(_ONE_STEP * limit, _FILLED * limit - self._entries.covered_bytes()))
@@ -115,7 +122,8 @@ class Copier:
         except FileNotFoundError:
             return None, 0
         except OSError as error:
-            return _without_copy(status, _gap_for(error)), 0
+            if (entry := _without_copy(status, _gap_for(error))).gap != Gap.NO_ROOM:  # that waits for the next run
+                return entry, 0
         if entry and entry.is_file and (status.st_nlink > 1 or has_holes(status)):
             link_group = hash((status.st_dev, status.st_ino)) if status.st_nlink > 1 else 0
             update.layouts[name] = Layout(link_group, has_holes(status))
@@ -136,9 +144,12 @@ class Copier:
             set_mode(folder, name, mode | stat.S_IRUSR)
         try:
             with opened_file(folder, name) as file:
-                digest, size = self._batch.add_file(file, ".git/objects/" not in path, _earlier(update, name))
-                if size % 512 == 0 and databases.is_database(file):  # it consists of whole pages
+                is_large = status.st_size > _LARGE_BYTES
+                if (is_large or status.st_size % 512 == 0) and databases.is_database_or_wal(file):
                     self._databases.add(path)
+                    if is_large and time.time_ns() - status.st_ctime_ns < _IN_USE_NANOSECONDS:
+                        return _without_copy(status, Gap.BUSY)  # a copy would be torn, so `_align_database` makes it
+                digest, size = self._batch.add_file(file, ".git/objects/" not in path, _earlier(update, name))
         except OSError as error:
             if error.errno in disk_room.FULL and (linked := self._linked(folder, name, path, status)):
                 return linked
@@ -164,7 +175,7 @@ def _earlier(update: FolderUpdate, name: str) -> bytes:
 
 
 def _gap_for(error: OSError) -> Gap:
-    return Gap.TOO_BIG if error.errno in disk_room.FULL else Gap.UNREADABLE
+    return Gap.NO_ROOM if error.errno in disk_room.FULL else Gap.UNREADABLE
 
 
 def _without_copy(status: os.stat_result, gap: Gap) -> Entry:

@@ -42,8 +42,8 @@ class Copy:
         return has_changed
 
 
-def is_database(file: int) -> bool:
-    return os.pread(file, len(_MAGIC), 0) == _MAGIC
+def is_database_or_wal(file: int) -> bool:
+    return os.pread(file, len(_MAGIC), 0).startswith((_MAGIC, _WAL_MAGIC))
 
 
 def is_journal(name: str) -> bool:

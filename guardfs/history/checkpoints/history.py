@@ -3,6 +3,7 @@
 Any number of processes may hold a `History` of the same workspace. One thread at a time may use each.
 """
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -14,11 +15,23 @@ from guardfs.base.nofollow import opened_parent, set_mode
 from guardfs.base.paths import is_within, is_within_any, lineage
 from guardfs.base.text import printable
 from guardfs.git.layout import Repository
+from guardfs.history import disk_room
 from guardfs.history.checkpoints.copier import Copier
 from guardfs.history.checkpoints.edits import Edit, Edits, net_changes
 from guardfs.history.checkpoints.entries import Entries, FolderUpdate
 from guardfs.history.checkpoints.journal import Journal, all_claims, attributed, remove_abandoned
-from guardfs.history.checkpoints.model import Change, Checkpoint, Counts, Entry, Gap, Kind, Limits, Progress, State
+from guardfs.history.checkpoints.model import (
+    MEGABYTE,
+    Change,
+    Checkpoint,
+    Counts,
+    Entry,
+    Gap,
+    Kind,
+    Limits,
+    Progress,
+    State,
+)
 from guardfs.history.checkpoints.scanner import Scanner, Touched, Watch
 from guardfs.history.checkpoints.timeline import Timeline
 from guardfs.history.contents import Contents
@@ -38,6 +51,7 @@ class History:
         self.edits = Edits(self.store, self.timeline, workspace)
         self.journal: Journal | None = None  # of the run that this process guards, if its writes are heard
         self.growths = [0, 0]  # the two largest numbers of bytes that scans of the run under way have added
+        self.lost_starts = 0  # how many starts of runs were evicted for lack of room
         self.warning: str | None = None  # why the checkpoints of an earlier guardfs are not among these
         self._watch = watch
         self._is_locked = False
@@ -49,6 +63,7 @@ class History:
     @classmethod
     def holding(cls, folder: str) -> Self | None:
         """The history of the workspace that holds a real path. Among nested ones, that with the latest run."""
+        disk_room.use_reserve_if_full()
         workspaces = [each for each in lineage(folder) if has_store(each)]
 
         def latest_start(workspace: str) -> float:
@@ -140,8 +155,8 @@ class History:
 
     def is_work(self, path: str, git_dirs: Sequence[str] = ()) -> bool:
         """Whether a path is in the workspace, and is not among the repository's own files."""
-        own = f"{self.workspace}/.git"
-        return is_within(path, self.workspace) and not is_within_any(path, (own, *git_dirs))
+        own = f"{self.workspace}/.git", f"{self.workspace}/.jj"
+        return is_within(path, self.workspace) and not is_within_any(path, (*own, *git_dirs))
 
     @property
     def limits(self) -> Limits:
@@ -168,7 +183,9 @@ class History:
     ) -> Checkpoint:
         """Takes a run's first checkpoint. `repository` must have been verified: a rewind writes there."""
         with self.locked():
-            if (limits := limits or Limits()) != self.limits:
+            disk_room.keep_reserve()
+            lacked_room = any(entry.gap == Gap.NO_ROOM for entry in self.entries.gaps(self.entries.current).values())
+            if (limits := limits or Limits()) != self.limits or lacked_room:
                 self.timeline.set_fact("limits", limits)
                 self.entries.forget_stamps()  # what was too big may fit now
             previous = self.timeline.newest()
@@ -231,7 +248,7 @@ class History:
         """
         unlocked: dict[str, int] = {}
         with self.locked():
-            limits, roots = self.limits, self.roots(git_dirs)
+            roots = self.roots(git_dirs)
             try:
                 scanner = Scanner(self.entries, roots, max_files, self._watch, unlocked if unlock else None, cover)
                 if touched is not None:
@@ -240,15 +257,43 @@ class History:
                     scanner.updates.clear()
                     scanner.scan_all()
                 if any(update.unread for update in scanner.updates):
-                    used = self.used_bytes()
-                    with self.contents.adding(self.timeline.id) as batch:
-                        Copier(self.entries, batch, limits, unlock).copy(scanner.updates, used, progress)
-                    self.growths = sorted([*self.growths, self.used_bytes() - used])[1:]
+                    self._copy(scanner.updates, progress, unlock, may_evict=not unlock or touched is not None)
             finally:
                 for path, mode in reversed(unlocked.items()):
                     with suppress(OSError), opened_parent(path) as place:
                         set_mode(*place, mode)
             return self.entries.update(scanner.updates) if is_own else self._record(scanner.updates, is_whole)
+
+    def _copy(self, updates: Sequence[FolderUpdate], progress: Progress | None, unlock: bool, may_evict: bool) -> None:
+        """Where the size limit leaves no room, it evicts first, and passes the limit only by what cannot be evicted.
+
+        A rewind's scan, which unlocks the whole workspace, may not evict, since its target could go.
+        """
+        limits, before = self.limits, self.used_bytes()
+
+        def copy_within(room: float) -> tuple[int, int]:
+            """Returns how many bytes it added, and how many found no room."""
+            used = self.used_bytes()
+            with self.contents.adding(self.timeline.id, room=min(room, disk_room.room_for_copies(unlock))) as batch:
+                Copier(self.entries, batch, limits, unlock).copy(updates, before, progress)
+            return self.used_bytes() - used, batch.lacking
+
+        try:
+            room = limits.max_megabytes * MEGABYTE - before if may_evict else math.inf
+            is_limited = room < disk_room.room_for_copies()
+            added, lacking = copy_within(room)
+            if lacking and is_limited:
+                from guardfs.history.eviction import thin
+
+                self.contents.release(self.timeline.id, self.entries.unused_digests())
+                self.lost_starts += thin(self, room=added + lacking)
+                added, _ = copy_within(math.inf)
+        except StorageError:
+            with suppress(StorageError):  # the disk may be full of copies that no state names
+                self.contents.release(self.timeline.id, self.entries.unused_digests())
+                self.store.shrink(lambda: True)
+            raise
+        self.growths = sorted([*self.growths, added])[1:]
 
     def _record(self, updates: Sequence[FolderUpdate], is_whole: bool) -> State:
         # Read only now: a name is claimed before it changes, so these hold every claim on what the scan has seen.

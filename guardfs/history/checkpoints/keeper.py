@@ -7,6 +7,7 @@ from contextlib import suppress
 from guardfs.base.language import tr
 from guardfs.base.nofollow import opened_file, opened_parent
 from guardfs.core.process.open_files import open_for_writing
+from guardfs.history import disk_room
 from guardfs.history.checkpoints.history import History
 from guardfs.history.checkpoints.model import ALWAYS_FITS, MEGABYTE, Entry, gap_cause
 from guardfs.history.contents import Batch
@@ -37,7 +38,7 @@ def keep(
             make_room(size)
             if not fits(history, size):
                 return dict.fromkeys(entries, no_room())
-        with history.contents.adding(history.timeline.id) as batch:
+        with history.contents.adding(history.timeline.id, room=disk_room.room_for_copies(is_urgent=True)) as batch:
             for path, entry in entries.items():
                 try:
                     if entry.is_file:

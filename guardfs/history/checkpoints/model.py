@@ -35,7 +35,9 @@ class Gap(IntEnum):
     TOO_BIG = 2
     UNREADABLE = 3
     TOO_DEEP = 4
-    OUTPUT = 5  # a file in a folder such as `build`
+    NO_ROOM = 5
+    BUSY = 6
+    OUTPUT = 7  # a file in a folder such as `build`
 
 
 class Entry(NamedTuple):
@@ -119,6 +121,10 @@ def gap_cause(entry: Entry) -> str:
             return tr("it lies in a build folder")
         case Gap.TOO_BIG:
             return tr("it is too big")
+        case Gap.NO_ROOM:
+            return tr("the disk is nearly full")
+        case Gap.BUSY:
+            return tr("a program wrote that database without a pause")
         case Gap.TOO_DEEP:
             return tr("it is nested too deeply")
     return tr("it cannot be read")

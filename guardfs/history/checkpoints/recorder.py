@@ -26,7 +26,7 @@ from guardfs.history.checkpoints.remedies import Remedy, remedy_for
 from guardfs.history.checkpoints.scanner import TooManyFilesError, by_folder
 from guardfs.history.checkpoints.writes import Writes, destroys
 from guardfs.history.eviction import for_a_moment, thin
-from guardfs.history.git_damage import RecordedRepository, damage_between
+from guardfs.history.git_damage import RecordedRepository, breaks_jujutsu, damage_between
 from guardfs.history.store import GoOn, SetAsideError, setting_aside_if_damaged
 
 MANY_FILES = 10
@@ -69,7 +69,6 @@ class Recorder:
         self._has_lost_files = self._has_seen_deletion = False
         self._dirty = DirtyNames()
         self._history: History  # once the run has a start
-        self._lost_starts = 0
         self._lock = threading.RLock()
         self._last: Checkpoint | None = None  # None while no checkpoints are taken
         self._end: Checkpoint | None = None
@@ -269,8 +268,8 @@ class Recorder:
                 self._thin(for_a_moment())
         with self._lock:
             self._last = None
-            if self._lost_starts:
-                self.notices[reports.thinned(self._lost_starts)] = None
+            if self.start is not None and self._history.lost_starts:
+                self.notices[reports.thinned(self._history.lost_starts)] = None
             if writes := self._writes:
                 self._writes = None
                 writes.close(is_recorded=self._end is not None)
@@ -374,11 +373,11 @@ class Recorder:
                 self.notices[tr("A checkpoint is missing: {cause}", cause=error)] = None
 
     def _thin(self, go_on: GoOn = lambda: True) -> None:
-        self._lost_starts += thin(self._history, go_on)
+        self._history.lost_starts += thin(self._history, go_on)
 
     def _make_room(self, size: int) -> None:
         if size < self._history.limits.max_megabytes * MEGABYTE:  # or every other run's history would go in vain
-            self._lost_starts += thin(self._history, room=size)
+            self._history.lost_starts += thin(self._history, room=size)
 
     def _store_command(self) -> None:
         if self._command is not None and self._last is not None:
@@ -430,7 +429,8 @@ class Recorder:
         moved = {change.new.digest for change in work if change.new and not change.old}
         deleted = sum(entry.digest not in moved for entry in _deleted_work(work))
         # A checkout or a rebase deletes files too, but git has those.
-        has_moved_head = any(change.path == f"{each}/logs/HEAD" for change in changes for each in before.git_dirs)
+        head_logs = [f"{each}/{name}" for each in before.git_dirs for name in ("logs/HEAD", "reftable/tables.list")]
+        has_moved_head = any(change.path in head_logs for change in changes)
         lost_git_files = any(not change.new for change in set(changes) - set(work))
         is_damaged = lost_git_files and self._is_damaged(before, state)
         if is_damaged or (deleted >= MANY_FILES and not has_moved_head):
@@ -438,11 +438,14 @@ class Recorder:
             self._alert(reports.destruction(before, deleted, is_damaged))
 
     def _is_damaged(self, before: Checkpoint, state: State) -> bool:
-        if not before.git_dirs or before.state.checksum == state.checksum:
+        if before.state.checksum == state.checksum:
             return False
         entries, read = self._history.entries, self._history.read
         changes = net_changes(self._history.edits.of(self._session, before.number))
-        if not any(not each.new and not self._history.is_work(each.path, before.git_dirs) for each in changes):
+        deleted = [change.path for change in changes if not change.new]
+        if breaks_jujutsu(self.workspace, deleted):
+            return True
+        if not before.git_dirs or all(self._history.is_work(path, before.git_dirs) for path in deleted):
             return False
         then, now = (RecordedRepository(before.git_dirs, entries.all_at(each), read) for each in (before.state, state))
         return bool(damage_between(then, now))

@@ -14,7 +14,7 @@ from guardfs.history.checkpoints.edits import Edit
 from guardfs.history.checkpoints.history import History
 from guardfs.history.checkpoints.model import Change, Checkpoint, Counts, Entry, Gap, ancestors, gap_cause, leaves
 from guardfs.history.checkpoints.remedies import Remedy
-from guardfs.history.checkpoints.rewind import Plan
+from guardfs.history.checkpoints.rewind import Plan, Result
 
 _VERBS = ("deleted", "changed", "added")
 _NAMED_GAPS = 5
@@ -67,7 +67,7 @@ def change_lines(changes: Sequence[Change], workspace: str, limit: int, labels: 
 
 def plan_lines(plan: Plan, workspace: str, is_protected: Callable[[Change], bool], limit: int) -> list[str]:
     """What a rewind would do."""
-    own = (f"{workspace}/.git", *plan.target.git_dirs)
+    own = (f"{workspace}/.git", f"{workspace}/.jj", *plan.target.git_dirs)
     steps = [step for step in plan.steps if not any(is_within(step.path, folder) for folder in own)]
     lines = change_lines(steps, workspace, limit, (tr("delete"), tr("restore"), tr("bring back")))
     if plan.repository == "restored":
@@ -110,6 +110,17 @@ def remedy_line(remedies: Sequence[tuple[Remedy, str]]) -> str:
 def _named(remedy: Remedy, workspace: str) -> str:
     named = [relative(path, workspace) for path in remedy.left[:_NAMED_GAPS]]
     return ", ".join([*named, "…"] if remedy.left[_NAMED_GAPS:] else named)
+
+
+def outcome_line(plan: Plan, result: Result) -> str:
+    if len(result.done) >= len(plan.steps):
+        return tr("Done. `guardfs rewind {id}` takes this rewind back.", id=result.before.id)
+    return tr(
+        "Only {done} of {total} steps were taken. Run it again for the rest, or `guardfs rewind {id}` to reverse them.",
+        done=len(result.done),
+        total=len(plan.steps),
+        id=result.before.id,
+    )
 
 
 def left_lines(left: Mapping[str, str], workspace: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Gives a rewind's files their recorded form: hard links to one another, and holes."""
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,6 +23,7 @@ class Restorer:
 
     def __init__(self, history: History, target: State) -> None:
         self.relinked: set[tuple[int, int]] = set()
+        self.workspace = history.workspace
         self._history = history
         self._layouts = history.entries.layouts(target)
         self._verified: set[tuple[int, int, bytes]] = set()
@@ -29,14 +31,17 @@ class Restorer:
         for path, layout in self._layouts.items():
             self._groups[layout.link_group].append(path)
 
+    def wanted(self, path: str, entry: Entry) -> restore.Wanted:
+        history, is_sparse = self._history, self._layouts.get(path, Layout()).is_sparse
+        fill = partial(history.contents.write_to, self._with_copy(path, entry).digest, is_sparse=is_sparse)
+        # A file that checkpoints only list is known by its modification time.
+        times = (time.time_ns(), int(entry.digest)) if entry.gap and entry.is_file else None
+        return restore.Wanted(entry.mode, fill, history.read(entry) if entry.is_link else b"", times=times)
+
     def put_back(self, place: restore.Place, step: Change, new: Entry, check: Callable[[], object]) -> None:
         """Writes `new`. `check` raises if what is there must no longer be replaced."""
-        layout = self._layouts.get(step.path, Layout())
-        fill = partial(self._history.contents.write_to, new.digest, is_sparse=layout.is_sparse)
-        wanted = restore.Wanted(new.mode, fill, self._history.read(new) if new.is_link else b"")
-        if step.old and step.old.is_folder and new.is_folder:
-            restore.set_metadata(place, wanted)
-            return
+        layout, wanted = self._layouts.get(step.path, Layout()), self.wanted(step.path, new)
+        new = self._with_copy(step.path, new)
         others = self._groups[layout.link_group] if layout.link_group else []
         while others:
             with suppress(OSError):
@@ -52,6 +57,9 @@ class Restorer:
             restore.remove(place)
             restore.replace(place, wanted, _DRAFT, check)
         others.append(step.path)
+
+    def _with_copy(self, path: str, entry: Entry) -> Entry:
+        return self._history.edits.with_copy(path, entry) or entry
 
     def _link(
         self, other: str, place: restore.Place, new: Entry, wanted: restore.Wanted, check: Callable[[], object]

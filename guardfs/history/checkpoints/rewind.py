@@ -5,6 +5,7 @@ import os
 import stat
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -12,7 +13,8 @@ from guardfs.base.errors import StorageError, UsageError
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within, is_within_any
 from guardfs.core import restore
-from guardfs.history.checkpoints import keeper
+from guardfs.history import disk_room
+from guardfs.history.checkpoints import databases, keeper
 from guardfs.history.checkpoints.edits import Author, Command
 from guardfs.history.checkpoints.entries import changes_between
 from guardfs.history.checkpoints.history import History
@@ -27,13 +29,13 @@ from guardfs.history.checkpoints.model import (
     gap_cause,
     parent_of,
 )
+from guardfs.history.checkpoints.restorer import Restorer
 from guardfs.history.checkpoints.reversal import Obstacles, Reversal, is_mode_only
-from guardfs.history.git_damage import RecordedRepository, damage_between
+from guardfs.history.git_damage import RecordedRepository, breaks_jujutsu, damage_between
 from guardfs.history.location import is_lost, note_identity
 
 # "left": it differs but is sound, and stays. "repaired": what it lost comes back, and no branch moves.
 GitOutcome = Literal["same", "left", "repaired", "restored"]
-_DRAFT = ".guardfs-rewind"
 
 
 class Plan(NamedTuple):
@@ -66,6 +68,7 @@ def plan_rewind(
     command: int | None = None,
 ) -> Plan:
     """Works out how to take back what the target's run did after it. It changes nothing, and takes no checkpoint."""
+    disk_room.use_reserve_if_full()
     with history.locked():
         if command is not None and command not in history.edits.commands(target.session):
             raise UsageError(tr("That run has no command {number}. `guardfs checkpoints` lists them.", number=command))
@@ -107,11 +110,14 @@ def rewind(history: History, shown: Plan, progress: Progress | None = None) -> R
         undoes = reversed_edits[0].undoes if reversed_edits else None if shown.force else target.session
         history.edits.add([(step, Author(session, Command(), undoes=undoes)) for step in steps])
         history.count(before)
-        left |= (failures := _take_steps(history, steps, scanned, progress))
-        history.edits.forget(session, failures)
-        note_identity(history.store, history.timeline.id, history.workspace)
-        _note_copies(history, session, steps, history.scan(git_dirs=target.git_dirs, unlock=True, is_own=True), left)
-        return Result(history.count(before), [step for step in steps if step.path not in left], left)
+        left |= (failures := _take_steps(Restorer(history, target.state), steps, scanned, progress))
+        with suppress(StorageError):  # the disk may be full now, and the caller must still learn what was done
+            history.edits.forget(session, failures)
+            note_identity(history.store, history.timeline.id, history.workspace)
+            state = history.scan(git_dirs=target.git_dirs, unlock=True, is_own=True)
+            _note_copies(history, session, steps, state, left)
+            before = history.count(before)
+        return Result(before, [step for step in steps if step.path not in left], left)
 
 
 def _note_copies(history: History, session: str, steps: Sequence[Change], state: State, left: Collection[str]) -> None:
@@ -127,10 +133,9 @@ def _replaced_files(steps: Sequence[Change]) -> dict[str, Entry]:
     return {step.path: step.old for step in steps if step.old and step.old.is_file and not is_mode_only(step)}
 
 
-def _take_steps(history: History, steps: Sequence[Change], scanned: int, progress: Progress | None) -> dict[str, str]:
+def _take_steps(restorer: Restorer, steps: Sequence[Change], scanned: int, progress: Progress | None) -> dict[str, str]:
     """Returns why each path that failed did so. `scanned` is when the scan that found each `old` ended."""
     failures: dict[str, str] = {}
-    unlinked: set[tuple[int, int]] = set()
 
     def require_unchanged(place: restore.Place, old: Entry | None) -> None:
         """There is no copy of a file that has changed since the scan."""
@@ -141,36 +146,30 @@ def _take_steps(history: History, steps: Sequence[Change], scanned: int, progres
         if stat.S_ISSOCK(status.st_mode) or (stat.S_ISDIR(status.st_mode) and old and old.is_folder):
             return
         inode = status.st_dev, status.st_ino
-        changed_at = status.st_mtime_ns if inode in unlinked else status.st_ctime_ns  # losing a name changes the ctime
+        changed_at = status.st_mtime_ns if inode in restorer.relinked else status.st_ctime_ns
         if not old or (old.mode, old.size) != (status.st_mode, status.st_size) or changed_at > scanned:
             raise OSError(errno.ESTALE, tr("it changed during the rewind"))
         if status.st_nlink > 1:
-            unlinked.add(inode)
+            restorer.relinked.add(inode)
 
     # Removals come first, to make room, and a folder's after those in it.
     ordered = [step for step in reversed(steps) if not step.new] + [step for step in steps if step.new]
-    for done, (path, old, new) in enumerate(ordered, 1):
+    for done, step in enumerate(ordered, 1):
+        path, old, new = step
         try:
-            with restore.reached(path, set() if path == history.workspace else None) as place:
+            with restore.reached(path, set() if path == restorer.workspace else None) as place:
                 if new is None:
                     require_unchanged(place, old)
                     restore.remove(place)
-                elif is_mode_only(Change(path, old, new)):
-                    restore.set_metadata(place, _wanted(history, path, new))
+                elif is_mode_only(step):
+                    restore.set_metadata(place, restorer.wanted(path, new))
                 else:
-                    restore.replace(place, _wanted(history, path, new), _DRAFT, partial(require_unchanged, place, old))
+                    restorer.put_back(place, step, new, partial(require_unchanged, place, old))
         except (OSError, StorageError) as error:
             failures[path] = getattr(error, "strerror", None) or str(error).removesuffix(".")
         if progress:
             progress(done, len(ordered))
     return failures
-
-
-def _wanted(history: History, path: str, entry: Entry) -> restore.Wanted:
-    fill = partial(history.contents.write_to, (history.edits.with_copy(path, entry) or entry).digest)
-    # A file that checkpoints only list is known by its modification time.
-    times = (time.time_ns(), int(entry.digest)) if entry.gap and entry.is_file else None
-    return restore.Wanted(entry.mode, fill, history.read(entry) if entry.is_link else b"", times=times)
 
 
 def _is_routine(history: History, shown: Plan, step: Change) -> bool:
@@ -182,6 +181,7 @@ class _Planner:
     def __init__(self, history: History, wish: Plan, present: State) -> None:
         self._history, self._wish = history, wish
         self._now, self._then = history.entries.all_at(present), history.entries.all_at(wish.target.state)
+        self._exact = self._then
         self._git_dirs = wish.target.git_dirs or self._new_git_dirs()
         self._left: dict[str, str] = {}
         self._conflicts: set[str] = set()  # both the run and somebody else changed them, and no merge is clean
@@ -217,6 +217,11 @@ class _Planner:
         changes = [change for change in changes_between(self._now, self._then) if is_within_any(change.path, roots)]
         own = {change.path for change in changes if self._is_repository_file(change.path)}
         git_steps, outcome = self._repository_steps([change for change in changes if change.path in own])
+        jujutsu = [change for change in changes if is_within(change.path, f"{self._history.workspace}/.jj")]
+        git_steps += (jujutsu_steps := self._jujutsu_steps(jujutsu, outcome))
+        if jujutsu and not jujutsu_steps and outcome == "same" and not self._wish.paths:
+            outcome = "left"
+        own.update(change.path for change in jujutsu)
         steps, rebuildable = [], []
         obstacles = Obstacles(self._history, self._conflicts, self._wish.force)
         for change in self._chosen([change for change in changes if change.path not in own]):
@@ -226,6 +231,7 @@ class _Planner:
                 self._left[change.path] = reason
             else:
                 steps.append(change)
+        steps = self._with_whole_databases(steps)
         steps = self._possible(sorted(steps + git_steps), [change.path for change in rebuildable if change.old])
         return self._wish._replace(steps=steps, left=self._left, rebuildable=rebuildable, repository=outcome)
 
@@ -244,12 +250,36 @@ class _Planner:
         for path in paths:
             if path not in self._now and path not in self._then:
                 raise UsageError(tr("{path} is in neither the checkpoint nor what is covered now.", path=path))
+        paths = tuple(member for path in paths for member in databases.family(path))
         above = {folder for path in paths if path in self._then for folder in ancestors(path)}
         return [
             change
             for change in changes
             if is_within_any(change.path, paths) or (change.path in above and not (change.old and change.old.is_folder))
         ]
+
+    def _with_whole_databases(self, steps: list[Change]) -> list[Change]:
+        """A database with the journal of another moment is corrupt, so its files go back together or not at all."""
+        taken = {step.path for step in steps}
+        for family in {databases.family(path) for path in (*self._now, *self._exact) if databases.is_journal(path)}:
+            is_split = any(self._now.get(path) != self._exact.get(path) and path not in taken for path in family)
+            if is_split and (entry := self._exact.get(family[0])) and entry.is_file:
+                reason = tr("a database goes back only together with its journal")
+                self._left |= dict.fromkeys(taken.intersection(family), reason)
+        return [step for step in steps if step.path not in self._left]
+
+    def _jujutsu_steps(self, changes: list[Change], git: GitOutcome) -> list[Change]:
+        """Its operations name git's commits, so all of it goes back when git does, or when it is broken."""
+        folder, paths = f"{self._history.workspace}/.jj", self._wish.paths
+        is_broken = breaks_jujutsu(self._history.workspace, (change.path for change in changes if not change.old))
+        named = [path for path in paths if is_within(path, folder)]
+        is_wanted = git == "restored" or (self._wish.git and self._left.keys().isdisjoint(self._git_dirs))
+        if not changes or not (is_wanted or (is_broken and (not paths or is_within_any(folder, paths)))):
+            return self._copied([change for change in changes if is_within_any(change.path, named)])
+        if any(is_within(path, folder) for path in self._edited):
+            self._left[folder] = tr("its branches were moved again since. `--force` takes that back too")
+            return []
+        return self._copied(changes)
 
     def _possible(self, steps: list[Change], rebuildable: list[str]) -> list[Change]:
         """Drops the steps that a path which stays makes impossible: above it, and beneath it."""
@@ -300,10 +330,22 @@ class _Planner:
 
     def _has_new_commits(self, now: RecordedRepository) -> bool:
         """Whether the person has moved this worktree's branch. A fetch or a `git status` does not count."""
+        if now.ref_store.uses_reftable:
+            return self._has_others_refs_in_tables(now)
         own = (f"{now.git_dir}/HEAD", f"{now.common_dir}/refs/stash")
         others = self._other_branches(now)
         moved = (path for path in self._edited if path not in others and self._is_moved_ref(path))
         return any(path in own or path.startswith(f"{now.common_dir}/refs/heads/") for path in moved)
+
+    def _has_others_refs_in_tables(self, now: RecordedRepository) -> bool:
+        """All refs share the tables, so one cannot go back while somebody else's, or another worktree's, stays."""
+        if any(is_within_any(path, [f"{each}/reftable" for each in self._git_dirs]) for path in self._edited):
+            return True
+        then = RecordedRepository(self._git_dirs, self._exact, self._history.read)
+        others = (path.removeprefix(f"{now.common_dir}/") for path in self._other_branches(now))
+        return not self._wish.force and any(
+            name in now.refs and now.refs[name] != then.refs.get(name) for name in others
+        )
 
     def _is_moved_ref(self, path: str) -> bool:
         entry = self._now.get(path) or (self._then.get(path) if path in self._conflicts else None)
@@ -318,7 +360,7 @@ class _Planner:
     def _other_branches(self, now: RecordedRepository) -> set[str]:
         """The ref files and reflogs of the branches that other worktrees have checked out."""
         folders = {*self._other_worktrees(now), now.common_dir} - {now.git_dir}
-        heads = ((now.read(f"{folder}/HEAD") or b"").decode(errors="surrogateescape").strip() for folder in folders)
+        heads = (os.fsdecode(now.ref_store.head_in(folder)) for folder in folders)
         branches = [head.removeprefix("ref: ") for head in heads if head.startswith("ref: ")]
         return {f"{now.common_dir}/{logs}{branch}" for branch in branches for logs in ("", "logs/")}
 

@@ -114,10 +114,10 @@ class Scanner:
             suppress(FileNotFoundError, NotADirectoryError, PermissionError),
             opened_folder(folder) as descriptor,
         ):
-            statuses = _statuses(descriptor, names)
+            statuses = statuses_in(descriptor, names)
             subfolders = self._scan_subfolders(descriptor, folder, statuses)
         files = (status for status in statuses.values() if not stat.S_ISDIR(status.st_mode))
-        self.met_hard_link |= ".git/" not in folder and any(status.st_nlink > 1 for status in files)
+        self.met_hard_link |= "/.git/" not in f"{folder}/" and any(status.st_nlink > 1 for status in files)
         # A write through `mmap` may leave the stamp as it was, so a name that inotify reported is read again.
         self._compare(update, statuses, subfolders, trust_stamps=False)
 
@@ -151,7 +151,7 @@ class Scanner:
             if self._is_rebuildable(path, names):
                 return Gap.REBUILDABLE
             self._count(0 if self._is_output(path) else len(names))
-            statuses = _statuses(descriptor, names)
+            statuses = statuses_in(descriptor, names)
             subfolders = self._scan_subfolders(descriptor, path, statuses)
         finally:
             os.close(descriptor)
@@ -220,7 +220,7 @@ class Scanner:
         return self._roots[0].count("/") + MAX_DEPTH
 
 
-def _statuses(folder: int, names: Iterable[str]) -> dict[str, os.stat_result]:
+def statuses_in(folder: int, names: Iterable[str]) -> dict[str, os.stat_result]:
     found = {}
     for name in names:
         try:  # noqa: SIM105 (`suppress` would add a tenth to each scan)
