@@ -21,7 +21,6 @@ IN_MOVED_FROM, IN_MOVED_TO, IN_CREATE, IN_DELETE = 0x40, 0x80, 0x100, 0x200
 IN_Q_OVERFLOW, IN_IGNORED, IN_ISDIR = 0x4000, 0x8000, 0x4000_0000
 IN_ONLYDIR, IN_DONT_FOLLOW, IN_EXCL_UNLINK = 0x100_0000, 0x200_0000, 0x400_0000
 _INOTIFY_EVENT = struct.Struct("iIII")
-_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
 _MFD_CLOEXEC = 1
 _RWF_APPEND = 0x10
 _CLOCK_MONOTONIC = 1
@@ -67,14 +66,6 @@ def append(descriptor: int, data: bytes) -> int:
     """Writes at the file's present end in one step, even if it was not opened to append. Returns the bytes written."""
     vector = (ctypes.c_size_t * 2)(ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0, len(data))
     return checked(libc.pwritev2(descriptor, vector, 1, ctypes.c_long(0), _RWF_APPEND))
-
-
-def birth_time(path: str) -> int | None:
-    """When a file was made, in nanoseconds. None where its file system does not say."""
-    result = ctypes.create_string_buffer(256)
-    checked(libc.statx(_AT_FDCWD, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, result))
-    known, seconds, nanoseconds = struct.unpack_from("=I76xqI", result)
-    return seconds * 10**9 + nanoseconds if known & _STATX_BTIME else None
 
 
 def memfd_create(name: str) -> int:

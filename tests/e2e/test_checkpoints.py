@@ -199,8 +199,10 @@ def test_a_full_disk_costs_a_checkpoint_and_nothing_else(home, workspace, scratc
         ("mkdir -p a/b/c; echo evil > a/b/c/.envrc", "a/b/c/.envrc"),
     ],
 )
-def test_code_planted_at_any_depth_is_named_and_can_be_taken_back(run, workspace, script, planted):
-    result = run(f"{script}; git init -q a/harmless; mkdir -p node_modules/x; touch node_modules/x/.envrc")
+def test_with_no_listener_planted_code_is_named_and_can_be_taken_back(run, workspace, script, planted):
+    result = run(
+        f"{script}; git init -q a/harmless; mkdir -p node_modules/x; touch node_modules/x/.envrc", "--no-exec-gate"
+    )
     assert [line.split()[-1] for line in result.stderr.splitlines() if "escape:" in line] == [str(workspace / planted)]
     offered = result.stderr.rpartition("`guardfs ")[2].partition("`")[0]
     assert guardfs(*offered.split(), "--yes", cwd=workspace).returncode == 0
@@ -212,9 +214,10 @@ def test_a_repository_that_the_index_names_is_watched_even_among_packages(run, h
     inner = "node_modules/lib"
     result = run(
         f"git init -q {inner}; {GIT} -C {inner} commit -qm x --allow-empty; git add -f {inner};"
-        f"git -C {inner} config core.fsmonitor evil"
+        f"git -C {inner} config core.fsmonitor evil",
+        "--no-exec-gate",
     )
-    assert f"{workspace}/{inner}/.git/config" in result.stderr
+    assert f"escape: create {workspace}/{inner}/.git/config" in result.stderr
 
 
 @pytest.mark.parametrize("inside", [False, True], ids=["outside", "inside"])

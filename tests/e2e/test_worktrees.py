@@ -29,6 +29,14 @@ def test_it_is_native_at_once_and_its_protected_names_still_ask(start, home):
     assert on_host("git log -1 --format=%s", home / "x") == "b\n"
 
 
+def test_undo_takes_it_back(run, home, workspace):
+    run(f"{ADD}; echo new >../x/made", answer="approve", fields={"scope": "task"})
+
+    done = guardfs("undo", "--yes", cwd=workspace)
+
+    assert (done.returncode, (home / "x").exists()) == (0, False), (done, list(home.glob("x/*")))
+
+
 def test_git_can_remove_it_again(run, home):
     result = run(f"{ADD} && git worktree remove ../x", answer="approve", fields={"scope": "task"})
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from guardfs.base.files import HOST
-from guardfs.base.kernel import birth_time
 from guardfs.base.paths import is_within, is_within_any
 from guardfs.core.approval.saved_grants import all_saved
 from guardfs.core.policy.own_files import can_be_opened
@@ -21,6 +20,8 @@ def outside_worktrees(policy: Policy) -> Iterator[tuple[str, int]]:
     The agent can make any folder that it may write look like a worktree. It cannot choose when a file was born, so a
     folder counts only if it was made together with its `.git` file.
     """
+    from guardfs.core.process.birth_times import birth_time
+
     for git_dir in policy.git_dirs:
         for name in HOST.names_in(f"{git_dir}/worktrees"):
             marker = os.fsdecode(HOST.data(f"{git_dir}/worktrees/{name}/gitdir", 4096) or b"").rstrip("\r\n")
