@@ -70,6 +70,7 @@ class Guard(ABC):
         self.recorders: list[Recorder] = []  # of checkpoints, one for each workspace
         self.call_observers: list[CallObserver] = []  # of native folders, where a listener runs
         self.before_change: BeforeChange = lambda change, tid: None  # of the overlay
+        self.record_workspace: Callable[[str], None] = lambda folder: None  # blocks for its first checkpoint
         self.summary_parts: list[Callable[[], list[str]]] = []  # each is called once the guard has ended
         self.exit_status: int | None = None
         self._faults: list[str] = []

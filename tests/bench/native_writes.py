@@ -63,10 +63,10 @@ def make_project(workspace):
     make_tree(workspace / "src", 5000)
     make_packages(workspace)
     (workspace / "Cargo.toml").write_text('[package]\nname = "bench"\nversion = "1.0.0"\nedition = "2021"\n')
-    functions = "".join(f'pub fn f{n}() -> String {{ format!("{{:?}}", vec![{n}; 3]) }}\n' for n in range(300))
+    functions = "".join(f'pub fn f{n}() -> String {{ format!("{{:?}}", vec![{n}; 3]) }}\n' for n in range(150))
     (workspace / "src/main.rs").write_text(f'{functions}fn main() {{ println!("{{}}", f0()); }}\n')
     (workspace / "checks").mkdir()
-    for number in range(20):
+    for number in range(12):
         tests = (f"def test_{n}(tmp_path):\n    (tmp_path / 'f').write_text('x')\n" for n in range(15))
         (workspace / f"checks/test_{number}.py").write_text("".join(tests))
     (workspace / "copies").mkdir()
@@ -81,6 +81,7 @@ def seconds(words, ready, work, turns):
     done = subprocess.run([*words, "bash", "-c", script], capture_output=True, text=True, timeout=300, check=False)
     if done.returncode:
         sys.exit(done.stderr)
+    subprocess.run("rm -rf copies/*", shell=True, check=True)  # or each start would take a larger checkpoint
     return [float(end) - float(start) for start, end in map(str.split, done.stdout.splitlines()[1:])]
 
 

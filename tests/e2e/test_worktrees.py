@@ -29,12 +29,14 @@ def test_it_is_native_at_once_and_its_protected_names_still_ask(start, home):
     assert on_host("git log -1 --format=%s", home / "x") == "b\n"
 
 
-def test_undo_takes_it_back(run, home, workspace):
+def test_rewind_takes_its_files_back_and_undo_then_its_folder(run, home, workspace):
     run(f"{ADD}; echo new >../x/made", answer="approve", fields={"scope": "task"})
 
-    done = guardfs("undo", "--yes", cwd=workspace)
-
-    assert (done.returncode, (home / "x").exists()) == (0, False), (done, list(home.glob("x/*")))
+    assert "git worktree remove" in guardfs("undo", "--yes", cwd=workspace).stderr
+    assert on_host("git status --short", home / "x") == "?? made\n"
+    assert guardfs("rewind", "--yes", cwd=home / "x").returncode == 0
+    assert guardfs("undo", "--yes", cwd=workspace).returncode == 0
+    assert not (home / "x").exists()
 
 
 def test_git_can_remove_it_again(run, home):

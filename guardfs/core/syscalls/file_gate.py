@@ -51,7 +51,8 @@ class FileGate:
         loop: Loop,
     ) -> None:
         self.authorizer, self.worktrees = authorizer, worktrees
-        worktrees.on_change += [names.note_new_folder, lambda top: resolver.inner_mounts.forget()]
+        worktrees.on_native.append(names.note_new_folder)
+        worktrees.on_change.append(resolver.inner_mounts.forget)
         self._resolver, self._observers, self._names = resolver, observers, names
         self._processes, self._hints, self._loop = processes, hints, loop
         self._decoder = Decoder(resolver)

@@ -25,7 +25,7 @@ _LASTING = (Scope.TASK, Scope.SESSION, Scope.ALWAYS)
 
 
 class NewWorktrees:
-    """Only a worktree that this run has made counts. An older one holds work that only the overlay keeps copies of."""
+    """Only a worktree that this run has made counts. The first checkpoint of an older one would stall the run."""
 
     def __init__(
         self,
@@ -36,7 +36,8 @@ class NewWorktrees:
         loop: Loop,
         report_fault: Callable[[str], None],
     ) -> None:
-        self.on_change: list[Callable[[str], None]] = []
+        self.on_native: list[Callable[[str], None]] = []  # each hears of a worktree just before it becomes native
+        self.on_change: list[Callable[[], None]] = []  # and each of these, that the mounts have changed
         self._policy, self._plan, self._broker, self._processes = policy, plan, broker, processes
         self._loop, self._report_fault = loop, report_fault
         self._began = time.time_ns()
@@ -89,6 +90,8 @@ class NewWorktrees:
             policy.writable = before
             self._approved.discard(top)
             return
+        for hear in self.on_native:
+            hear(top)
         self._plan.add(Kind.NATIVE, top)
         self._native[top] = _inode(top)
         try:
@@ -110,7 +113,7 @@ class NewWorktrees:
     def _change_mount(self, top: str, native: bool) -> None:
         change_mount(self._processes.init_pid or 0, top, native)
         for hear in self.on_change:
-            hear(top)
+            hear()
 
     def _forget(self, top: str) -> None:
         del self._native[top]

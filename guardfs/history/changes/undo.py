@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from guardfs.base.files import HOST
 from guardfs.base.language import tr
 from guardfs.base.nofollow import opened_parent
 from guardfs.base.paths import lineage
@@ -87,6 +88,8 @@ def _take_back(
             # An earlier step expects the name as the later one found it.
             if any(name in refused for name in step.names) or _reaches(step, stuck_moves):
                 raise LeftAlone(tr("a later change to it was not taken back"))
+            if _would_orphan_a_worktree(step):
+                raise LeftAlone(tr("its worktree holds files, and `git worktree remove` takes all of that away"))
             restorer.take_back(step)
         except LeftAlone as refusal:
             for name in step.names:
@@ -96,6 +99,13 @@ def _take_back(
         progress(done)
     _restore_folder_times([step for step in steps if step.path not in refused])
     return refused
+
+
+def _would_orphan_a_worktree(step: Step) -> bool:
+    """A new worktree is native, so its files have no steps that would have removed them first."""
+    folder, name = os.path.split(step.path)
+    is_new_link = name == ".git" and step.before is None and step.after is not None and step.after.is_file
+    return is_new_link and len(HOST.names_in(folder)) > 1
 
 
 def _reaches(step: Step, folders: set[str]) -> bool:

@@ -50,15 +50,25 @@ async def checkpointing(guard: Guard) -> AsyncIterator[None]:
     open_files = (lambda: open_for_writing(guard.processes.init_pid)) if guard.facts.exec_gate else None
     recorders = [Recorder(workspace, guard.session, alert, open_files, commands) for workspace in policy.workspaces]
     limits = Limits.from_table(policy.section("checkpoints"))
+
+    def begin(recorder: Recorder) -> None:
+        repository = find_repository(recorder.workspace, policy.home)
+        recorder.begin(shlex.join(guard.command), repository, limits, now_and_then(show_progress))
+
+    def record_workspace(folder: str) -> None:
+        if all(each.workspace != folder for each in recorders):
+            begin(recorder := Recorder(folder, guard.session, alert, open_files, commands))
+            recorders.append(recorder)
+            guard.recorders.append(recorder)
+
     try:
         for recorder in recorders:
-            repository = find_repository(recorder.workspace, policy.home)
-            begin = partial(recorder.begin, shlex.join(guard.command), repository, limits, now_and_then(show_progress))
-            await trio.to_thread.run_sync(begin)
+            await trio.to_thread.run_sync(begin, recorder)
             while recorder.notices:
                 say(notice := next(iter(recorder.notices)))
                 del recorder.notices[notice]
         guard.recorders += recorders
+        guard.record_workspace = record_workspace
         if open_files:
             observer = WriteObserver(recorders, commands, partial(_is_allowed_folder, policy))
             guard.call_observers.append(observer)

@@ -61,6 +61,7 @@ async def run_command(prepared: PreparedRun, guard: Guard, overlay: CachingOverl
         if options.exec_gate:
             files = gate_files(guard, view, prepared.sources)
             gate = gate_commands(guard, sandbox, view, unattended, partial(_catch_up, overlay, files))
+            files.worktrees.on_native.append(guard.record_workspace)
             last_steps.append(files.authorizer.settle)
         receive_calls(sandbox, files, gate, hear_socket_call)
         watch_covers(plan.covers, sandbox, guard.command, guard.broker, guard.nursery, guard.report_fault)
