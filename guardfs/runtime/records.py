@@ -16,11 +16,11 @@ from guardfs.base.wire import Message
 from guardfs.core.approval.changes import Change, ChangeObserver
 from guardfs.core.approval.questions import Question
 from guardfs.core.approval.requests import CommandRequest
+from guardfs.core.known_hosts.tracking import tracking_provenance
 from guardfs.core.sandbox.plan import Kind
 from guardfs.history.eviction import prune
 from guardfs.log.run_log import RunLog
 from guardfs.log.store import Log, Row
-from guardfs.runtime.hosts.tracking import tracking_provenance
 from guardfs.watch.watcher import Watcher
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ import trio
 from guardfs.base.errors import SetupError
 from guardfs.base.language import tr
 from guardfs.base.terms import NetworkMode
+from guardfs.commands.invocation import Invocation
 from guardfs.core.network.socket_call import SocketCall
 from guardfs.core.overlay.device import unmount
 from guardfs.core.policy.verdicts import Policy
@@ -106,14 +107,14 @@ async def _network(
         shows_display = any(each.kind is Kind.EXPOSED and "/.X11-unix" in each.path for each in prepared.plan.mounts)
         yield steer_to_display if shows_display and options.exec_gate else None
         return
+    from guardfs.core.known_hosts.known import KnownHosts
     from guardfs.core.network.gate import NetworkGate
     from guardfs.core.network.traffic import Traffic
     from guardfs.core.policy.hosts import HostPolicy
-    from guardfs.runtime.hosts.known import KnownHosts
 
     traffic = Traffic(guard.records.run_log.traffic)
     hosts = HostPolicy(guard.policy, options.allowed_hosts)
-    known = KnownHosts(guard.policy, hosts)
+    known = KnownHosts(guard.policy, hosts, lambda argv: "".join(Invocation(argv).words[:1]))
     guard.broker.recorders.append(known.hear)
     gate = NetworkGate(
         guard.policy, hosts, known.judge, guard.broker, guard.processes, guard.nursery, traffic, guard.report_fault

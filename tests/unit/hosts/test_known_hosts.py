@@ -10,10 +10,10 @@ import pytest
 
 from guardfs.base import places
 from guardfs.base.errors import StorageError
+from guardfs.core.known_hosts import provenance
+from guardfs.core.known_hosts.registries import Settings
+from guardfs.core.known_hosts.remotes import destination_of_remote
 from guardfs.core.policy.loading import load_policy
-from guardfs.runtime.hosts import provenance
-from guardfs.runtime.hosts.registries import Settings
-from guardfs.runtime.hosts.remotes import destination_of_remote
 from tests.e2e.lived_in import write
 
 A, B, NO = "https://a.example.org", "https://b.example.org", "https://no.example.org"

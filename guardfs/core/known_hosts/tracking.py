@@ -10,8 +10,8 @@ from functools import cache
 from guardfs.base.errors import StorageError
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.requests import Effect, Kind, Record
+from guardfs.core.known_hosts import provenance
 from guardfs.core.policy.verdicts import Policy
-from guardfs.runtime.hosts import provenance
 
 
 @contextmanager
@@ -47,8 +47,8 @@ def _leads_to_settings(path: str, home: str) -> bool:
 
 @cache
 def _settings_globs(home: str) -> set[str]:
-    from guardfs.runtime.hosts.registries import settings_globs, tools
-    from guardfs.runtime.hosts.remotes import rewriting_files
+    from guardfs.core.known_hosts.registries import settings_globs, tools
+    from guardfs.core.known_hosts.remotes import rewriting_files
 
     globs = {pattern for tool in tools() for pattern in settings_globs(tool, home)}
     globs |= set(map(glob.escape, rewriting_files(home)))

@@ -1,28 +1,28 @@
 """Recognises git's own fetch, and finds the host behind a remote's URL."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from urllib.parse import urlsplit
 
 from guardfs.base.hosts import Destination, destination_of_url, normal_host
-from guardfs.commands.invocation import Invocation
 from guardfs.core.approval.programs import runs_installed
+from guardfs.core.known_hosts.registries import Settings
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Process
 from guardfs.git.layout import url_rewrites, user_configs
-from guardfs.runtime.hosts.registries import Settings
 
 # What git starts to reach a remote. A shell runs `core.sshCommand`.
 _TRANSPORTS = ("git-remote-http", "git-remote-https", "ssh", "sh", "dash", "bash")
 _FETCHING = ("fetch", "clone", "ls-remote", "remote")  # `pull` and `submodule` start one of these
 _GIT_PORT = 9418
+Subcommand = Callable[[Sequence[str]], str]  # finds it among a program's arguments
 
 
-def is_fetch(lineage: Sequence[Process], policy: Policy) -> bool:
+def is_fetch(lineage: Sequence[Process], policy: Policy, subcommand_of: Subcommand) -> bool:
     """Whether the installed git connects in order to fetch, by itself or through its installed transports."""
     for process in lineage:
         if runs_installed(process, policy, ("git",)):
-            subcommand = "".join(Invocation(process.launch.argv if process.launch else process.argv).words[:1])
+            subcommand = subcommand_of(process.launch.argv if process.launch else process.argv)
             if not subcommand.startswith("remote-"):
                 return subcommand in _FETCHING
         elif not runs_installed(process, policy, _TRANSPORTS):

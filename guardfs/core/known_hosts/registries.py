@@ -15,10 +15,10 @@ from guardfs.base.hosts import Destination, destination_of_url
 from guardfs.base.paths import is_within_any
 from guardfs.base.programs import find_program, run_program, trusted_path
 from guardfs.core.approval.programs import is_out_of_reach
+from guardfs.core.known_hosts.provenance import exposed_paths
 from guardfs.core.policy.anchoring import XDG_DEFAULTS
 from guardfs.core.policy.rules import Table
 from guardfs.core.policy.verdicts import Policy
-from guardfs.runtime.hosts.provenance import exposed_paths
 
 _MAX_BYTES = 64 << 20  # cargo's default is read from its program
 _COMMAND_SECONDS = 10

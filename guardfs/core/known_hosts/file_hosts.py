@@ -14,8 +14,8 @@ from guardfs.base import places
 from guardfs.base.errors import StorageError
 from guardfs.base.hosts import Destination, destination_of_url
 from guardfs.base.storage import editing_store, read_store
+from guardfs.core.known_hosts.provenance import without_login
 from guardfs.core.policy.rules import Table
-from guardfs.runtime.hosts.provenance import without_login
 
 VERSION = 1
 _KEPT_SECONDS = 7 * 24 * 3600

@@ -17,12 +17,12 @@ from guardfs.base.terms import Outcome, RiskType, Scope, Verdict
 from guardfs.core.approval.programs import is_agents_own, runs_installed
 from guardfs.core.approval.requests import Kind, Record
 from guardfs.core.approval.saved_grants import SavedGrants
+from guardfs.core.known_hosts.provenance import persons_remotes
+from guardfs.core.known_hosts.registries import Settings, tools
+from guardfs.core.known_hosts.remotes import Subcommand, destination_of_remote, is_fetch
 from guardfs.core.policy.hosts import HostDecision, HostPolicy
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Actor, ByProcess
-from guardfs.runtime.hosts.provenance import persons_remotes
-from guardfs.runtime.hosts.registries import Settings, tools
-from guardfs.runtime.hosts.remotes import destination_of_remote, is_fetch
 
 TOOL_PREFIX = "tool:"  # in place of a saved grant's workspace
 _KNOWN, _UNKNOWN = HostDecision(Verdict.ALLOW), HostDecision(Verdict.ASK)
@@ -31,8 +31,8 @@ _KNOWN, _UNKNOWN = HostDecision(Verdict.ALLOW), HostDecision(Verdict.ASK)
 class KnownHosts:
     """Learns nothing until a connection needs it, so a run that stays offline pays nothing."""
 
-    def __init__(self, policy: Policy, hosts: HostPolicy) -> None:
-        self._policy, self._hosts = policy, hosts
+    def __init__(self, policy: Policy, hosts: HostPolicy, subcommand_of: Subcommand) -> None:
+        self._policy, self._hosts, self._subcommand_of = policy, hosts, subcommand_of
         self._installs: ByProcess[str] = ByProcess()  # the program of each approved install
         self._lock = threading.Lock()
         self._registries: dict[tuple[str, Destination], tuple[list[str], bool]] = {}
@@ -43,7 +43,7 @@ class KnownHosts:
     def judge(self, destination: Destination, actor: Actor) -> HostDecision:
         """For a destination that no rule names. It blocks."""
         with suppress(StorageError):  # reported as the run began
-            if is_fetch(actor.lineage, self._policy):
+            if is_fetch(actor.lineage, self._policy, self._subcommand_of):
                 return _KNOWN if destination in self._remote_hosts() else _UNKNOWN
             decisions = [self._for_tool(tool, destination, actor) for tool in dict.fromkeys(self._tools_of(actor))]
             return min(decisions, key=lambda each: each.verdict is Verdict.ASK, default=_UNKNOWN)
@@ -88,7 +88,7 @@ class KnownHosts:
         return HostDecision(Verdict.ASK, reason=note)
 
     def _files_of(self, registry: str, tool: str) -> list[str] | None:
-        from guardfs.runtime.hosts.file_hosts import file_hosts
+        from guardfs.core.known_hosts.file_hosts import file_hosts
 
         with self._lock:
             if (registry, tool) not in self._file_hosts:
