@@ -57,15 +57,15 @@ def tell(pid: int, text: str) -> None:
                 os.close(borrowed)
             return
         # Even closing a file on our own overlay would wait for this very loop, and a native one may be locked.
-        is_native = _filesystem_of(borrowed, pid) in _DISK_FILESYSTEMS
+        is_native = filesystem_of(borrowed, pid) in _DISK_FILESYSTEMS
         thread = threading.Thread(target=_write_and_close, args=(borrowed, line if is_native else b""), daemon=True)
         thread.start()
         if is_native:
             thread.join(_FILE_SECONDS)
 
 
-def _filesystem_of(descriptor: int, pid: int) -> str | None:
-    """Read from /proc, because `fstat` on the overlay is a request to this guard."""
+def filesystem_of(descriptor: int, pid: int) -> str | None:
+    """A descriptor's type of file system. It reads /proc, because `fstat` on the overlay would ask this guard."""
     with suppress(OSError):
         with open(f"/proc/self/fdinfo/{descriptor}", "rb") as facts:
             mount_id = next(line.split()[1] for line in facts if line.startswith(b"mnt_id:"))

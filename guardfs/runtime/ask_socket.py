@@ -11,8 +11,9 @@ from guardfs.base.wire import Message
 from guardfs.core.approval import server
 from guardfs.core.approval.changes import Change
 from guardfs.core.approval.requests import Kind, Request
+from guardfs.core.policy.trust import declared_tools
+from guardfs.core.policy.verdicts import Policy
 from guardfs.core.sandbox.plan import Kind as MountKind
-from guardfs.frontends.mcp.tools_api import tool_handlers
 from guardfs.history.changes.polling import changed_and_still
 from guardfs.hooks.ask_api import AskApi
 from guardfs.hooks.refusal_feed import RefusalFeed
@@ -27,7 +28,7 @@ def serve_ask_socket(guard: Guard, listener: socket.socket) -> None:
 
 def _ask_handlers(guard: Guard) -> server.Handlers:
     api = AskApi(guard.broker, guard.policy, guard.processes, guard.facts, partial(_record_announced, guard))
-    handlers, feed = api.handlers() | tool_handlers(guard.policy), RefusalFeed(guard.footprint.scratch)
+    handlers, feed = api.handlers() | _tool_handlers(guard.policy), RefusalFeed(guard.footprint.scratch)
     guard.broker.on_refusal.append(feed.note)
     rulings = SharedRulings(handlers["ask"])
 
@@ -60,3 +61,13 @@ async def _record_announced(guard: Guard, request: Request) -> None:
 async def _end_later(guard: Guard, change: Change) -> None:
     await changed_and_still([change.path])
     guard.records.end(change)
+
+
+def _tool_handlers(policy: Policy) -> dict[str, server.Handler]:
+    """Hands the trusted policy's tools to `guardfs mcp` in a sandbox, which cannot read what is trusted."""
+
+    async def tools(message: Message, connection: server.Connection) -> Message:
+        declared = declared_tools(policy.documents, policy.workspaces[0]) if policy.workspaces else {}
+        return {"tools": list(declared.values()), "notices": policy.notices}
+
+    return {"tools": tools}

@@ -18,6 +18,7 @@ import trio
 from guardfs.base import kernel
 from guardfs.base.paths import is_within_any, segments
 from guardfs.core.overlay.inodes import ROOT_ID, Node, NodeTable, proc_path
+from guardfs.hints.stderr_notice import filesystem_of
 
 REMEMBERED_SECONDS = 60  # bounds what inotify cannot report, such as a time that a write through `mmap` has moved
 MAX_WATCHES = 4096
@@ -25,9 +26,7 @@ _MAX_NAMES = 100_000
 _LOOKS_BEFORE_BUSY = 100  # a short run is spared inotify, whose closing takes longer than that many looks
 _CATCH_UP_SECONDS = 5
 # Nobody but this kernel changes these.
-_LOCAL_FILESYSTEMS = frozenset(
-    {b"bcachefs", b"btrfs", b"ext2", b"ext3", b"ext4", b"f2fs", b"overlay", b"tmpfs", b"xfs", b"zfs"}
-)
+_LOCAL_FILESYSTEMS = ("bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs")
 _CHANGES = (
     kernel.IN_MODIFY
     | kernel.IN_ATTRIB
@@ -160,10 +159,7 @@ class DentryCache:
     def _is_local(self, node: Node) -> bool:
         device = os.fstat(descriptor := self._nodes.fd(node)).st_dev
         if device not in self._local_devices:
-            with open(f"/proc/self/fdinfo/{descriptor}", "rb") as facts, open("/proc/self/mountinfo", "rb") as mounts:
-                mount = next(line.split()[1] for line in facts if line.startswith(b"mnt_id:"))
-                kinds = {line.partition(b" - ")[2].split()[0] for line in mounts if line.startswith(mount + b" ")}
-            self._local_devices[device] = bool(kinds & _LOCAL_FILESYSTEMS)
+            self._local_devices[device] = filesystem_of(descriptor, os.getpid()) in _LOCAL_FILESYSTEMS
         return self._local_devices[device]
 
     def _watch(self, node: Node, folder: Folder) -> bool:

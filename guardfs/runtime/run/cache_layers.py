@@ -11,24 +11,17 @@ from guardfs.core.sandbox.bubblewrap import flat_name
 from guardfs.doctor.layering import layering_problem
 
 
-class CacheLayers:
-    def __init__(self, bwrap: str) -> None:
-        self.notices: list[str] = []
-        self._bwrap = bwrap
-
-    def claim(self, paths: Sequence[str]) -> dict[str, str]:
-        """The upper folder for each path. Where layers do not work there are none, and a notice says why."""
-        if not paths:
-            return {}
-        slot = _free_slot()
-        uppers = {path: os.path.join(slot, flat_name(path)) for path in paths}
-        if problem := layering_problem(self._bwrap, uppers):
-            text = tr(
-                "The sandbox does not see the packages in {folders}, and fetches its own.", folders=", ".join(paths)
-            )
-            self.notices.append(f"{text} {problem}")
-            return {}
-        return uppers
+def claim_layers(bwrap: str, notices: list[str], paths: Sequence[str]) -> dict[str, str]:
+    """The upper folder for each path. Where layers do not work there are none, and a notice says why."""
+    if not paths:
+        return {}
+    slot = _free_slot()
+    uppers = {path: os.path.join(slot, flat_name(path)) for path in paths}
+    if problem := layering_problem(bwrap, uppers):
+        text = tr("The sandbox does not see the packages in {folders}, and fetches its own.", folders=", ".join(paths))
+        notices.append(f"{text} {problem}")
+        return {}
+    return uppers
 
 
 def _free_slot() -> str:

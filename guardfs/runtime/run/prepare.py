@@ -7,6 +7,7 @@ import os
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from guardfs.base import places
@@ -23,7 +24,7 @@ from guardfs.core.policy.own_files import remove_from_import_path
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.sandbox.bubblewrap import Sources, hide_cache, prepare_sources, sandbox_arguments
 from guardfs.core.sandbox.host import plan_for
-from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
+from guardfs.core.sandbox.plan import ClaimLayers, Kind, Mount, MountPlan
 from guardfs.core.sandbox.spawn import Spawned, spawn
 from guardfs.core.sandbox.streams import ASK_SOCKET_INSIDE, SHARED_INSIDE, Inheritance, inherited, job_for
 from guardfs.core.sandbox.worktrees import always_approved
@@ -32,7 +33,7 @@ from guardfs.hints.notices import expose_warnings, run_notices
 from guardfs.hooks import supply
 from guardfs.runtime.footprint import Footprint
 from guardfs.runtime.run.agent_command import agent_command, with_flags, with_optional_flags
-from guardfs.runtime.run.cache_layers import CacheLayers
+from guardfs.runtime.run.cache_layers import claim_layers
 from guardfs.runtime.run.substitutes import mount_resolver_files, mount_substitutes
 from guardfs.runtime.run.variables import policy_variables, scratch_variables
 
@@ -98,8 +99,8 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
         hook.notices += prepare_database(bwrap)
     with Footprint(fusermount) as footprint:
         ask_listener = listen(footprint.ask_socket)
-        layers = CacheLayers(bwrap)
-        plan = _plan_mounts(options, policy, inheritance, footprint, layers)
+        about_mounts: list[str] = []
+        plan = _plan_mounts(options, policy, inheritance, footprint, partial(claim_layers, bwrap, about_mounts))
         mount_substitutes(plan, bwrap, footprint.scratch)
         if network is NetworkMode.ASK:
             mount_resolver_files(plan, footprint.scratch)
@@ -107,7 +108,7 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
         sources = Sources(footprint.mountpoint, os.path.join(places.cache_dir(), "private"), footprint.scratch)
         hide_cache(plan, sources)
         prepare_sources(plan, sources)
-        about_mounts = [*layers.notices, *expose_warnings(policy, options.expose)]
+        about_mounts += expose_warnings(policy, options.expose)
         for notice in (*run_notices(policy, plan, about_mounts), *hook.notices):
             say(notice)
         footprint.tell_janitor(MOUNTED=footprint.mountpoint)
@@ -134,10 +135,10 @@ def with_advice(error: SetupError, untrusted: Sequence[str]) -> SetupError:
 
 
 def _plan_mounts(
-    options: RunOptions, policy: Policy, inheritance: Inheritance, footprint: Footprint, layers: CacheLayers
+    options: RunOptions, policy: Policy, inheritance: Inheritance, footprint: Footprint, layers: ClaimLayers
 ) -> MountPlan:
     extra = [*inheritance.mounts, Mount(Kind.READ_ONLY, ASK_SOCKET_INSIDE, footprint.ask_socket)]
-    plan = plan_for(policy, options.native_workspace, options.expose, extra, layers.claim, options.read_only)
+    plan = plan_for(policy, options.native_workspace, options.expose, extra, layers, options.read_only)
     os.mkdir(shared := os.path.join(footprint.scratch, "shared"))
     plan.add(Kind.READ_ONLY, SHARED_INSIDE, shared)
     return plan
