@@ -315,6 +315,11 @@ class Recorder:
         return self._writes is not None and self._writes.is_excused(path)
 
     @property
+    def has_failed_to_start(self) -> bool:
+        """Whether the store could not take the first checkpoint, as on a full disk."""
+        return self.start is None and not self._is_sound
+
+    @property
     def latest(self) -> Checkpoint | None:
         """None unless it is known to be up to date."""
         return self._last if self._is_sound else None

@@ -54,6 +54,8 @@ async def run_command(prepared: PreparedRun, guard: Guard, overlay: CachingOverl
         checkpointing(guard) if _takes_checkpoints(options, guard.policy) else nullcontext(),
         _network(prepared, guard, sandbox, last_steps) as hear_socket_call,
     ):
+        if unattended:
+            unattended.require_first_checkpoints()
         guard.broker.recorders.append(approvals.record)
         sandbox.on("ready", partial(_note_ready, guard))
         sandbox.on("command", partial(_note_command, guard))

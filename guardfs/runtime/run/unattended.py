@@ -2,6 +2,7 @@
 
 import shlex
 
+from guardfs.base.errors import StorageError
 from guardfs.base.language import tr
 from guardfs.base.terms import UNATTENDED, Operation, RiskType
 from guardfs.base.text import printable, shortened
@@ -24,6 +25,13 @@ class Unattended:
         guard.broker.is_unattended = True
         guard.broker.grants.add_kind(REVERSIBLE)
         guard.broker.recorders.append(self._note)
+
+    def require_first_checkpoints(self) -> None:
+        """Nobody is there to read that the run goes on unrecorded."""
+        if any(recorder.has_failed_to_start for recorder in self._guard.recorders):
+            raise StorageError(
+                tr("An unattended run needs its first checkpoint. Fix the cause above, or add --no-checkpoints.")
+            )
 
     def widened(self, request: Request) -> Request:
         return with_reversible_kind(request, self._guard.policy, self._guard.recorders)
