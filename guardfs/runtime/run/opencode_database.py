@@ -9,6 +9,7 @@ import shutil
 import sqlite3
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from urllib.parse import quote
 
@@ -17,13 +18,24 @@ from guardfs.base.errors import SetupError
 from guardfs.base.files import read_regular_file
 from guardfs.base.language import tr
 from guardfs.base.programs import complaint_of, run_program
+from guardfs.hints.agents import profile_for
 from guardfs.runtime.run import opencode_logins
 from guardfs.runtime.run.opencode_logins import DATABASE, LAST_MERGED, Logins, read_logins
 
 
+def _data_home() -> str:
+    return places.xdg_dir("XDG_DATA_HOME", ".local/share")
+
+
+def is_in_use(command: Sequence[str]) -> bool:
+    """Whether the command names opencode, or it is installed, or it has run in this home."""
+    is_named = profile_for(command) == "opencode"
+    return is_named or bool(shutil.which("opencode")) or os.path.isdir(os.path.join(_data_home(), "opencode"))
+
+
 def prepare_database(bwrap: str) -> list[str]:
     """Makes or updates the sandbox's database, and returns what the user should be told."""
-    data = places.xdg_dir("XDG_DATA_HOME", ".local/share")
+    data = _data_home()
     folder = os.path.realpath(places.make_private(os.path.join(data, "opencode-guarded")))
     if not os.path.isfile(source := os.path.join(data, "opencode", DATABASE)):
         return []

@@ -94,9 +94,12 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
     bwrap, fusermount = find_program("bwrap", untrusted), find_program("fusermount3", untrusted)
     remove_from_import_path(policy.writable)
     if profile == "opencode" and "OPENCODE_DB" in variables:
-        from guardfs.runtime.run.opencode_database import prepare_database
+        from guardfs.runtime.run.opencode_database import is_in_use, prepare_database
 
-        hook.notices += prepare_database(bwrap)
+        if is_in_use(options.command):
+            hook.notices += prepare_database(bwrap)
+        else:
+            del variables["OPENCODE_DB"]  # its folder is not made, and a write to the usual database asks
     with Footprint(fusermount) as footprint:
         ask_listener = listen(footprint.ask_socket)
         about_mounts: list[str] = []
