@@ -141,6 +141,9 @@ class Edits:
         ]
         self._store.run_many("INSERT OR REPLACE INTO kept VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
+    def count_kept(self, session: str) -> int:
+        return self._store.number("SELECT count(*) FROM kept WHERE workspace = ? AND session = ?", self._id, session)
+
     def with_copy(self, path: str, entry: Entry | None) -> Entry | None:
         """The same entry with its content's digest, if a copy was kept."""
         if entry and entry.gap and entry.is_file:

@@ -6,13 +6,17 @@ from contextlib import suppress
 
 from guardfs.base.language import tr
 from guardfs.base.nofollow import opened_file, opened_parent
+from guardfs.base.paths import is_within
+from guardfs.base.rebuildable import OUTPUT_NAMES
 from guardfs.core.process.open_files import open_for_writing
 from guardfs.history import disk_room
 from guardfs.history.checkpoints.history import History
-from guardfs.history.checkpoints.model import ALWAYS_FITS, MEGABYTE, Entry, gap_cause
+from guardfs.history.checkpoints.model import ALWAYS_FITS, MEGABYTE, Entry, Gap, ancestors, gap_cause
 from guardfs.history.contents import Batch
 
 _LINKED_BYTES = 16 * MEGABYTE  # a smaller file is copied sooner than its writers are looked for
+_KEPT_SINGLY = 16
+_BATCH_BYTES = 64 * MEGABYTE
 
 
 def lacking(history: History, entries: Mapping[str, Entry]) -> dict[str, Entry]:
@@ -50,7 +54,26 @@ def keep(
                 except OSError as error:
                     failures[path] = error.strerror or str(error)
         history.edits.add_kept(session, copies)
+        if len(entries) == 1 and history.edits.count_kept(session) % _KEPT_SINGLY == 0:
+            for path in [path for path, (entry, _) in copies.items() if entry.gap == Gap.OUTPUT]:
+                keep(history, session, _neighbours(history, session, path))
     return failures
+
+
+def _neighbours(history: History, session: str, path: str) -> dict[str, Entry]:
+    """The small files of a build folder that is being emptied or rewritten. A batch costs far less than each alone."""
+    top = [
+        each
+        for each in ancestors(path)
+        if each.rpartition("/")[2] in OUTPUT_NAMES and is_within(each, history.workspace)
+    ]
+    found: dict[str, Entry] = {}
+    room = min(_BATCH_BYTES, (history.limits.max_megabytes * MEGABYTE - history.used_bytes()) // 4)
+    for other, entry in history.entries.gaps_within(top[-1]).items() if top else ():
+        is_small = entry.gap == Gap.OUTPUT and entry.size <= min(MEGABYTE, room)
+        if is_small and lacking(history, {other: entry}) and not history.edits.is_by(session, other, entry):
+            found[other], room = entry, room - entry.size
+    return found
 
 
 def no_room() -> str:

@@ -17,6 +17,7 @@ from guardfs.history.checkpoints.model import Entry, Gap, ancestors, parent_of
 from guardfs.history.checkpoints.scanner import stamp_of
 
 _LONGEST_CALL_SECONDS = 2  # a call that has changed nothing by then has failed
+_REPEAT_SECONDS = 0.004
 
 
 class Writes:
@@ -86,6 +87,9 @@ class Writes:
         if not in_new_folders:
             new = {path for path, _ in claims} & self._made
             claims = [(path, claim) for path, claim in claims if new.isdisjoint((path, *ancestors(path)))]
+            # A file that is written again and again stays claimed, so its next write need not wait for a scan.
+            recent = time.monotonic() - _REPEAT_SECONDS
+            claims = [(path, claim) for path, claim in claims if not recent < claim.time < math.inf]
         done = {path: claim for path, claim in claims if claim.time < lapsed or _stamp(path) != claim.stamp}
         for path in open_files() if done else ():
             done.pop(path, None)

@@ -36,7 +36,7 @@ class Run:
         self.recorder = Recorder(str(workspace), session, lambda text: None, set, self.commands)
         self.recorder.begin("agent", None, limits, lambda done, total: None)
         self.commands.of = lambda tid: self.command
-        self._observer = WriteObserver([self.recorder], self.commands, lambda path: False)
+        self.observer = WriteObserver([self.recorder], self.commands, lambda path: False)
 
     def start_command(self, line):
         self.recorder.before_command(line)
@@ -47,7 +47,7 @@ class Run:
         call = FileCall(
             action, str(path), status(path), 0, target and str(target), target and status(target), file_type
         )
-        if not (self._observer.hear(call) and self._observer.keep(call)):
+        if not (self.observer.hear(call) and self.observer.keep(call)):
             with self.recorder._lock:  # the sandbox would have the file open meanwhile
                 act()
 
@@ -138,3 +138,18 @@ def test_each_remedy_restores_exactly_what_it_names_and_the_persons_work_stays(s
                 assert line in now[path]
         assert follow(workspace, f"guardfs rewind {result.before.id}").left == {}
         assert contents(workspace) == at_end
+
+
+def test_emptying_a_build_folder_keeps_its_files_in_a_batch(workspace):
+    (workspace / "build").mkdir()
+    for number in range(100):
+        (workspace / f"build/{number}").write_text(str(number))
+    before, run = contents(workspace), Run(workspace, Limits())
+    waits, keep = [], run.observer.keep
+    run.observer.keep = lambda call: waits.append(call) or keep(call)
+
+    run.remove(workspace / "build")
+    run.recorder.end()
+
+    assert len(waits) < 20
+    assert (follow(workspace, run.recorder.remedy().line).left, contents(workspace)) == ({}, before)
