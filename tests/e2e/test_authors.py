@@ -237,3 +237,27 @@ def test_undo_puts_back_a_file_that_one_command_edited_and_moved_out(run, home, 
     run([sys.executable, "-c", move], answer="approve")
     assert guardfs("undo", "--yes", cwd=workspace).returncode == 0
     assert (files(workspace), files(home / "out")) == ({"a": "one\ntwo\n"}, {"other": ""})
+
+
+def test_what_a_run_made_unreadable_comes_back(run, workspace):
+    write(workspace, before := {"src/a": "kept", "b": "kept", "closed/c": "kept"})
+    run("echo lost > b; chmod 0 b src; chmod 300 closed; sleep 0.6; rm closed/c; true")
+    assert (rewind(workspace).returncode, files(workspace)) == (0, before)
+
+
+def test_an_edit_through_a_hard_link_is_taken_back_under_both_names(run, workspace):
+    write(workspace, {"a": "kept"})
+    os.link(workspace / "a", workspace / "b")
+    run("echo lost > a")
+    assert (rewind(workspace).returncode, files(workspace)) == (0, {"a": "kept", "b": "kept"})
+
+
+def test_the_timeline_shows_each_change_on_its_command(run, workspace):
+    write(workspace, {"a": "", "b": ""})
+    run("cp a c; rm b; ls; true")
+    timeline = guardfs("checkpoints", cwd=workspace).stdout
+    assert re.findall(r"(1 \w+) by command (\d): (.*)", timeline) == [
+        ("1 added", "1", "cp a c"),
+        ("1 deleted", "2", "rm b"),
+    ]
+    assert (rewind(workspace, "--command", "2").returncode, sorted(files(workspace))) == (0, ["a", "b", "c"])

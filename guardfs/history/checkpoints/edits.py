@@ -87,7 +87,7 @@ class Edits:
         """Whether a run made the content that is at a path. A change of mode or times does not make it the run's."""
         for edit in self._select("path = ? ORDER BY id DESC LIMIT 1", self._stored(path), in_order=False):
             old = self.with_copy(path, edit.change.old)
-            is_same_content = old is not None and old.gap and old.size == entry.size
+            is_same_content = old is not None and (entry.is_folder or (old.gap and old.size == entry.size))
             return edit.session == session and edit.change.new == entry and not is_same_content
         return False
 

@@ -62,12 +62,15 @@ class Entries:
         return {path for path, _ in found}
 
     def gaps_within(self, path: str) -> dict[str, Entry]:
-        """The current entries at a path and beneath it that have no copy."""
+        """The current entries at a path and beneath it that have no copy, or the folder above it that is not read."""
         state, top = self.current, os.fsencode(path)
         beneath = "owner = ?1 AND path >= ?3 AND path < ?5 AND (path = ?3 OR path > ?4)"
         bounds = top, top + b"/", top + b"0"  # "0" follows "/"
         found = dict(self._select(f"{beneath} AND gap > 0 AND {_ALIVE_AT}", state.version, *bounds))
-        return found | ({path: entry} if (entry := self.at(path, state)) and entry.gap else {})
+        for each in (path, *ancestors(path)):
+            if entry := self.at(each, state):
+                return found | ({each: entry} if entry.gap and (each == path or entry.is_folder) else {})
+        return found
 
     def layouts(self, state: State) -> dict[str, Layout]:
         """The files of a state that had several names, or holes."""

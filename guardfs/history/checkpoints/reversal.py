@@ -56,6 +56,8 @@ class Reversal:
             return state
         if any(self._same(path, state, each) for each in states):
             return first
+        if state and last and last.gap == Gap.UNREADABLE and state[:2] == last[:2] and (last.digest or last.is_folder):
+            return first  # the run closed it to its owner, and only a rewind's own scan opens it up
         if state and state.is_folder:
             if (first and first.is_folder) or (first is None and last and last.is_folder):
                 return first and state
