@@ -1,1 +1,1 @@
-"""All that must be right for nothing to land or leave unapproved, and nothing else."""
+"""Judges each write, read and connection of the sandbox, and holds it back until it is allowed or approved."""

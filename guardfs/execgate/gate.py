@@ -42,6 +42,8 @@ _PRIVILEGE_RULE = "privilege"
 
 
 class Checkpoints(Protocol):
+    """The history of one workspace, which is told of each command before it starts."""
+
     def is_due(self) -> bool: ...
     def holds(self, path: str) -> bool: ...
     def before_command(self, command: str) -> None: ...
@@ -60,6 +62,8 @@ class TaskDetector(Protocol):
 
 @dataclass
 class ExecGate:
+    """Classifies each paused exec, and answers it: go on, or fail with an errno."""
+
     policy: Policy
     classifier: Classifier
     view: SandboxView
@@ -82,9 +86,9 @@ class ExecGate:
 
     def screen(self, notification: Notification) -> None:
         """Returns at once, so that the listener's thread never waits for the overlay or a checkpoint."""
-        self._screening.submit(partial(self._or_refuse, self._screen, notification))
+        self._screening.submit(partial(self._refuse_on_error, self._screen, notification))
 
-    def _or_refuse(self, step: Callable[..., None], notification: Notification, *arguments: object) -> None:
+    def _refuse_on_error(self, step: Callable[..., None], notification: Notification, *arguments: object) -> None:
         try:
             step(notification, *arguments)
         except Exception as error:
@@ -100,7 +104,7 @@ class ExecGate:
             if names := variables_read_by(self.classifier, launch, real_program):
                 launch = launch._replace(variables=reader.variables(notification, names))
         except PermissionError as error:
-            self._hand_over(notification, self._refuse_unread, notification.tid, error)
+            self._judge_on_loop(notification, self._refuse_unread, notification.tid, error)
             return
         except OSError as error:
             self._listener.answer(notification, error.errno or errno.EACCES)
@@ -109,7 +113,7 @@ class ExecGate:
         is_recorded = not failure and self.checkpoints
         if is_recorded and (line := self._commands.line_of(pid, launch, bool(report.findings))) is not None:
             arguments = notification, pid, launch, report, line
-            self._checkpointing.submit(partial(self._or_refuse, self._take_checkpoints, *arguments))
+            self._checkpointing.submit(partial(self._refuse_on_error, self._take_checkpoints, *arguments))
         else:
             self._pass_or_judge(notification, pid, launch, report, failure)
 
@@ -126,7 +130,7 @@ class ExecGate:
             # A search along PATH. Were the call to go on, a file that appeared meanwhile would run unjudged.
             self._listener.answer(notification, failure)
         elif found := identify(pid):
-            self._hand_over(notification, self._judge, notification.tid, found.identity, launch, report)
+            self._judge_on_loop(notification, self._judge, notification.tid, found.identity, launch, report)
         else:
             self._listener.answer(notification, errno.ESRCH)
 
@@ -153,7 +157,11 @@ class ExecGate:
         with suppress(trio.RunFinishedError):
             self._loop.run_sync_soon(function, *arguments)
 
-    def _hand_over(self, notification: Notification, judge: Callable[..., Awaitable[int]], *arguments: object) -> None:
+    def _judge_on_loop(
+        self, notification: Notification, judge: Callable[..., Awaitable[int]], *arguments: object
+    ) -> None:
+        """Runs `judge` on the event loop, and answers the call with its errno. A failure refuses the call."""
+
         async def respond() -> None:
             code = errno.EACCES
             try:
@@ -183,6 +191,7 @@ class ExecGate:
         )
 
     async def _judge(self, tid: int, identity: Identity, launch: Launch, report: Report) -> int:
+        """Drops the exempt findings and asks about the rest. Returns the call's errno, or 0."""
         actor = self.processes.actor(tid)
         reasons = await trio.to_thread.run_sync(self._exemptions, report, launch, actor, abandon_on_cancel=True)
         if actor.identity != identity:
@@ -224,13 +233,13 @@ class ExecGate:
         """Logs each exempt finding. One that cannot be logged stays in the report."""
 
         def passes(finding: Finding) -> bool:
-            request = command_request(Report((finding,)), _shown(launch), launch.cwd, actor)
+            request = command_request(Report((finding,)), _command_line(launch), launch.cwd, actor)
             return record_exemption(self.broker, request, reasons[finding])
 
         return Report(tuple(each for each in report.findings if each not in reasons or not passes(each)))
 
     def _request(self, report: Report, launch: Launch, actor: Actor) -> CommandRequest:
-        request = command_request(report, _shown(launch), launch.cwd, actor)
+        request = command_request(report, _command_line(launch), launch.cwd, actor)
         notes, real_program = request.notes, self.view.real_path(launch.program)
         if request.details["tool"] == program_name(real_program) != program_name(launch.argv[0]):
             notes += (tr("The file that would run is {path}.", path=printable(real_program)),)
@@ -249,7 +258,8 @@ class ExecGate:
             await self.observer.keep_discards(command)
 
 
-def _shown(launch: Launch) -> str:
+def _command_line(launch: Launch) -> str:
+    """The line that a question shows, with the variables that differ from the guard's own."""
     own = [(name, value) for name, value in launch.variables if value != os.environ.get(name)]
     return " ".join([*(f"{name}={shlex.quote(value)}" for name, value in own), shlex.join(launch.argv)])
 

@@ -28,7 +28,7 @@ class Permit(NamedTuple):
 
     request: Request
     grants: list[Grant]
-    answer: Answer  # the person's, if this call asked
+    answer: Answer  # the person's if this call asked, and otherwise one that says why it passed
 
 
 class RefusedError(Exception):
@@ -45,9 +45,10 @@ class WouldAskError(Exception):
 async def authorize(broker: Broker, plan: Plan, *, wait: Wait | None = None, keep: Keep | None = None) -> Permit | None:
     """Returns when the planned request may go ahead, which it must do before its next `await`.
 
-    `plan` is called anew after each wait, so an approval holds only for what was shown. Where it finds nothing to
-    approve it returns None, and so does this. `wait` puts the question to the broker. `keep` copies what the request
-    would destroy, and refuses it by raising `GuardfsError`. A refusal raises `RefusedError`.
+    `plan` builds the request from the present state of the files. It is called anew after each wait, so an approval
+    holds only for what was shown. Where nothing needs approval it returns None, and so does this.
+    `wait` puts the question to the broker. `keep` copies what the request would destroy, and refuses it by raising
+    `GuardfsError`. A refusal raises `RefusedError`.
     """
     wait = wait or partial(ask_unless_interrupted, broker)
     asked: Answer | None = None
@@ -69,7 +70,7 @@ async def authorize(broker: Broker, plan: Plan, *, wait: Wait | None = None, kee
                 continue
             scope = next((grant.scope for grant in grants if grant.scope), None)
             passed = Answer(Outcome.ALLOW, "grant" if grants else "off", scope)
-            if not request.announced:  # the gate and the overlay record and spend what a hook only announces
+            if not request.announced:  # a hook's grant is logged and used up later, by the real exec or write
                 broker.record(Record("passed", request, passed))
                 broker.grants.spend(request, grants)
         except GuardfsError as error:
@@ -101,7 +102,7 @@ async def _ask(broker: Broker, request: Request, wait: Wait) -> Answer:
 
 
 async def _keep(broker: Broker, request: Request, grants: list[Grant], keep: Keep) -> None:
-    broker.grants.hold(grants)  # a large copy must not use up their time
+    broker.grants.hold(grants)  # so that they do not expire during a large copy
     try:
         await keep(request)
     finally:

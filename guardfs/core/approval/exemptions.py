@@ -21,10 +21,10 @@ from guardfs.core.process.tree import Process
 class Claim(NamedTuple):
     """A hint's guess that a command is a tool's routine step. Paths are real."""
 
-    at_stake: Collection[str]  # each needs a copy
-    tools_own: Collection[str] = ()  # each needs a copy too, unless one of `tools` is installed and a starter
-    starters: Sequence[Process] = ()
-    tools: Collection[str] = ()
+    at_stake: Collection[str]  # what the command would destroy. Each must have a copy
+    tools_own: Collection[str] = ()  # the tool's own files. They need no copy if one of `starters` runs that tool
+    starters: Sequence[Process] = ()  # the processes that may have started the command
+    tools: Collection[str] = ()  # the tool's names. Only an installed program counts
 
 
 class OwnStep(NamedTuple):
@@ -36,7 +36,7 @@ class OwnStep(NamedTuple):
 
 def reason_for_step(step: OwnStep, lineage: Sequence[Process], policy: Policy, command_began: int) -> str | None:
     """Why the guess holds, or None. `lineage` starts with the process that is about to execute the program."""
-    # A hook, an alias or `rebase --exec` is first executed as a script or a shell, so its process has a launch.
+    # A step is a fresh fork. A git hook, an alias or `rebase --exec` has executed a script or a shell already.
     if lineage[0].launch is not None:
         return None
     parent = lineage[1]

@@ -38,10 +38,10 @@ class Need(NamedTuple):
     kind: Kind
     name: str
     protected: bool = False  # only a grant for this exact name will do
-    installable: bool = False  # protected, but open to an approved installer
+    installable: bool = False  # protected, but an approved installer may write it
     folder: bool = False  # from a hook: the approval is for all beneath the name too
     owner: str | None = None  # the file whose lock, backup or journal this is
-    journal: bool = False  # it is the owner's even if it was there before
+    journal: bool = False  # a grant for `owner` covers it even if it existed before the save
     wider: tuple[str, ...] = ()  # names of grants that cover it too, the narrowest first: a domain, a kind of command
     hook: bool = False  # protected as a git hook, and for no other reason
 
@@ -64,7 +64,7 @@ class Request:
 
     operation: Operation
     needs: tuple[Need, ...] = ()
-    actor: Actor | None = None  # None from a hook, whose command has not started yet
+    actor: Actor | None = None  # the calling process. None from a hook, whose command has not started yet
     command: str | None = None  # when it is not the actor's present command line
     path: str | None = None
     target: str | None = None
@@ -74,14 +74,14 @@ class Request:
     rule: str = ""
     explanation: str = ""  # why the rule matters
     denial: str | None = None  # the reason, if the policy refuses it
-    denied_while_off: bool = False
+    denied_while_off: bool = False  # the denial holds even after `guardfs off`
     quiet: bool = False  # with no grant it is refused with no question, message or record
 
     message: str = ""  # one sentence on what is about to happen. Where it is empty, a hint words it
     notes: tuple[str, ...] = ()
     diff: Callable[[], str] = field(default=str, compare=False)  # called only to ask
 
-    # To a grant, every other request counts as a plain save that is happening now.
+    # Grants read these on any request. `FileRequest` and `HookRequest` make fields of those that they can set.
     effect = Effect.SAVE
     makes_folder = False
     announced = False
@@ -108,7 +108,7 @@ class Request:
 
     @property
     def subject(self) -> str:
-        """What it is about, for the record of what happened. A command's credentials are masked."""
+        """The path or command to name in the log and the summary. A command's credentials are masked."""
         return self.path or mask_credentials(self.raw_command)
 
     @property
@@ -126,7 +126,7 @@ class Request:
 class FileRequest(Request):
     """A read or a change of files."""
 
-    change: Change | None = None  # None where a hint asks ahead for all the files of a command
+    change: Change | None = None  # None where one question covers all the files that a command will write
     about: str | None = None  # the file that is being saved, where the change only begins that save
     link_text: str | None = None  # what a new symlink would point to
     effect: Effect = Effect.SAVE

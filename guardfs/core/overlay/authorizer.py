@@ -21,8 +21,8 @@ from guardfs.core.overlay.requests import exempt_request, request_for
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Actor, ProcessTree
 
-Plan = Callable[[Judge], Intent]
-# Hears a change and its thread before it is made, and returns what it must wait for. That may refuse it.
+Plan = Callable[[Judge], Intent]  # describes a handler's operation, from the paths that its files have now
+# Called with a change and its thread before it is made. It may return a step to await first, which can refuse it.
 BeforeChange = Callable[[Change, int], Callable[[], Awaitable[None]] | None]
 
 
@@ -78,7 +78,7 @@ class Authorization:
                     self._grants.note_made(self.permit.grants, self.intent.change.paths[-1])
 
     def note_new_name(self) -> None:
-        """The change has made its last path, which its program may now remove again."""
+        """Notes that the change has created a name, which its program may then remove with no question."""
         if self.permit is not None and not any(grant.folder for grant in self.permit.grants):
             self._grants.add_own_file(self.permit.request, self.intent.change.paths[-1])
 
@@ -93,6 +93,8 @@ class Authorization:
 
 
 class Authorizer:
+    """Judges the overlay's operations. Each handler calls `admit` before it touches the host's files."""
+
     def __init__(
         self,
         policy: Policy,
@@ -108,7 +110,7 @@ class Authorizer:
         self.hints = hints
         self.policy = policy
         self._broker = broker
-        self._logged_passes: set[tuple[str, str, str]] = set()
+        self._logged_exemptions: set[tuple[str, str, str]] = set()
         self._observer = observer
         self._before_change = before_change
 
@@ -117,8 +119,8 @@ class Authorizer:
     ) -> Authorization:
         """Returns when the operation may go ahead, which it must do before its next `await`.
 
-        `bounce_at` names the folders that the kernel has locked, if it will retry the call.
-        `command` stands in for a process that has ended.
+        `bounce_at` holds the inodes of the folders that the kernel has locked, if it retries this call after ESTALE.
+        `command` is the command line to show, where the process has ended.
         """
         if await self.pauses.is_retry(tid):
             bounce_at = ()
@@ -145,7 +147,7 @@ class Authorizer:
             await record_first()
 
         async def record_first() -> bool:
-            """Returns whether it has waited, in which case the operation must be judged anew."""
+            """Lets the history copy a workspace's file first. True if that waited, so that it must be judged anew."""
             if intent.change.operation is Operation.READ or not (waiting := self._before_change(intent.change, tid)):
                 return False
             with self.pauses.in_place():
@@ -160,11 +162,11 @@ class Authorizer:
             if refusal.answer.approver == "policy" and intent.is_discarded:
                 raise DiscardError(errno.EACCES, refusal.answer.reason) from None
             raise OSError(refusal.errno, refusal.answer.reason) from None
-        self._log_passes(intent, judge)
+        self._log_exemptions(intent, judge)
         return Authorization(intent, permit, self._broker.grants, self._observer)
 
     def reads_freely(self, path: str) -> bool:
-        """A short cut for the commonest request."""
+        """Whether no rule restricts reading this path, so that its open can skip `admit`."""
         return not self.policy.has_read_rule(path)
 
     def would_ask(self, tid: int, plan: Plan) -> bool:
@@ -180,19 +182,19 @@ class Authorizer:
         if request is not None and request.denial is not None and (self._broker.enabled or request.denied_while_off):
             await self.admit(tid, plan)
 
-    def _log_passes(self, intent: Intent, judge: Judge) -> None:
-        """Logs a reader or generator once for each path. A pass that cannot be logged is refused."""
+    def _log_exemptions(self, intent: Intent, judge: Judge) -> None:
+        """Logs, once for each path, that a rule exempted this program. If the log fails, the operation is refused."""
         for finding, program in judge.exempted:
             access, path, decision = finding
-            if (program, access, path) in self._logged_passes:
+            if (program, access, path) in self._logged_exemptions:
                 continue
             if decision.readers:
                 reason = tr("the rule names the installed `{program}` as a reader", program=program)
             else:
                 reason = tr("the rule names `{program}` as a generator", program=program)
             if not record_exemption(self._broker, exempt_request(finding, intent, judge.actor), reason):
-                raise OSError(errno.EACCES, "the pass cannot be logged")
-            self._logged_passes.add((program, access, path))
+                raise OSError(errno.EACCES, "the exemption cannot be logged")
+            self._logged_exemptions.add((program, access, path))
 
     def _judge(self, tid: int) -> Judge:
         return Judge(self.policy, self.processes.actor(tid), self.hints)

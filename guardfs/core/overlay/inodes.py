@@ -26,6 +26,7 @@ _SPARE_DESCRIPTORS = 256  # for the guard's sockets, its log and its paused requ
 class Node:
     __slots__ = (
         "aliases",
+        "cached_ctime",
         "fd",
         "holds",
         "id",
@@ -37,7 +38,6 @@ class Node:
         "parent",
         "role",
         "size",
-        "told",
     )
 
     def __init__(self, identifier: int, kind: int, parent: "Node | None", name: bytes) -> None:
@@ -51,7 +51,7 @@ class Node:
         self.lookups = 0
         self.holds = 0  # while above zero the descriptor stays open
         self.size = 0  # as the kernel was last told
-        self.told = 0  # its ctime, when the kernel was told to remember it
+        self.cached_ctime = 0  # its ctime when the kernel was told to cache its attributes or name, or 0
         self.pages = 0  # the ctime that the file had when the kernel began to cache its content
         self.role = PLAIN
 

@@ -39,8 +39,8 @@ class Intent:
     shown: object = None  # identifies the new content that the person sees, and differs once that does
     judged: bytes | None = None  # content that was judged: this lands, and not the file that held it
     split: Split | None = None  # of the judged content, if only a part of it is for the host
-    judges_writes: bool = False
-    vacates: tuple[str, ...] = ()
+    judges_writes: bool = False  # the open passes, and the content that is written is judged instead
+    vacates: tuple[str, ...] = ()  # names that it deletes, or moves away
 
     @property
     def obstacles(self) -> list[Finding]:
@@ -50,17 +50,21 @@ class Intent:
 
     @property
     def is_discarded(self) -> bool:
+        """Whether the write is to be dropped while the program is told that it worked."""
         return any(decision.verdict is Verdict.DENY and decision.discard for _, _, decision in self.obstacles[:1])
 
 
 class Judge:
-    """Makes the intents of one actor. Paths are real, and their last name is never followed."""
+    """Asks the policy about one process's file operations, and returns an `Intent` for each.
+
+    Paths are real, and their last name is never followed. Several `paths` are the hard links of one file.
+    """
 
     def __init__(self, policy: Policy, actor: Actor, hints: Hints) -> None:
         self.actor = actor
         self.hints = hints
         self.policy = policy
-        self.exempted: list[tuple[Finding, str]] = []  # each rule that did not bind, with its reader or generator
+        self.exempted: list[tuple[Finding, str]] = []  # each finding that was waived, with the exempt program
 
     def read(self, paths: list[str]) -> Intent:
         return Intent(Change(Operation.READ, paths[0]), self._reads(paths))
@@ -69,7 +73,11 @@ class Judge:
         return Intent(Change(Operation.WRITE, paths[0]), [self._write(path) for path in paths])
 
     def write(self, paths: list[str], flags: int, granted: bool = True) -> Intent:
-        """Unless `granted`, a rewritable file is opened unasked, and its writes are judged."""
+        """An open for writing.
+
+        A *rewritable* file is one that tools write again unchanged. Unless a grant covers it, its open passes and each
+        write is judged by `fill`.
+        """
         intent = Intent(Change(Operation.WRITE, paths[0]), [self._write(path) for path in paths], _effect(flags))
         if flags & os.O_ACCMODE == os.O_WRONLY and intent.effect is Effect.SAVE and len(paths) == 1:
             self._judge_writes_instead(intent)
@@ -192,6 +200,7 @@ class Judge:
         return findings
 
     def _bring_content(self, intent: Intent, position: int, holder: str, found: os.stat_result) -> None:
+        """Gives the question a diff against the file at `holder`, and judges that content if a rule goes by it."""
         _, target, decision = intent.findings[position]
         if not stat.S_ISREG(found.st_mode) or decision.verdict is Verdict.ALLOW:
             return
@@ -201,6 +210,7 @@ class Judge:
             self._pass_by_content(intent, position, read_regular_file(holder, MAX_JUDGED_BYTES))
 
     def _judge_writes_instead(self, intent: Intent) -> None:
+        """Lets the open of a file that is judged by its content pass, since that content is not known yet."""
         _, path, decision = intent.findings[0]
         if decision.content in WRITTEN_IN_PLACE and not os.path.islink(path):
             routine = self._write(path, skip_content=True)
@@ -209,6 +219,7 @@ class Judge:
                 intent.findings[0], intent.judges_writes = routine, True
 
     def _pass_by_content(self, intent: Intent, position: int, new: bytes | None) -> None:
+        """Waives the content rule of the finding at `position` if `new` is harmless. None is a removal."""
         _, path, decision = intent.findings[position]
         if decision.content is None or os.path.islink(path):
             return

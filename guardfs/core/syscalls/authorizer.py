@@ -1,4 +1,4 @@
-"""The loop's part in a parked call: the question, and following the change until it is over.
+"""Takes a paused change in a native folder through `authorize`, and then follows it until it is over.
 
 The listener learns neither when a call ends nor when its file is closed, so this polls the file.
 """
@@ -41,7 +41,7 @@ class _ApprovedError(Exception):
 
 
 class NativeAuthorizer:
-    """Use it on the loop. A refusal raises `RefusedError`."""
+    """Runs on the guard's event loop. A refusal raises `RefusedError`."""
 
     def __init__(
         self, broker: Broker, observer: ChangeObserver, nursery: trio.Nursery, report_fault: Callable[[str], None]
@@ -49,7 +49,7 @@ class NativeAuthorizer:
         self.report_fault = report_fault
         self._broker, self._observer, self._nursery = broker, observer, nursery
         self._changing: Counter[FileState] = Counter()
-        self._unchecked: dict[str, bytes] = {}  # what each file held that was opened on the promise of harmless content
+        self._unchecked: dict[str, bytes] = {}  # the earlier content of each file whose writes are checked afterwards
         self._refused_tasks: set[object] = set()
         self._is_ending = False
 
@@ -105,7 +105,7 @@ class NativeAuthorizer:
             state.stamp = stamp_of(state.path)
 
     async def _follow(self, change: Change, states: list[FileState], grants: list[Grant], judge: Judge | None) -> None:
-        """With a `judge`, it also checks what is written."""
+        """Polls the change's files until they are closed and still, then ends it. A `judge` checks what is written."""
         seen, over_at = [state.stamp for state in states], trio.current_time() + _BEGINS_WITHIN_SECONDS
         is_last_look = False
         try:
@@ -116,7 +116,7 @@ class NativeAuthorizer:
                     over_at = trio.current_time() + _STILL_SECONDS
                 is_last_look = self._is_ending or trio.current_time() >= over_at
                 if judge and change.path in self._unchecked:
-                    await self._check(change.path, judge)
+                    await self._check_written(change.path, judge)
         except OSError as error:
             self.report_fault(tr("Cannot check what was written to {path}: {cause}", path=change.path, cause=error))
         finally:
@@ -127,8 +127,8 @@ class NativeAuthorizer:
             self._broker.grants.release(grants)
             self._observer.end(change)
 
-    async def _check(self, path: str, judge: Judge) -> None:
-        """Takes content out again that turned out to need approval, and asks."""
+    async def _check_written(self, path: str, judge: Judge) -> None:
+        """If the new content needs approval, puts the old content back and asks. A yes writes the new one again."""
         old, new, decision = self._unchecked[path], _content(path), judge.policy.judge_write(path)
         if new in (b"", old) or (decision.content and is_harmless(decision.content, judge.policy, path, old, new)):
             return

@@ -23,10 +23,11 @@ class ExecScreen(Protocol):
 
 
 def receive_calls(
-    sandbox: Sandbox, files: FileGate | None, gate: ExecScreen | None, hear: Callable[[SocketCall], None] | None
+    sandbox: Sandbox, files: FileGate | None, gate: ExecScreen | None, network: Callable[[SocketCall], None] | None
 ) -> None:
+    """Adds a filter for the given handlers' calls to the launcher's job, and serves it on a thread once installed."""
     file_calls = files.calls if files else ()
-    calls = (*file_calls, *(EXEC_CALLS if gate else ()), *(("connect", "bind", "listen") if hear else ()))
+    calls = (*file_calls, *(EXEC_CALLS if gate else ()), *(("connect", "bind", "listen") if network else ()))
     if not calls:
         return
     seccomp = build_filter(calls)
@@ -38,8 +39,8 @@ def receive_calls(
                 files.screen(listener, notification)
             elif gate is not None and notification.call in EXEC_CALLS:
                 gate.screen(notification)
-            elif hear is not None and (call := _socket_call(notification, listener, reader)):
-                hear(call)
+            elif network is not None and (call := _socket_call(notification, listener, reader)):
+                network(call)
             else:
                 listener.answer(notification, 0)
 
@@ -59,7 +60,10 @@ def receive_calls(
 
 
 def steer_to_display(call: SocketCall) -> None:
-    """libxcb tries the display's abstract socket first, and gives up at the EPERM with which Landlock refuses it."""
+    """Fails a `connect` to X11's abstract socket with ECONNREFUSED, so that the client tries the socket file next.
+
+    libxcb would give up at the EPERM with which Landlock refuses it.
+    """
     call.respond(errno.ECONNREFUSED if call.name == "connect" and call.address[2:].startswith(_ABSTRACT_DISPLAY) else 0)
 
 

@@ -35,7 +35,7 @@ class CallObserver:
     """Hears each call that would change a native folder. This class does nothing, and the guard passes in a subclass.
 
     The listener learns neither a call's result nor when a file is closed, so a call that was heard may yet fail.
-    What happens on the overlay, a cover such as `.git` included, is told to the `ChangeObserver` instead.
+    Changes that the overlay makes in a workspace, as in `.git`, are passed to it in the same form.
     """
 
     def hear(self, call: FileCall) -> bool:

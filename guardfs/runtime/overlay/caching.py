@@ -24,7 +24,7 @@ class CachingOverlay(Overlay):
     def attributes(
         self, node: Node, found: os.stat_result, seconds: float = 0, name_seconds: float = 0
     ) -> EntryAttributes:
-        node.told = found.st_ctime_ns if max(seconds, name_seconds) == REMEMBERED_SECONDS else 0
+        node.cached_ctime = found.st_ctime_ns if max(seconds, name_seconds) == REMEMBERED_SECONDS else 0
         return super().attributes(node, found, seconds, name_seconds)
 
     def look_up(self, parent: Node, name: bytes) -> EntryAttributes:
@@ -44,9 +44,9 @@ class CachingOverlay(Overlay):
 
     def current_attributes(self, node: Node, found: os.stat_result) -> EntryAttributes:
         is_steady = node.kind == stat.S_IFDIR or (found.st_nlink == 1 and not changed_lately(found))
-        told = node.told  # the kernel may still remember its name
+        earlier = node.cached_ctime  # the kernel may still remember its name
         entry = self.attributes(node, found, REMEMBERED_SECONDS if is_steady and self.dentries.follows(node) else 0)
-        node.told = told or node.told
+        node.cached_ctime = earlier or node.cached_ctime
         return entry
 
     def lister(self, parent: Node) -> Callable[[bytes], tuple[Node, EntryAttributes]]:
@@ -77,8 +77,8 @@ class CachingOverlay(Overlay):
 
     def check_fresh(self, node: Node, found: os.stat_result) -> None:
         """Before an open: makes the kernel look again if the file has changed since it was told to remember it."""
-        if node.told not in (0, found.st_ctime_ns):
-            node.told = 0
+        if node.cached_ctime not in (0, found.st_ctime_ns):
+            node.cached_ctime = 0
             self.dentries.forget_reply(node)
             pyfuse3.invalidate_inode(pyfuse3.InodeT(node.id), attr_only=True)
             with suppress(OSError):
