@@ -26,9 +26,9 @@ SOCKS4 = b"\4\1\1\xbb\0\0\0\1user\0a.example\0"
 
 
 def client_hello(name):
-    outgoing = ssl.MemoryBIO()
+    context, outgoing = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.MemoryBIO()
     with contextlib.suppress(ssl.SSLWantReadError):
-        ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname=name).do_handshake()
+        context.wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname=name).do_handshake()
     return outgoing.read()
 
 
