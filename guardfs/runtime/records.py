@@ -129,7 +129,9 @@ class Records(ChangeObserver):
             from guardfs.history.changes.recorder import UndoRecorder
 
             guard = self._guard
-            self._undo_recorder = UndoRecorder(guard.session, guard.policy, guard.nursery, guard.broker.updated)
+            self._undo_recorder = UndoRecorder(
+                guard.session, guard.policy, guard.nursery, guard.broker.updated, guard.recorders
+            )
         return self._undo_recorder
 
     def _start_log_and_prune(self) -> None:

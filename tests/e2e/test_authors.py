@@ -122,10 +122,10 @@ def test_work_in_a_folder_named_build_comes_back(run, home, workspace, name, mod
 
 
 def test_a_file_past_the_size_limit_is_kept_as_it_goes(run, home, workspace):
-    write(home, {POLICY: "[checkpoints]\nmax_file_megabytes = 1\n"})
+    write(home, {POLICY: "[checkpoints]\nmax_file_megabytes = 1\n[undo]\nmax_megabytes = 1\n"})
     write(workspace, {"out/model.ckpt": (weights := "weights\n" * (3 << 20))})
     result = run("rm -rf out", "--unattended", prompt="socket")
-    assert not (workspace / "out").exists()
+    assert ((workspace / "out").exists(), "cannot be undone" in result.stderr) == (False, False)
     take_back(result, workspace)
     assert files(workspace) == {"out/model.ckpt": weights}
 

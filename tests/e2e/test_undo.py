@@ -83,7 +83,7 @@ def test_an_approved_git_setting_is_taken_back_without_a_stale_lock(run, workspa
 
 
 def test_the_question_says_beforehand_what_cannot_be_undone(start, home, workspace):
-    set_limit(home, "[undo]\nmax_megabytes = 1")
+    set_limit(home, "[undo]\nmax_megabytes = 1\n[checkpoints]\nenabled = false")
     (workspace / "data").mkdir()
     for path in (home / "big", workspace / "data/big"):
         path.write_bytes(bytes(2 << 20))

@@ -1,8 +1,9 @@
 """Undo's part in a running guard: it keeps what changes and commands destroy, and says when it cannot."""
 
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing, suppress
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -20,16 +21,29 @@ from guardfs.history.changes.steps import Step, Steps
 from guardfs.history.progress import now_and_then
 from guardfs.log.limits import undo_limits
 
+if TYPE_CHECKING:
+    from guardfs.history.checkpoints.recorder import Recorder
+
+_LOOKED_UP = 50  # paths, while a question waits
 _GLANCE_SECONDS = 0.01
 _NAMED = 3
 
 
 class UndoRecorder:
-    """`updated` shows a changed question to its approvers again."""
+    """`updated` shows a changed question to its approvers again.
+
+    What the checkpoints of `recorders` can bring back is not called lost.
+    """
 
     def __init__(
-        self, session: str, policy: Policy, nursery: trio.Nursery, updated: Callable[[Question], None]
+        self,
+        session: str,
+        policy: Policy,
+        nursery: trio.Nursery,
+        updated: Callable[[Question], None],
+        recorders: Sequence["Recorder"] = (),
     ) -> None:
+        self._recorders = recorders
         self._copies = Copies(Steps(), session, undo_limits(policy))
         self.files = FileRecorder(self._copies)
         self._commands = CommandRecorder(self._copies, policy)
@@ -45,7 +59,7 @@ class UndoRecorder:
             question.notes.append(_store_is_full())
         for request in question.request.destructive_commands:
             if (stakes := self._commands.glance(request, _GLANCE_SECONDS)) is not None:
-                question.notes += _notes(stakes, self._copies)
+                question.notes += self._notes(stakes)
             else:
                 question.notes.append(checking := tr("Still checking whether this can be taken back."))
                 self._nursery.start_soon(self._annotate_later, question, request, checking)
@@ -68,7 +82,8 @@ class UndoRecorder:
             await trio.to_thread.run_sync(self._close)
 
     def summary(self) -> list[str]:
-        missed, dropped = list(self._copies.missed), [group.path for group in self._copies.dropped]
+        missed = [path for path in self._copies.missed if not any(each.can_take_back(path) for each in self._recorders)]
+        dropped = [group.path for group in self._copies.dropped]
         lines = [_cannot_be_undone(missed)] if missed else []
         if dropped:
             lines.append(tr("For lack of room, the undo store dropped its copies of: {paths}", paths=_named(dropped)))
@@ -82,8 +97,13 @@ class UndoRecorder:
     async def _annotate_later(self, question: Question, request: CommandRequest, checking: str) -> None:
         stakes = await trio.to_thread.run_sync(self._commands.survey, request, abandon_on_cancel=True)
         question.notes.remove(checking)
-        question.notes += _notes(stakes, self._copies)
+        question.notes += self._notes(stakes)
         self._updated(question)
+
+    def _notes(self, stakes: Stakes) -> list[str]:
+        first, rest = stakes.beyond[:_LOOKED_UP], stakes.beyond[_LOOKED_UP:]
+        lost = [path for path in first if not any(each.covers(path) for each in self._recorders)]
+        return _notes(stakes._replace(beyond=lost + rest), self._copies)
 
     async def _settle_after(self, request: CommandRequest, steps: list[Step], key: Hashable) -> None:
         if request.pid is None:

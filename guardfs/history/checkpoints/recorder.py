@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 
 from guardfs.base.errors import GuardfsError
 from guardfs.base.language import tr
@@ -34,6 +35,7 @@ _SHARING_SECONDS = 0.5  # commands closer together than this may share a checkpo
 _REST_FACTOR = 50  # and they do so only to keep checkpoints to this fraction of the time
 _LONGEST_BURST = 5  # seconds for which such commands go on sharing one
 _QUIET_SECONDS = 0.4
+_SHORT_SCAN_SECONDS = 0.05
 # The sooner a write is recorded, the sooner somebody else's next change to that file can be told from it.
 _FIRST_LOOK_SECONDS = 0.005
 _FEW_CLAIMS = 32  # more are recorded only once the run has stopped writing
@@ -288,9 +290,12 @@ class Recorder:
         """Once the run has ended."""
         return self.is_repository_damaged or self._has_lost_files
 
-    def covers(self, path: str) -> bool:
-        """Whether all that is at a path has a copy, or will get one before it goes. It waits for no checkpoint."""
-        if not self._lock.acquire(blocking=False):
+    def covers(self, path: str, is_promised: bool = False) -> bool:
+        """Whether all that is at a path has a copy, or will get one before it goes. It waits for no checkpoint.
+
+        What the run itself made gets one only from a command that is let through on that promise.
+        """
+        if not self._lock.acquire(timeout=_SHORT_SCAN_SECONDS):
             return False
         try:
             if self.latest is None or not is_within_any(path, self._roots):
@@ -299,16 +304,21 @@ class Recorder:
             if not is_in_store or any(is_within(path, cache) for cache in self._history.entries.caches()):
                 return False
             lacking = self._lacking(path)
-            size, are_files = sum(entry.size for entry in lacking), all(entry.is_file for entry in lacking)
+            if not is_promised and any(self._history.edits.is_by(self._session, *each) for each in lacking.items()):
+                return False
+            size, are_files = (
+                sum(each.size for each in lacking.values()),
+                all(each.is_file for each in lacking.values()),
+            )
             return not lacking or (self._writes is not None and are_files and keeper.fits(self._history, size))
         except GuardfsError:
             return False
         finally:
             self._lock.release()
 
-    def _lacking(self, path: str) -> list[Entry]:
+    def _lacking(self, path: str) -> dict[str, Entry]:
         gaps = keeper.lacking(self._history, self._history.entries.gaps_within(path))
-        return [entry for entry in gaps.values() if entry.gap != Gap.REBUILDABLE]
+        return {each: entry for each, entry in gaps.items() if entry.gap != Gap.REBUILDABLE}
 
     def is_excused(self, path: str) -> bool:
         """Whether a path is, or lies in, a folder that was a cache when the run began."""
@@ -337,10 +347,10 @@ class Recorder:
                 near = (each for each in writes.caches if is_within(each, path) or is_within(path, each))
                 if new := [each for each in near if not writes.is_excused(each)]:
                     self._scan(new, new)
-                if not keeper.fits(self._history, size := sum(entry.size for entry in self._lacking(path))):
+                if not keeper.fits(self._history, size := sum(entry.size for entry in self._lacking(path).values())):
                     self._make_room(size)
             # A command on the whole workspace, such as git's, seldom destroys its large files. Each is kept as it goes.
-            return self.covers(path) or bool(writes and path == self.workspace and self.latest)
+            return self.covers(path, is_promised=True) or bool(writes and path == self.workspace and self.latest)
         return False
 
     def remedy(self, command: int | None = None, index: bool = False) -> Remedy | None:
@@ -361,7 +371,11 @@ class Recorder:
 
     def can_take_back(self, path: str) -> bool:
         """Whether the run changed a path, and a rewind would take that back. Call it once the run has ended."""
-        return (remedy := self.remedy()) is not None and path in remedy.restored
+        return path in self._restorable
+
+    @cached_property
+    def _restorable(self) -> set[str]:
+        return remedy.restored if (remedy := self.remedy()) else set()
 
     @contextmanager
     def _trying(self) -> Iterator[None]:
@@ -396,6 +410,8 @@ class Recorder:
             gaps = self._history.gaps(checkpoint).items()
             new = {path: entry for path, entry in gaps if entry.gap != Gap.REBUILDABLE and path not in known}
             self.notices |= dict.fromkeys(reports.gap_lines(new, self.workspace))
+            if self._writes and any(entry.gap == Gap.TOO_BIG for entry in new.values()):
+                self.notices[tr("Before a run destroys such a file, guardfs keeps a copy or asks.")] = None
 
     def _watch_for_losses(self) -> None:
         stopping = select.poll()
