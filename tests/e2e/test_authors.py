@@ -261,3 +261,15 @@ def test_the_timeline_shows_each_change_on_its_command(run, workspace):
         ("1 deleted", "2", "rm b"),
     ]
     assert (rewind(workspace, "--command", "2").returncode, sorted(files(workspace))) == (0, ["a", "b", "c"])
+
+
+def test_the_persons_commit_on_top_of_the_runs_stays(run, home, workspace):
+    make_repository(home, workspace)
+    run(f"echo agent > a; git add a; {GIT} commit -qm agent")
+    shell(f"echo person > b; git add b; {GIT} commit -qm person", workspace)
+    head = shell("git rev-parse HEAD", workspace)
+
+    done = rewind(workspace, "--git")
+
+    assert (done.returncode, "branches were moved again" in done.stderr) == (1, True)
+    assert shell("git fsck --no-dangling --no-progress 2>&1; git rev-parse HEAD; cat b", workspace) == f"{head}person\n"
