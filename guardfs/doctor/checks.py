@@ -79,7 +79,7 @@ def _optional_checks(bwrap: str | None) -> Iterator[Check]:
     yield _tried("snap", _find_no_snaps, machine.snap_remedy())
     if bwrap is not None:
         yield _tried(tr("layered caches"), lambda: _layer_once(bwrap), "")
-        yield _tried("--network ask", lambda: _route_once(bwrap), tr("`--network none` and `open` work without it."))
+        yield _tried("--network ask", lambda: _route_once(bwrap), tr("Without it, `run` needs `--network open`."))
         yield _tried(tr("nested sandboxes"), lambda: _fail_on(machine.nesting_complaint(bwrap)), machine.nesting_hint())
 
 
@@ -207,8 +207,9 @@ def _route_once(bwrap: str) -> None:
     """Configures a sandbox's network namespace from outside, as `run` would."""
     from guardfs.core.network.namespace import Namespace
 
-    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     sandbox = [bwrap, *ISOLATION, "--unshare-net", "--ro-bind", "/", "/", "--dev", "/dev", "--"]
+    _fail_on(complaint_of(run_program([*sandbox, "/bin/true"])))  # names the cause where the namespace is refused
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     argv = [*sandbox, os.path.realpath(sys.executable), "-I", "-S", "-c", _SOCKET_MAKER, str(theirs.fileno())]
     with start_program(argv, pass_fds=[theirs.fileno()]), ours:
         theirs.close()
