@@ -122,6 +122,12 @@ def url_rewrites(config: str) -> list[tuple[str, str]]:
     return [(entry.value, entry.subsection) for entry in entries if entry.value and entry.subsection]
 
 
+def proxy_settings(config: str) -> list[tuple[str, str]]:
+    """Each `http.proxy` and `http.URL.proxy` in one file, with its value."""
+    entries = (entry for entry in _entries(config, b"proxy") if entry.name in ("http.proxy", "http.*.proxy"))
+    return [(entry.name.replace("*", entry.subsection or ""), entry.value or "") for entry in entries]
+
+
 def user_configs(home: str) -> list[str]:
     configs = [os.path.join(places.xdg_dir("XDG_CONFIG_HOME", ".config"), "git/config"), f"{home}/.gitconfig"]
     return configs + ([path] if os.path.isabs(path := os.environ.get("GIT_CONFIG_GLOBAL", "")) else [])

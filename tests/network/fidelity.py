@@ -120,6 +120,8 @@ Promise.all([
 
     assert json.loads(result.stdout) == [27017, [["replicaSet=a"]], ["files.example.org"], None, None]
     assert set(asked) == {"_mongodb._tcp.db.example.org", "db.example.org"}
+    assert "`--allow-host other.example.net`" in result.stderr
+    assert "`--allow-host db.example.org`" not in result.stderr
 
 
 def test_a_program_that_refuses_private_addresses_gets_to_its_question(run):
@@ -166,9 +168,8 @@ def test_behind_an_https_proxy_the_real_destination_is_judged(run, site, home, m
     assert (result.stdout, hosts(result)) == ("hello", ["files.example.org:443"]), result.stderr
 
 
-def test_a_proxy_in_a_tools_settings_hides_no_destination_and_is_not_reached_unasked(run, site, home):
-    write(home, {".curlrc": "proxy = proxy.example.com:3128\n"})
-    curl = ["curl", "-s", URL]
+def test_any_other_proxy_hides_no_destination_and_is_not_reached_unasked(run, site):
+    curl = ["curl", "-s", "--proxy", "proxy.example.com:3128", URL]
     with serving(proxy, 3128) as server:
         assert hosts(run(curl, *ASK, answer="deny")) == ["files.example.org:443"]
         assert hosts(run(curl, *ALLOWED, answer="deny")) == ["proxy.example.com:3128"]

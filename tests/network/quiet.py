@@ -16,7 +16,7 @@ from tests.e2e.harness import PATIENCE, answer, guardfs, pending, wait_for
 from tests.e2e.lived_in import TOOLS, make_npm_package, make_repository, make_wheel, on_host, write
 from tests.e2e.ssh_server import ssh_server
 from tests.network.scenarios import site  # noqa: F401
-from tests.network.servers import ADDRESS, postgres, serving
+from tests.network.servers import ADDRESS, postgres, proxy, serving, tls_context
 
 # ruff: noqa: F811
 REGISTRY, FILES = "https://other.example.net", "https://files.example.org"
@@ -153,6 +153,36 @@ def test_settings_that_a_sandbox_wrote_make_no_host_known(run, registries, home,
     run("cat .npmrc >> ~/.npmrc; rm .npmrc", "--network", "none", answer="approve")
 
     assert hosts(run(view, answer="deny")) == ["git.example.org:443"]
+
+
+def test_behind_a_proxy_in_the_persons_settings_only_the_destination_is_judged(run, registries, home, workspace):
+    make_repository(home, workspace)
+    secure, tls = "https://proxy.example.com:8443", tls_context(home / "company")
+    on_host(
+        f"""cat ~/company >> ~/authority; git config --global http.{FILES}.proxy {secure}
+        printf 'https-proxy = "{secure}"\\r\\n' >> ~/.npmrc
+        echo 'proxy = http://localhost:3129' >> ~/.config/pip/pip.conf
+        git clone -q --bare . ~/www/r.git && git -C ~/www/r.git update-server-info""",
+        workspace,
+    )
+    script = f"""set -e; git ls-remote {FILES}/r.git main | cut -f2; npm pack --silent --cache /tmp/c greet
+        pip download -q greet; ls *.whl"""
+
+    with serving(proxy, 8443, tls=tls) as first, serving(proxy, 3129, "127.0.0.1") as second:
+        result = run(script, answer="approve")
+
+    assert result.stdout.split() == ["refs/heads/main", "greet-1.0.0.tgz", "greet-1.0-py3-none-any.whl"], result.stderr
+    assert hosts(result) == ["files.example.org:443"]
+    assert first.connections + second.connections == registries.connections
+
+
+def test_a_proxy_that_a_sandbox_named_is_judged_too(run, site):
+    run("git config --global http.proxy http://proxy.example.com:3128", answer="approve")
+
+    with serving(proxy, 3128) as server:
+        result = run(f"git ls-remote {FILES}/r.git", "--allow-host", "files.example.org", answer="deny")
+
+    assert (hosts(result), server.connections) == (["proxy.example.com:3128"], 0)
 
 
 def test_where_learning_fails_a_yes_is_kept_for_the_tool_in_all_projects(run, registries, home, workspace):

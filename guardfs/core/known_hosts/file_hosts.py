@@ -23,7 +23,9 @@ _SECONDS = 4  # the tool's own connection is waiting
 _PAGE_CHUNKS, _CHUNK_BYTES = 16, 1 << 16
 
 
-def file_hosts(registry: str, sample: Table, may_contact: Callable[[Destination], bool]) -> list[str] | None:
+def file_hosts(
+    registry: str, sample: Table, may_contact: Callable[[Destination], bool], proxy: str | None
+) -> list[str] | None:
     """Each host with its port, or None if the registry does not say. It blocks, and keeps the answer for a week."""
     url = f"{registry}/{sample['path']}"
     path, key = os.path.join(places.cache_dir(), "file-hosts.json"), without_login(url)
@@ -32,7 +34,7 @@ def file_hosts(registry: str, sample: Table, may_contact: Callable[[Destination]
         if 0 <= time.time() - kept["time"] < _KEPT_SECONDS:
             return list(kept["hosts"])
     try:
-        hosts = _ask(url, sample.get("link"), may_contact)
+        hosts = _ask(url, sample.get("link"), may_contact, proxy)
     except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError, ImportError):  # a SOCKS proxy needs a module
         return None
     with suppress(StorageError), editing_store(path, VERSION) as store:
@@ -40,7 +42,9 @@ def file_hosts(registry: str, sample: Table, may_contact: Callable[[Destination]
     return hosts
 
 
-def _ask(url: str, link_pattern: str | None, may_contact: Callable[[Destination], bool]) -> list[str]:
+def _ask(
+    url: str, link_pattern: str | None, may_contact: Callable[[Destination], bool], proxy: str | None
+) -> list[str]:
     contacted: dict[str, None] = {}
 
     def note(request: httpx2.Request) -> None:
@@ -50,7 +54,7 @@ def _ask(url: str, link_pattern: str | None, may_contact: Callable[[Destination]
 
     trust = ssl.create_default_context()
     with httpx2.Client(
-        verify=trust, timeout=_SECONDS, follow_redirects=True, event_hooks={"request": [note]}
+        verify=trust, proxy=proxy, timeout=_SECONDS, follow_redirects=True, event_hooks={"request": [note]}
     ) as client:
         with client.stream("GET", url) as reply:
             reply.raise_for_status()

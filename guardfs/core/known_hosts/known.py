@@ -31,7 +31,8 @@ _KNOWN, _UNKNOWN = HostDecision(Verdict.ALLOW), HostDecision(Verdict.ASK)
 class KnownHosts:
     """Learns nothing until a connection needs it, so a run that stays offline pays nothing."""
 
-    def __init__(self, policy: Policy, hosts: HostPolicy, subcommand_of: Subcommand) -> None:
+    def __init__(self, policy: Policy, hosts: HostPolicy, subcommand_of: Subcommand, proxies: dict[str, str]) -> None:
+        self._proxies = proxies  # the URL that each tool's settings name
         self._policy, self._hosts, self._subcommand_of = policy, hosts, subcommand_of
         self._installs: ByProcess[str] = ByProcess()  # the program of each approved install
         self._lock = threading.Lock()
@@ -93,7 +94,9 @@ class KnownHosts:
         with self._lock:
             if (registry, tool) not in self._file_hosts:
                 may_contact = partial(self._may_contact, destination_of_url(registry))
-                self._file_hosts[registry, tool] = file_hosts(registry, tools()[tool]["sample"], may_contact)
+                ask = partial(file_hosts, registry, tools()[tool]["sample"], may_contact)
+                proxy = self._proxies.get(tool)  # the tool's settings may exempt this registry from it
+                self._file_hosts[registry, tool] = (ask(proxy) if proxy else None) or ask(None)
         return self._file_hosts[registry, tool]
 
     def _may_contact(self, registry: Destination | None, host: Destination) -> bool:

@@ -44,10 +44,11 @@ def sources_of(tool: str) -> list[Table]:
 
 def settings_globs(tool: str, home: str) -> list[str]:
     """Where the person's settings for a tool may lie."""
-    return [path for source in sources_of(tool) for text in source.get("files", ()) for path in _expanded(text, home)]
+    return [path for source in sources_of(tool) for text in source.get("files", ()) for path in expanded(text, home)]
 
 
-def _expanded(text: str, home: str) -> list[str]:
+def expanded(text: str, home: str) -> list[str]:
+    """The globs for a path that may start with `~` or a variable."""
     head, slash, rest = text.partition("/")
     if not head.startswith("$"):
         return [glob.escape(home) + slash + rest if head == "~" else text]
@@ -110,7 +111,7 @@ class Settings:
 
     def _contents(self, texts: Sequence[str], program: str = "") -> Iterator[bytes]:
         """A relative path starts from the folder in which `program` really lies."""
-        patterns = [pattern for text in texts for pattern in _expanded(text, self.home)]
+        patterns = [pattern for text in texts for pattern in expanded(text, self.home)]
         folder = ""
         with suppress(SetupError):
             folder = os.path.dirname(os.path.realpath(find_program(program, self._exposed))) if program else ""

@@ -47,9 +47,10 @@ def _leads_to_settings(path: str, home: str) -> bool:
 
 @cache
 def _settings_globs(home: str) -> set[str]:
+    from guardfs.core.known_hosts.proxies import proxy_globs
     from guardfs.core.known_hosts.registries import settings_globs, tools
     from guardfs.core.known_hosts.remotes import rewriting_files
 
     globs = {pattern for tool in tools() for pattern in settings_globs(tool, home)}
-    globs |= set(map(glob.escape, rewriting_files(home)))
+    globs |= {*proxy_globs(home), *map(glob.escape, rewriting_files(home))}
     return globs | set(map(os.path.realpath, globs))

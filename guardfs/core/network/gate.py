@@ -25,7 +25,6 @@ from guardfs.core.network.names import Names
 from guardfs.core.network.namespace import Namespace
 from guardfs.core.network.outbound import Outbound, Release
 from guardfs.core.network.ports import service_on
-from guardfs.core.network.proxies import take_proxies
 from guardfs.core.network.relay import drain
 from guardfs.core.network.requests import connect_request
 from guardfs.core.network.socket_call import SocketCall
@@ -44,12 +43,14 @@ class NetworkGate:
     """Make it on the guard's loop, where the broker and `nursery` run.
 
     `judge_unlisted` may block. It decides on a host that no rule names and no grant covers.
+    `proxies` are the person's own, with whether each speaks TLS.
     """
 
     def __init__(
         self,
         policy: Policy,
         hosts: HostPolicy,
+        proxies: dict[Destination, bool],
         judge_unlisted: Callable[[Destination, Actor], HostDecision],
         broker: Broker,
         processes: ProcessTree,
@@ -60,16 +61,10 @@ class NetworkGate:
         self._policy, self._hosts, self._judge_unlisted = policy, hosts, judge_unlisted
         self._broker, self._processes, self._main_nursery = broker, processes, nursery
         self._traffic, self._report_fault = traffic, report_fault
-        self._proxies, self._proxy_variables = take_proxies(os.environ)
+        self._proxies = proxies
         self._main_loop = trio.lowlevel.current_trio_token()
         self._thread: threading.Thread | None = None
         self._is_ready = threading.Event()
-
-    def replace_proxy_variables(self, environment: dict[bytes, bytes]) -> None:
-        """Tells the command to speak plain HTTP to its proxies, so that the gate sees each destination."""
-        for name, value in self._proxy_variables.items():
-            if os.fsencode(name) in environment:
-                environment[os.fsencode(name)] = os.fsencode(value)
 
     def start(self, descriptor: int | None) -> None:
         """Takes the socket on which the launcher makes sockets in the sandbox's network namespace."""
@@ -121,7 +116,7 @@ class NetworkGate:
 
     async def _serve(self, namespace: Namespace, dns: socket.socket) -> None:
         self._loop = trio.lowlevel.current_trio_token()
-        names = Names(self._hosts.allows_some_port)
+        names = Names(self._hosts.allows_some_port, self._warn)
         outbound = Outbound(self._hosts, names, self, self._traffic, self._proxies)
         processes = self._processes
         try:

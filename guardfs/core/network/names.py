@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from guardfs.base.hosts import LOCALHOST, Address, as_address, normal_host
+from guardfs.base.language import tr
 from guardfs.core.network.namespace import OWN_ADDRESSES
 from guardfs.core.network.ports import is_own
 
@@ -22,15 +23,17 @@ _MADE_UP = (ipaddress.ip_network("29.173.0.0/16"), ipaddress.ip_network("3d67:66
 _SERVICE_LABELS = re.compile(r"^_[a-z0-9-]{1,15}\._(tcp|udp|tls)\.")
 MAX_NAMES = 65_000
 _MAX_LOOKUPS = 64
+_MAX_EXPLAINED = 3
 _REMEMBERED_SECONDS = 60
 
 
 class Names:
     """Maps names to the addresses that the sandbox is given, and back."""
 
-    def __init__(self, is_allowed: Callable[[str], bool]) -> None:
+    def __init__(self, is_allowed: Callable[[str], bool], warn: Callable[[str], None]) -> None:
         self.accepted: set[str] = set()  # names that the person has let a program connect to
-        self._has_rule = is_allowed
+        self._has_rule, self._warn = is_allowed, warn
+        self._explained: set[str] = set()
         self._numbers: dict[str, int] = {}
         self._given: dict[Address, dict[str, None]] = {}
         self._resolved: dict[str, tuple[float, list[Address]]] = {}
@@ -85,9 +88,24 @@ class Names:
                 response.set_rcode(dns.rcode.NXDOMAIN)
             elif not version and self._is_allowed(_SERVICE_LABELS.sub("", name)):
                 await _forward(name, response)
+            elif question.rdtype.name in ("SRV", "TXT"):
+                self._explain(_SERVICE_LABELS.sub("", name), question.rdtype.name)
             return response.to_wire(prefer_truncation=True)
         except (dns.exception.DNSException, ValueError, NotImplementedError):
             return None
+
+    def _explain(self, host: str, kind: str) -> None:
+        """No connection follows an empty answer, and so no question does. gRPC's `_grpc_config` is optional."""
+        if host not in self._explained and len(self._explained) < _MAX_EXPLAINED and not host.startswith("_"):
+            self._explained.add(host)
+            self._warn(
+                tr(
+                    "A program got no {kind} records for {host}, because that name is not allowed. "
+                    "If it needs them, run with `--allow-host {host}`.",
+                    kind=kind,
+                    host=host,
+                )
+            )
 
     async def _addresses(self, name: str) -> list[Address]:
         if name == LOCALHOST:

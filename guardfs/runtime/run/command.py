@@ -110,18 +110,28 @@ async def _network(
         yield steer_to_display if shows_display and options.exec_gate else None
         return
     from guardfs.core.known_hosts.known import KnownHosts
+    from guardfs.core.known_hosts.proxies import Proxies
     from guardfs.core.network.gate import NetworkGate
     from guardfs.core.network.traffic import Traffic
     from guardfs.core.policy.hosts import HostPolicy
 
     traffic = Traffic(guard.records.run_log.traffic)
     hosts = HostPolicy(guard.policy, options.allowed_hosts)
-    known = KnownHosts(guard.policy, hosts, lambda argv: "".join(Invocation(argv).words[:1]))
+    proxies = Proxies(guard.policy)
+    known = KnownHosts(guard.policy, hosts, lambda argv: "".join(Invocation(argv).words[:1]), proxies.of_tool)
     guard.broker.recorders.append(known.hear)
     gate = NetworkGate(
-        guard.policy, hosts, known.judge, guard.broker, guard.processes, guard.nursery, traffic, guard.report_fault
+        guard.policy,
+        hosts,
+        proxies.speaks_tls,
+        known.judge,
+        guard.broker,
+        guard.processes,
+        guard.nursery,
+        traffic,
+        guard.report_fault,
     )
-    gate.replace_proxy_variables(sandbox.job["environment"])
+    proxies.steer(sandbox.job["environment"])
     last_steps.append(gate.drain)
     sandbox.job["network"] = True
     sandbox.on("sockets", lambda event: gate.start(event.descriptor))

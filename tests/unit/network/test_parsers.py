@@ -102,7 +102,7 @@ def test_a_socket_address_is_read_whole_or_not_at_all():
 
 @pytest.mark.trio
 async def test_a_damaged_query_gets_no_answer_or_an_address_that_stands_for_its_name():
-    chance, names = random.Random(3), Names(lambda name: False)
+    chance, names = random.Random(3), Names(lambda name: False, lambda text: None)
     assert (await names.answer(QUERY))[-4:] == bytes([29, 173, 0, 1])
     outcomes = Counter()
     for query in (mutated(QUERY, chance) for _ in range(3000)):
