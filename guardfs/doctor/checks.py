@@ -22,6 +22,7 @@ from guardfs.doctor.layering import layering_problem
 from guardfs.log.store import Log
 
 _LANDLOCK_WITH_SCOPES = 6
+_NETWORK_CHECK = "--network ask"  # the default, so its failure stops a run too
 _CLONE_NEWUSER = 0x10000000
 
 
@@ -79,12 +80,14 @@ def _optional_checks(bwrap: str | None) -> Iterator[Check]:
     yield _tried("snap", _find_no_snaps, machine.snap_remedy())
     if bwrap is not None:
         yield _tried(tr("layered caches"), lambda: _layer_once(bwrap), "")
-        yield _tried("--network ask", lambda: _route_once(bwrap), tr("Without it, `run` needs `--network open`."))
+        yield _tried(_NETWORK_CHECK, lambda: _route_once(bwrap), tr("Without it, `run` needs `--network open`."))
         yield _tried(tr("nested sandboxes"), lambda: _fail_on(machine.nesting_complaint(bwrap)), machine.nesting_hint())
 
 
 def advice(writable: Sequence[str]) -> list[str]:
-    failed = [check for check in checks(writable) if check.problem and check.essential]
+    failed = [
+        check for check in checks(writable) if check.problem and (check.essential or check.name == _NETWORK_CHECK)
+    ]
     return [f"{check.name}: {check.problem}\n  {check.fix}" for check in failed] or [
         tr("`guardfs doctor` finds nothing missing. GUARDFS_DEBUG=1 shows the bubblewrap line.")
     ]

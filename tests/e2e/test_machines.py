@@ -150,6 +150,7 @@ def test_a_machine_that_refuses_a_network_namespace_is_told_the_flag(machine):
 
     assert done.stdout.split() == ["125", "ran"], done.stderr
     assert "namespace failed" in done.stderr and "`--network open`" in done.stderr
+    assert "nothing missing" not in done.stderr
 
 
 def test_a_snap_fails_with_the_reason(machine):

@@ -162,7 +162,8 @@ print(dns.recv(512)[3] & 15)"""
     with socket.socket(type=socket.SOCK_DGRAM) as resolver, serving(echo, 7) as server:
         resolver.bind(("192.0.2.53", 53))
         result = run(python(client), *ASK, "--allow-host", "*.files.example.org", answer="deny")
-        assert run(uring, *ASK).returncode == 0  # io_uring itself works, and its connect is heard by nobody
+        assert run(uring, *ASK).returncode != 0  # it would go round the listener
+        assert run(uring, *ASK, "--no-exec-gate").returncode == 0
         with pytest.raises(BlockingIOError):
             resolver.recv(1, socket.MSG_DONTWAIT)
 
