@@ -26,13 +26,13 @@ _ROUTINE_GIT_KEYS = r"""(?x)
     | index\.(sparse|version|skiphash|threads) | feature\.manyfiles
     | rebase\.(autosquash|autostash|updaterefs|stat|forkpoint|missingcommitscheck|abbreviatecommands)
     | branch\.(autosetupmerge|autosetuprebase|sort) | branch\.\*\.(?!mergeoptions|remote|pushremote).+
-    | remote\.\*\.(fetch|push|tagopt|prune|promisor|partialclonefilter|gh-resolved|skipdefaultupdate)
+    | remote\.\*\.(fetch|push|mirror|tagopt|prune|promisor|partialclonefilter|gh-resolved|skipdefaultupdate)
     | submodule\.(active|recurse) | submodule\.\*\.(active|branch|ignore|shallow)
     | pull\.(rebase|ff) | push\.(default|autosetupremote|followtags) | fetch\.prune | init\.defaultbranch
     | (commit|tag)\.gpgsign | (gc|maintenance)\.(auto|autodetach) | merge\.(conflictstyle|ff)
     | diff\.(algorithm|renames|colormoved|context|mnemonicprefix) | blame\.ignorerevsfile | http\.postbuffer
     | status\.(short|branch|showuntrackedfiles) | log\.(date|decorate|follow) | tag\.sort | column\.ui | commit\.verbose
-    | lfs\.repositoryformatversion | lfs\.\*\.(access|locksverify)
+    | lfs\.repositoryformatversion | lfs\.\*\.(access|locksverify) | receive\.denynonfastforwards
 """
 _URL_KEYS = r"remote\.\*\.(url|pushurl)|remote\.pushdefault|branch\.\*\.(remote|pushremote)|submodule\.\*\.url"
 # `helper::address` and unknown schemes start a program, and a leading dash can become an option of ssh.
@@ -79,6 +79,8 @@ def _is_routine(entry: Entry, policy: Policy, path: str) -> bool:
         return re.fullmatch(_PLAIN_URL, value) is not None
     if entry.name == "submodule.*.update":
         return value in ("checkout", "rebase", "merge", "none")
+    if entry.name == "core.sharedrepository":  # as `git init --shared` writes it. A mode could let everyone write.
+        return value in ("0", "1", "2")
     if entry.name == "extensions.refstorage":
         return value in ("files", "reftable")
     if entry.name == "core.worktree":  # the host's next checkout writes there
