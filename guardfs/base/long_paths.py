@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-_PATH_MAX = 4096
+PATH_MAX = 4096
 _STEP = 3500  # leaves room for a descriptor's path in /proc, and for a name that the caller adds
 
 
@@ -12,7 +12,7 @@ _STEP = 3500  # leaves room for a descriptor's path in /proc, and for a name tha
 def reachable(path: str) -> Iterator[str]:
     """Yields a name for `path` that system calls accept. It is `path` itself unless that is too long."""
     rest = os.fsencode(path)
-    if len(rest) < _PATH_MAX:
+    if len(rest) < PATH_MAX:
         yield path
         return
     with ExitStack() as stack:

@@ -11,6 +11,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import pyfuse3
 from pyfuse3 import EntryAttributes, FUSEError, RequestContext
 
+from guardfs.base.long_paths import PATH_MAX
 from guardfs.core.overlay.authorizer import Authorizer
 from guardfs.core.overlay.extras import Extras
 from guardfs.core.overlay.handles import OpenFile, OpenFolder
@@ -158,7 +159,11 @@ class ReadOps(pyfuse3.Operations):
 
     @handler
     async def readlink(self, inode: int, ctx: RequestContext) -> bytes:
-        return os.readlink(b"", dir_fd=self.nodes.fd(self.nodes.by_id[inode]))
+        node = self.nodes.by_id[inode]
+        # The listener cannot tell where a link in so deep a folder leads.
+        if len(os.fsencode(self.nodes.path(node))) >= PATH_MAX:
+            raise OSError(errno.ENAMETOOLONG, "its path is too long")
+        return os.readlink(b"", dir_fd=self.nodes.fd(node))
 
     @handler
     async def read(self, fh: int, off: int, size: int) -> bytes:

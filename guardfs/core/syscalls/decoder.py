@@ -1,13 +1,15 @@
 """Turns the arguments of a paused system call into a `FileCall`. Each write in the sandbox pays for this."""
 
 import os
+import re
 import struct
 from collections.abc import Callable
+from functools import partial
 from stat import S_IFDIR, S_IFLNK, S_IFMT, S_IFREG, S_IMODE, S_ISREG
 
 from guardfs.core.syscalls.call_reader import AT_FDCWD, CallReader
 from guardfs.core.syscalls.file_calls import Action, FileCall
-from guardfs.core.syscalls.resolver import Place, Resolver
+from guardfs.core.syscalls.resolver import Place, Resolver, TooDeepError
 from guardfs.core.syscalls.seccomp import WRITING_FLAGS, Notification
 
 _AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW = 0x100, 0x400
@@ -15,6 +17,10 @@ _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
 _RESOLVE_IN_ROOT = 0x10
 _OPEN_HOW = struct.Struct("=Q8xQ")
 _EXCLUSIVE = os.O_CREAT | os.O_EXCL
+_FSCONFIG_SET_FD = 5
+_PLANT_NOTHING = ("unlink", "unlinkat", "rmdir", "mkdir", "mkdirat")  # so `rm -r` can clear a tree of any depth
+_MOUNT_OPTION = re.compile(r"(?:\\.|[^,])+", re.DOTALL)
+_ESCAPED = re.compile(r"\\(.?)", re.DOTALL)
 
 
 class Decoder:
@@ -56,7 +62,27 @@ class Decoder:
     def decode(self, notification: Notification) -> FileCall | None:
         """Raises `OSError` where the caller's memory or descriptors cannot be read."""
         self._tid = notification.tid
-        return self.calls[notification.call](*notification.arguments)
+        try:
+            return self.calls[notification.call](*notification.arguments)
+        except TooDeepError:
+            if notification.call in _PLANT_NOTHING:
+                return None
+            raise
+
+    def upper_layer(self, notification: Notification) -> Place | None:
+        """The native folder that an overlayfs mount would write to. No later call would name that folder."""
+        self._tid = notification.tid
+        read, arguments = partial(self._reader.path_at, self._tid), notification.arguments
+        uppers = []
+        if notification.call == "mount" and arguments[2] and arguments[4] and read(arguments[2]) == "overlay":
+            options = (option.partition("=") for option in _MOUNT_OPTION.findall(read(arguments[4])))
+            uppers = [value for key, _, value in options if key == "upperdir"]
+        elif notification.call == "fsconfig" and arguments[2] and read(arguments[2]) == "upperdir":
+            if arguments[1] & 0xFFFF_FFFF == _FSCONFIG_SET_FD:
+                return self._place(arguments[4], None)
+            uppers = [read(arguments[3])]
+        places = (self._resolver.place(self._tid, AT_FDCWD, _ESCAPED.sub(r"\1", each), True) for each in uppers)
+        return next(filter(None, places), None)
 
     def _place(self, folder: int, address: int | None, follow: bool = False, in_root: bool = False) -> Place | None:
         path = "" if address is None else self._reader.path_at(self._tid, address)

@@ -31,11 +31,11 @@ from guardfs.core.syscalls.resolver import Resolver
 from guardfs.core.syscalls.seccomp import Listener, Notification
 from guardfs.core.syscalls.workers import GuardEndedError, Loop, in_own_thread
 
-MOUNT_CALLS = ("mount", "umount2", "move_mount", "mount_setattr", "pivot_root", "chroot", "unshare")
+MOUNT_CALLS = ("mount", "fsconfig", "umount2", "move_mount", "mount_setattr", "pivot_root", "chroot", "unshare")
 _MAX_ROUNDS = 6
 _CHANGES_THE_INODE = (Action.MODIFY, Action.TRUNCATE, Action.SET_MODE)
-# The kernel fails such a call by itself, or it is in a folder too deep for any program to be started there.
-_HARMLESS_ERRORS = {errno.EFAULT, errno.EBADF, errno.ENOENT, errno.ELOOP, errno.ENAMETOOLONG, errno.E2BIG}
+# The kernel fails such a call by itself.
+_HARMLESS_ERRORS = {errno.EFAULT, errno.EBADF, errno.ENOENT, errno.ELOOP, errno.E2BIG}
 
 
 class FileGate:
@@ -65,7 +65,7 @@ class FileGate:
         code, work = 0, None
         try:
             if notification.call in MOUNT_CALLS:
-                self._resolver.inner_mounts.note_change()
+                self._hear_mount(notification)
             elif call := self._decoder.decode(notification):
                 work = self._work_for(call, notification)
         except OSError as error:
@@ -76,6 +76,20 @@ class FileGate:
             listener.answer(notification, code)
         else:
             in_own_thread(lambda: listener.answer(notification, self._errno_of(work)))
+
+    def _hear_mount(self, notification: Notification) -> None:
+        try:
+            upper = self._decoder.upper_layer(notification)
+        finally:
+            self._resolver.inner_mounts.note_change()
+        if upper is not None:
+            text = tr(
+                "An overlayfs mount was refused, because its writes to {path} could not be checked. "
+                "Put its upper folder in /tmp.",
+                path=printable(upper.path),
+            )
+            self._loop.call_soon(partial(self.authorizer.report_fault, text))
+            raise PermissionError(errno.EPERM, text)
 
     def _work_for(self, call: FileCall, notification: Notification) -> Callable[[], None] | None:
         """What must be done before the call may go on, if anything."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from guardfs.base.nofollow import closing_descriptor
 from guardfs.base.paths import is_within, lineage
 
 _ESCAPE = re.compile(rb"\\([0-7]{3})")
@@ -13,6 +14,7 @@ _ESCAPE = re.compile(rb"\\([0-7]{3})")
 class _Entry(NamedTuple):
     """One line of /proc/PID/mountinfo."""
 
+    id: int
     device: bytes
     source: str  # the folder of its file system that it shows
     point: str
@@ -66,12 +68,19 @@ class InnerMounts:
             tables[namespace, root] = None if is_own else MountTable(_entries(tid, root), _entries(init, ""))
         return root, tables[namespace, root]
 
+    def point_of(self, link: str) -> str | None:
+        """Where the mount lies that a link in /proc leads into, if it is one of the sandbox's own."""
+        with closing_descriptor(os.open(link, os.O_PATH)) as opened, open(f"/proc/self/fdinfo/{opened}") as facts:
+            mount_id = next(int(line.split()[1]) for line in facts if line.startswith("mnt_id:"))
+        return next((entry.point for entry in _entries(self._init_pid(), "") if entry.id == mount_id), None)
+
 
 def _entries(pid: int | None, root: str) -> list[_Entry]:
     with open(f"/proc/{pid}/mountinfo", "rb") as file:
         lines = [line.split(b" ") for line in file]
     return [
         _Entry(
+            int(words[0]),
             words[2],
             _unescaped(words[3]),
             (root + _unescaped(words[4])).rstrip("/") or "/",

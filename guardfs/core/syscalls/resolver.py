@@ -15,9 +15,9 @@ from stat import S_ISLNK, S_ISREG
 from typing import NamedTuple
 
 from guardfs.base.kernel import borrow_descriptor, libc, syscall_number
-from guardfs.base.long_paths import status
+from guardfs.base.long_paths import reachable, status
 from guardfs.base.nofollow import closing_descriptor
-from guardfs.base.symlinks import link_target, resolve
+from guardfs.base.symlinks import resolve
 from guardfs.core.sandbox.bubblewrap import Sources
 from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
 from guardfs.core.syscalls.call_reader import AT_FDCWD, pid_of
@@ -43,6 +43,10 @@ class Place(NamedTuple):
     by_descriptor: bool = False
 
 
+class TooDeepError(OSError):
+    """A plain name lies in a folder whose path is longer than the kernel will tell."""
+
+
 class _Folder(NamedTuple):
     mount: str
     host_prefixes: tuple[str, ...]  # the host's folders that hold the mount's files. An empty one is its own path.
@@ -65,6 +69,7 @@ class Resolver:
         """None where the path leads out of the native folders. An empty one means the descriptor `folder` itself.
 
         `follow` is for a symlink in the last name. With `in_root`, the folder stands for `/`.
+        A path that is too long to be resolved raises `OSError`.
         """
         root, table = self.inner_mounts.of(tid) if self.inner_mounts.may_exist else ("", None)
         is_own_view = not root and table is None
@@ -73,7 +78,16 @@ class Resolver:
                 return None
             whole = root + path
         else:
-            start = _read_proc_link(tid, "cwd" if folder == AT_FDCWD else f"fd/{folder}")
+            link = "cwd" if folder == AT_FDCWD else f"fd/{folder}"
+            try:
+                start = _read_proc_link(tid, link)
+            except OSError as error:
+                if error.errno != errno.ENAMETOOLONG or "/" in path.removeprefix("./").rstrip("/"):
+                    raise
+                point = self.inner_mounts.point_of(f"/proc/{tid}/{link}")
+                if point and self.plan.mount_at(point).kind is Kind.OVERLAY:  # it judges the call itself
+                    return None
+                raise TooDeepError(error.errno, error.strerror) from None
             if not start.startswith("/"):  # a pipe or a socket
                 return None
             whole = f"{start}/{path.removeprefix('./')}" if path else start
@@ -143,14 +157,14 @@ class Resolver:
         if match := _PROC_LINK.fullmatch(step.removeprefix(root)):
             # Another process goes by its number in the caller's own /proc.
             is_other = match[1].isdigit()
-            target = link_target(f"/proc/{tid}/root{match[0]}") if is_other else _read_proc_link(tid, match[2])
+            target = _link_target(f"/proc/{tid}/root{match[0]}") if is_other else _read_proc_link(tid, match[2])
             descriptors.append(target or "")
             return target if target and target.startswith("/") else None
         outer = table.outer_path(step)[0] if table else step
         if outer is not None:
-            target = link_target(self.on_host(outer) or "")
+            target = _link_target(self.on_host(outer) or "")
         elif table is not None and not table.leads_through_overlay(step) and not step.startswith("/proc/"):
-            target = link_target(f"/proc/{tid}/root{step.removeprefix(root)}")
+            target = _link_target(f"/proc/{tid}/root{step.removeprefix(root)}")
         else:
             return None
         return root + target if target and target.startswith("/") else target
@@ -164,6 +178,17 @@ def _is_heard(kind: Kind, found: os.stat_result | None) -> bool:
 
 class _HasSymlinkError(Exception):
     """One look does not settle the path."""
+
+
+def _link_target(path: str) -> str | None:
+    """What a symlink at any depth points to, or None for anything else. It raises if the target is too long to tell."""
+    try:
+        with reachable(path) as name:
+            return os.readlink(name)
+    except OSError as error:
+        if error.errno == errno.ENAMETOOLONG:
+            raise
+        return None
 
 
 def _read_proc_link(tid: int, name: str) -> str:
