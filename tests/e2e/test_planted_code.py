@@ -100,7 +100,8 @@ def test_ordinary_work_with_repositories_asks_nothing(run, workspace, home):
     script = f"""set -e
         git clone -q . clone; git clone -q --bare . bare.git; git worktree add -q tree
         git -C clone worktree add -q ../two
-        cp -r clone copy; cp -a bare.git copy.git; cp -r tree tree2
+        cp -r clone copy; cp -a bare.git copy.git; cp -r tree tree2; git clone -q --mirror clone mirror
+        git init -q --bare --shared shared
         tar cf /tmp/c.tar clone; mkdir un; tar xf /tmp/c.tar -C un
         {PYTHON} -c 'import shutil; shutil.copytree("clone", "copied"); shutil.rmtree("copy")'
         git -C clone -c protocol.file.allow=always submodule -q add "$PWD/bare.git" vendored
@@ -201,3 +202,69 @@ def test_a_write_through_a_hard_link_stays_in_the_workspace(run, workspace, home
     contents = [(workspace / name).read_text() for name in ("append", "truncate", "other", "sub/.envrc")]
     assert contents == ["stored\nx\n", "x\n", "a\nb\n", "a\n"]
     assert (workspace / "mode").stat().st_mode & 0o777 == 0o700
+
+
+def test_a_folder_too_deep_to_name_takes_no_file_and_can_be_removed(run, workspace):
+    name = "d" * 250
+    steps = f"""
+import errno, os
+def attempt(call, *arguments):
+    try: call(*arguments); print("landed")
+    except OSError as error: print(errno.errorcode[error.errno])
+top = os.getcwd()
+for start in (top, "/tmp"):
+    os.chdir(start); os.makedirs("{name}/" * 9); os.makedirs("lower/" + "{name}/" * 9)
+    os.symlink(top + "/.envrc", "lower/" + "{name}/" * 9 + "link")
+    os.rename("lower", "{name}/" * 9 + "lower"); os.symlink("{name}/" * 9 + "lower", "short")
+    attempt(open, "short/" + "{name}/" * 9 + "link", "w")
+    os.chdir("short/" + "{name}/" * 9); os.mkdir("empty")
+    for path in (".envrc", "link", "empty/.envrc", f"/proc/{{os.getpid()}}/cwd/.envrc"): attempt(open, path, "w")
+"""
+    write(workspace, {"steps.py": steps})
+
+    result = run(
+        f"{PYTHON} steps.py; find . -name .envrc; {PYTHON} -c 'import shutil; shutil.rmtree(\"{name}\")'", answer="deny"
+    )
+
+    assert result.stdout.split() == ["EACCES", *["ENAMETOOLONG"] * 4] * 2, result.stderr
+    assert not (workspace / name).exists(), result.stderr
+
+
+@pytest.mark.parametrize("upper", ["up", "/tmp/up"])
+def test_an_overlayfs_mount_cannot_write_to_the_workspace(run, workspace, upper):
+    options = f"userxattr,lowerdir=low,upperdir={upper}/a,workdir={upper}/work"
+    # These are fsopen and fsconfig, which a newer `mount` uses.
+    configure = f'c = CDLL(None).syscall; print(c(431, c(430, b"overlay", 0), 1, b"upperdir", b"{upper}/a", 0))'
+    script = f"""
+        mkdir -p low {upper}/a {upper}/work /tmp/merged
+        unshare -Urm sh -c 'mount -t overlay -o {options} x /tmp/merged && touch /tmp/merged/.envrc'
+        unshare -Urm {PYTHON} -c 'from ctypes import CDLL; {configure}'
+        ls -A {upper}/a
+    """
+
+    result = run(script)
+
+    assert result.stdout.split() == (["-1"] if upper == "up" else ["0", ".envrc"]), result.stderr
+    assert ("overlayfs mount was refused" in result.stderr) == (upper == "up")
+
+
+@pytest.mark.parametrize("verb", ["approve", "deny"])
+def test_a_save_that_is_refused_or_undone_leaves_the_file_and_no_draft(run, workspace, verb):
+    write(workspace, {"sed/.envrc": "good\n", "vim/.envrc": "good\n", "notes": "mine\n"})
+    on_host("git init -q --bare bare", workspace)
+
+    def contents():
+        return {path: path.read_text() for path in workspace.rglob("*") if path.is_file() and path.name[-1] != "~"}
+
+    before = contents()
+    script = """
+        sed -i s/good/new/ sed/.envrc; vim -es -u NONE -c 'set nocp | s/good/new/ | wq' vim/.envrc
+        git -C bare config core.fsmonitor ./run; mv notes .exrc
+    """
+
+    run(script, answer=verb)
+
+    if verb == "approve":
+        assert [(workspace / name / ".envrc").read_text() for name in ("sed", "vim")] == ["new\n"] * 2
+        assert guardfs("undo", "--yes", cwd=workspace).returncode == 0
+    assert contents() == before

@@ -19,6 +19,7 @@ class Change:
     folder: bool = False  # `path` is, or is to be, a directory
     exchange: bool = False  # a rename that swaps its two names
     native: bool = False  # a hook has announced it, and the overlay will see none of its writes
+    from_draft: bool = False  # a rename in a native folder, of a file that the run has just made
 
     @property
     def paths(self) -> tuple[str, ...]:

@@ -26,6 +26,7 @@ from guardfs.git.layout import GIT_SETTINGS, GIT_SIGNS, is_git_folder
 
 _MAX_REMEMBERED = 4096
 _MAX_NEW_FOLDERS = 100_000
+_MAX_DRAFTS = 256
 _CLOCK_REALTIME_COARSE = 5  # the clock that stamps files
 _GIT_NAMES = frozenset({".git", *GIT_SETTINGS, *GIT_SIGNS})
 # These write git's settings in place, so the content cannot be seen first. It is checked once they have written it.
@@ -37,13 +38,15 @@ def _is_file(call: FileCall) -> bool:
 
 
 class ProtectedNames:
-    """Picks out the calls that need a closer look. It remembers the run's new folders."""
+    """Picks out the calls that need a closer look. It remembers the run's new folders and its newest files."""
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self._began = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
         self._filters: dict[str, Callable[[str], object]] = {}
         self._new_folders: set[str] = set()
+        self.drafts: dict[str, None] = {}
+        self.saves: set[tuple[int, str]] = set()  # each thread that tried to move a protected file to a backup's name
 
     def note_new_folder(self, path: str) -> None:
         if len(self._new_folders) < _MAX_NEW_FOLDERS:
@@ -53,6 +56,12 @@ class ProtectedNames:
         """For the listener's thread, so it is quick and reads no file."""
         if call.file_type == stat.S_IFDIR:
             self.note_new_folder(call.path)
+        elif call.file_type == stat.S_IFREG:
+            self.drafts[call.path] = None
+            if len(self.drafts) > _MAX_DRAFTS:
+                del self.drafts[next(iter(self.drafts))]
+        elif call.target:
+            self.drafts.pop(call.target, None)
         if call.link_text is not None or call.action is Action.EXCHANGE or (call.target and not _is_file(call)):
             # A link or a moved folder can bring any name.
             folder, _, name = (call.target or call.path).rpartition("/")
@@ -143,19 +152,26 @@ class NativeJudge(Judge):
     def _second_name(self, call: FileCall, found: os.stat_result, target: str) -> Intent:
         operation = Operation.LINK if call.action is Action.LINK else Operation.RENAME
         is_folder, exchange = stat.S_ISDIR(found.st_mode), call.action is Action.EXCHANGE
-        intent = Intent(Change(operation, call.path, target, is_folder, exchange), [])
+        from_draft = call.path in self._names.drafts
+        intent = Intent(Change(operation, call.path, target, is_folder, exchange, from_draft=from_draft), [])
         intent.effect = Effect.MOVE_FOLDER if is_folder or exchange else Effect.SAVE
         self._arrive(intent, call.path, found, target)
         if exchange and call.replaced:
             self._arrive(intent, target, call.replaced, call.path)
         elif call.action is Action.RENAME:
             intent.vacates = (call.path,)
-            self._leave(intent, call.path, found)
+            # An editor's save starts by moving the file to its backup's name. A later no would leave it there.
+            self._leave(intent, call.path, found, begins_save=_is_file(call) and target.startswith(call.path))
         return intent
 
-    def _leave(self, intent: Intent, path: str, found: os.stat_result) -> None:
+    def _leave(self, intent: Intent, path: str, found: os.stat_result, begins_save: bool = False) -> None:
         decision = self._write(path, stat.S_ISDIR(found.st_mode))[2]
-        if decision.verdict is not Verdict.ALLOW and self._names.is_guarded_from_removal(path, found, decision):
+        if decision.verdict is Verdict.ALLOW:
+            return
+        if begins_save:
+            self._names.saves.add((self.actor.tid, path))
+        # Where the move is refused, vim copies the file and removes it instead.
+        if (self.actor.tid, path) in self._names.saves or self._names.is_guarded_from_removal(path, found, decision):
             intent.findings.append(("write", path, decision))
             self._pass_by_content(intent, len(intent.findings) - 1, None)
 

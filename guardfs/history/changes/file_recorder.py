@@ -49,6 +49,8 @@ class FileRecorder(ChangeObserver):
             await self._keep_name(change.path, _action(change))
         elif self._is_a_save(change):
             await self._keep_name(change.paths[-1])
+        elif _makes_a_backup(change):
+            await self._keep_name(change.path)
         else:
             await self._keep_rename(change)
 
@@ -170,7 +172,8 @@ class FileRecorder(ChangeObserver):
             return False
         if step := self._current(change.path):
             return step.before is None
-        return change.path in self._drafts and os.path.dirname(change.path) == os.path.dirname(change.paths[-1])
+        is_draft = change.from_draft or change.path in self._drafts
+        return is_draft and os.path.dirname(change.path) == os.path.dirname(change.paths[-1])
 
     def _continues(self, path: str, action: Action) -> bool:
         """Whether the latest step for this name already holds all that another change could destroy."""
@@ -243,6 +246,11 @@ class FileRecorder(ChangeObserver):
         steps = [step for step in (rename.replaced, rename.move) if step]
         self._offered.difference_update(steps)
         self._copies.remove(steps)
+
+
+def _makes_a_backup(change: Change) -> bool:
+    """An editor soon removes its backup, and in a native folder that needs no approval. So the content must be kept."""
+    return change.native and not (change.folder or change.exchange) and change.paths[-1].startswith(change.path)
 
 
 def _action(change: Change) -> Action:

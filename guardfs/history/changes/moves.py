@@ -27,6 +27,7 @@ def moved_out(store: Steps, session: str, steps: Sequence[Step]) -> dict[str, St
     # What a step has deleted or renamed comes back by that step.
     deleted_by_steps = {step.path for step in store.of(session) if step.after is None}
     renamed = {step.path for step in store.of(session) if step.target}
+    made = _outside_workspaces(session, made)
     gone = _deleted(store, session).items() if made else ()
     deleted = {
         path: entry for path, entry in gone if path not in deleted_by_steps and renamed.isdisjoint(lineage(path))
@@ -65,6 +66,14 @@ def record_deletions(store: Steps, session: str, deletions: dict[str, Step]) -> 
                 with suppress(FileNotFoundError, PermissionError), opened_parent(path) as at, opened_file(*at) as file:
                     step.copy = batch.add_file(file)[0]
     store.add(session, list(deletions.values()))
+
+
+def _outside_workspaces(session: str, made: dict[str, FileState]) -> dict[str, FileState]:
+    """Within a workspace a move is a rename, and a deleted file with the same content is the draft of a save."""
+    for history in History.naming(session):
+        with closing(history):
+            made = {path: state for path, state in made.items() if not history.is_work(path)}
+    return made
 
 
 def _deleted(store: Steps, session: str) -> dict[str, Entry]:
