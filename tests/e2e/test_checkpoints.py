@@ -140,6 +140,29 @@ def test_what_passes_a_limit_is_named_and_the_command_runs(run, home, workspace)
     assert (result.stdout, "over 3 files" in result.stderr) == ("ran\n", True)
 
 
+@pytest.mark.parametrize("answer", ["deny", "approve"])
+def test_a_run_with_too_many_files_asks_once_before_it_destroys_any(run, home, workspace, answer, mode):
+    write(home, {".config/guardfs/policy.toml": "[checkpoints]\nmax_files = 3\n"})
+    write(workspace, before := dict.fromkeys("abcd", "old"))
+
+    result = run("printf new > e; printf new > a; rm -f b; mv c d; true", *mode, answer=answer)
+
+    after = {path.name: path.read_text() for path in workspace.iterdir()}
+    asked = [os.path.basename(question["path"]) for question in result.questions]
+    if answer == "deny":
+        assert (asked, after) == (["a", "b", "d"], before | {"e": "new"})
+    else:
+        assert (asked, after) == (["a"], {"a": "new", "d": "old", "e": "new"})
+
+
+def test_an_unattended_run_with_too_many_files_does_not_start(run, home, workspace):
+    write(home, {".config/guardfs/policy.toml": "[checkpoints]\nmax_files = 3\n"})
+    write(workspace, dict.fromkeys("abcd", "old"))
+    result = run("rm a", "--unattended", prompt="socket")
+    assert ("max_files" in result.stderr, "needs its first checkpoint" in result.stderr) == (True, True)
+    assert (workspace / "a").exists()
+
+
 def test_two_guards_share_a_workspace(start, workspace):
     runs = [start(f"for i in 1 2 3; do echo $i > {name}$i; sleep 0.3; done", prompt="none") for name in "ab"]
     assert [each.finish().stderr for each in runs] == ["", ""]

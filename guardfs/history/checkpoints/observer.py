@@ -5,8 +5,10 @@ import threading
 from collections.abc import Callable, Sequence
 
 from guardfs.base.language import tr
+from guardfs.base.paths import is_within
 from guardfs.base.text import printable
-from guardfs.core.syscalls.file_calls import Action, CallObserver, FileCall
+from guardfs.core.approval.requests import Record
+from guardfs.core.syscalls.file_calls import CallObserver, FileCall
 from guardfs.history.checkpoints.commands import Commands
 from guardfs.history.checkpoints.edits import Command
 from guardfs.history.checkpoints.recorder import Recorder
@@ -19,9 +21,18 @@ class WriteObserver(CallObserver):
         self._recorders, self._commands = recorders, commands
         self._is_unrecorded = is_unrecorded  # whether a path outside the workspaces is the person's, with no copy kept
         self._lock = threading.Lock()
+        self._accepted: set[str] = set()  # the workspaces with no checkpoints whose losses the person has approved
+
+    def note_answer(self, record: Record) -> None:
+        """One yes covers all the run's losses in a workspace that has no checkpoints, as its question says."""
+        if record.event == "answered" and record.answer and record.answer.allowed:
+            workspaces = (each.workspace for each in self._recorders)
+            self._accepted.update(each for each in workspaces if record.request.explanation == _no_checkpoints(each))
 
     def hear(self, call: FileCall) -> bool:
         with self._lock:
+            if self._workspace_at_risk(call):
+                return True
             if not (recorders := self._recorders_of(call)) and not self._commands.has_destroyer:
                 return False
             command = self._commands.of(call.tid)
@@ -36,6 +47,8 @@ class WriteObserver(CallObserver):
         if path := self._unrecorded_loss(call, command):
             return tr("{path} lies outside the workspace, so no checkpoint holds it.", path=printable(path))
         reason = next(filter(None, [recorder.record_first(call, command) for recorder in recorders]), None)
+        if workspace := self._workspace_at_risk(call):
+            reason = _no_checkpoints(workspace)
         with self._lock:
             for recorder in recorders:
                 recorder.claim(call, command, is_asked=reason is not None)
@@ -46,11 +59,29 @@ class WriteObserver(CallObserver):
             each for each in self._recorders if each.records(call.path) or (call.target and each.records(call.target))
         ]
 
+    def _workspace_at_risk(self, call: FileCall) -> str | None:
+        """A workspace that got no first checkpoint, and in which the call would destroy a file unasked."""
+        for recorder in self._recorders:
+            is_exposed = recorder.start is None and recorder.workspace not in self._accepted
+            if is_exposed and (path := _destroyed_file(call)) and is_within(path, recorder.workspace):
+                return recorder.workspace
+        return None
+
     def _unrecorded_loss(self, call: FileCall, command: Command) -> str | None:
         """What a command that was let through as reversible would destroy where nothing is recorded."""
-        if not command.destroys or call.action in (Action.CREATE, Action.LINK):
+        if not command.destroys or not (path := _destroyed_file(call)):
             return None
-        path, found = (call.target, call.replaced) if call.target else (call.path, call.found)
-        if not path or not found or stat.S_ISDIR(found.st_mode) or any(each.records(path) for each in self._recorders):
-            return None
-        return path if self._is_unrecorded(path) else None
+        return path if not any(each.records(path) for each in self._recorders) and self._is_unrecorded(path) else None
+
+
+def _destroyed_file(call: FileCall) -> str | None:
+    """The file whose content or mode a call changes, or that it deletes."""
+    path, found = (call.target, call.replaced) if call.target else (call.path, call.found)
+    return path if found and not stat.S_ISDIR(found.st_mode) else None
+
+
+def _no_checkpoints(workspace: str) -> str:
+    return tr(
+        "{folder} has no checkpoints. If you approve, this run may overwrite and delete its files from now on.",
+        folder=printable(workspace),
+    )

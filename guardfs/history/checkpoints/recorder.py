@@ -326,8 +326,8 @@ class Recorder:
 
     @property
     def has_failed_to_start(self) -> bool:
-        """Whether the store could not take the first checkpoint, as on a full disk."""
-        return self.start is None and not self._is_sound
+        """Whether there is no first checkpoint, as on a full disk or above `max_files`."""
+        return self.start is None
 
     @property
     def latest(self) -> Checkpoint | None:

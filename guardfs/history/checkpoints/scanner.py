@@ -209,7 +209,7 @@ class Scanner:
             raise TooManyFilesError(
                 tr(
                     "{folder} holds over {count} files, so it gets no checkpoints. Raise `max_files` under "
-                    "[checkpoints] in your policy, or hide this notice with --no-checkpoints.",
+                    "[checkpoints] in your policy, or do without them with --no-checkpoints.",
                     folder=self._roots[0],
                     count=self._max_files,
                 )

@@ -72,6 +72,7 @@ async def checkpointing(guard: Guard) -> AsyncIterator[None]:
         if open_files:
             observer = WriteObserver(recorders, commands, partial(_is_allowed_folder, policy))
             guard.call_observers.append(observer)
+            guard.broker.recorders.append(observer.note_answer)
             guard.before_change = partial(hear_change, guard, observer)
         guard.ask_handlers |= {"checkpoints": partial(_list, guard), "rewind": partial(_rewind, guard)}
         guard.broker.annotators.append(partial(_note_copies, recorders))
