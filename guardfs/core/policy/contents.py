@@ -32,7 +32,8 @@ _ROUTINE_GIT_KEYS = r"""(?x)
     | (commit|tag)\.gpgsign | (gc|maintenance)\.(auto|autodetach) | merge\.(conflictstyle|ff)
     | diff\.(algorithm|renames|colormoved|context|mnemonicprefix) | blame\.ignorerevsfile | http\.postbuffer
     | status\.(short|branch|showuntrackedfiles) | log\.(date|decorate|follow) | tag\.sort | column\.ui | commit\.verbose
-    | lfs\.repositoryformatversion | lfs\.\*\.(access|locksverify) | receive\.denynonfastforwards
+    | lfs\.repositoryformatversion | lfs\.\*\.(access|locksverify) | receive\.deny(nonfastforwards|deletes)
+    | uploadpack\.allow(filter|anysha1inwant) | user\.useconfigonly | i18n\.(commit|logoutput)encoding
 """
 _URL_KEYS = r"remote\.\*\.(url|pushurl)|remote\.pushdefault|branch\.\*\.(remote|pushremote)|submodule\.\*\.url"
 # `helper::address` and unknown schemes start a program, and a leading dash can become an option of ssh.
@@ -81,6 +82,8 @@ def _is_routine(entry: Entry, policy: Policy, path: str) -> bool:
         return value in ("checkout", "rebase", "merge", "none")
     if entry.name == "core.sharedrepository":  # as `git init --shared` writes it. A mode could let everyone write.
         return value in ("0", "1", "2")
+    if entry.name == "receive.denycurrentbranch":  # with `updateInstead`, a push from the host would check files out
+        return value in ("ignore", "warn", "refuse", "true", "false")
     if entry.name == "extensions.refstorage":
         return value in ("files", "reftable")
     if entry.name == "core.worktree":  # the host's next checkout writes there

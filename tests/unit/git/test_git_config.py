@@ -60,6 +60,8 @@ def test_whatever_is_accepted_is_read_as_git_reads_it(scratch):
         ("[user]\nname = a # \\\n[core]\nfsmonitor = x", False),
         ("[core]\nworktree = ../..", False),
         ('[includeIf "gitdir:/"]\npath = x', False),
+        ("[receive]\ndenyCurrentBranch = ignore\n[uploadpack]\nallowFilter = true", True),
+        ("[receive]\ndenyCurrentBranch = updateInstead", False),
         ("[unknown]\nkey = 1", False),
         ("[user]\nname = a\r[core]", False),
     ],
