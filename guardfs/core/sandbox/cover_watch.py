@@ -1,4 +1,7 @@
-"""Stops the sandbox when the host removes or replaces a covered folder, which takes the cover with it."""
+"""Stops the sandbox when the host moves, removes or replaces a workspace or a covered folder.
+
+A cover goes with its folder, and a workspace is judged and recorded by its path.
+"""
 
 import os
 import signal
@@ -8,6 +11,7 @@ import trio
 
 from guardfs.base.kernel import IN_DELETE, IN_MOVED_FROM, IN_MOVED_TO, inotify_or_timer
 from guardfs.base.language import tr
+from guardfs.base.paths import is_within, lineage
 from guardfs.base.terms import RiskType, Severity
 from guardfs.base.text import printable
 from guardfs.core.approval.authorize import decide
@@ -29,16 +33,20 @@ def watch_covers(
     """Starts the watch. Call it before the command starts."""
     if not covers:
         return
-    parents = {os.path.dirname(each) for each in covers}
+    above = {folder for each in covers for folder in lineage(os.path.dirname(each))}
+    parents = [folder for folder in above if os.access(folder, os.R_OK)]
     events = trio.lowlevel.FdStream(inotify_or_timer(parents, IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE, _POLL_SECONDS))
-    # The overlay holds each of these folders open, so none of their inode numbers can be reused.
-    identities = {cover: _identity(cover) for cover in covers}
+    # The overlay or a mount holds each of these folders open, so none of their inode numbers can be reused.
+    identities = {cover: _identity(cover) for cover in sorted(covers)}
 
     async def watch() -> None:
         while identities:
             await events.receive_some()
             for cover in [cover for cover, identity in identities.items() if _identity(cover) != identity]:
-                del identities[cover]
+                if cover not in identities:
+                    continue
+                for each in [each for each in identities if is_within(each, cover)]:  # one question for them all
+                    del identities[each]
                 sandbox.signal(signal.SIGSTOP, "all")
                 if not (await decide(broker, _request(cover, command))).allowed:
                     report_fault(tr("Ended the command: {path} was no longer protected. Start it again.", path=cover))

@@ -67,7 +67,8 @@ async def run_command(prepared: PreparedRun, guard: Guard, overlay: CachingOverl
             files.worktrees.on_native.append(guard.record_workspace)
             last_steps.append(files.authorizer.settle)
         receive_calls(sandbox, files, gate, hear_socket_call)
-        watch_covers(plan.covers, sandbox, guard.command, guard.broker, guard.nursery, guard.report_fault)
+        watched = (*guard.policy.workspaces, *plan.covers)
+        watch_covers(watched, sandbox, guard.command, guard.broker, guard.nursery, guard.report_fault)
         try:
             status = await sandbox.run()
         except SetupError as error:
