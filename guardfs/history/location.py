@@ -62,6 +62,9 @@ def _known_id(store: Store, workspace: str) -> int:
     for number, recorded, known in store.rows(f"{query} ORDER BY identity IS ?1 DESC, active DESC", identity, path):
         if recorded != path:
             _relocate(store, number, recorded, path)
+        elif known not in (None, identity) and (renamed := _beside(workspace, known)):
+            _relocate(store, number, recorded, os.fsencode(renamed))
+            continue
         if known in (None, identity) or _is_empty(workspace) or _resembles(store, number):
             return int(number)
     return 0
@@ -71,6 +74,14 @@ def _identity(folder: str) -> str | None:
     """What a folder keeps when it is moved. An inode's number alone is reused, and a device's changes with a boot."""
     with suppress(OSError):
         return f"{os.stat(folder).st_ino} {born}" if (born := birth_time(folder)) else None
+    return None
+
+
+def _beside(folder: str, identity: str) -> str | None:
+    """Where the folder of that identity lies, if it was only renamed to make way for this one."""
+    inode = int(identity.partition(" ")[0])
+    with suppress(OSError), os.scandir(os.path.dirname(folder)) as entries:
+        return next((each.path for each in entries if each.inode() == inode and _identity(each.path) == identity), None)
     return None
 
 

@@ -74,7 +74,7 @@ def plan_lines(plan: Plan, workspace: str, is_protected: Callable[[Change], bool
         lines.append("  " + tr("The repository is put back: its branches, index, stashes and objects."))
     elif plan.repository == "repaired" or len(steps) < len(plan.steps):
         lines.append("  " + tr("Files in the repository's own folder are put back."))
-    if plan.repository == "left":
+    if plan.repository == "left" and not plan.git:
         lines.append("  " + tr("The branches and the index stay as they are. `--git` takes them back too."))
     for step in (step for step in steps if step.new and step.new.digest in plan.merged):
         lines.append("  " + tr("{path} keeps the other changes to it.", path=relative(step.path, workspace)))

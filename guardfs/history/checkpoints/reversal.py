@@ -93,7 +93,7 @@ class Obstacles:
     def to(self, step: Change) -> str | None:
         path, old, new = self._history.edits.with_copies([step])[0]
         if path in self._conflicts:
-            return tr("it was changed again since, and the two changes do not merge. `--force` takes back both")
+            return conflict()
         if is_mode_only(step) and not (old and old.is_folder):
             return None
         if new and new.gap:
@@ -106,6 +106,10 @@ class Obstacles:
             text = tr("guardfs cannot keep a copy of what is there now, because {cause}", cause=cause)
             return text if old.is_folder else text + tr(". `--force` replaces it for good")
         return None
+
+
+def conflict() -> str:
+    return tr("it was changed again since, and the two changes do not merge. `--force` takes back both")
 
 
 def is_mode_only(step: Change) -> bool:

@@ -30,7 +30,7 @@ from guardfs.history.checkpoints.model import (
     parent_of,
 )
 from guardfs.history.checkpoints.restorer import Restorer
-from guardfs.history.checkpoints.reversal import Obstacles, Reversal, is_mode_only
+from guardfs.history.checkpoints.reversal import Obstacles, Reversal, conflict, is_mode_only
 from guardfs.history.git_damage import RecordedRepository, breaks_jujutsu, damage_between
 from guardfs.history.location import is_lost, note_identity
 
@@ -51,6 +51,7 @@ class Plan(NamedTuple):
     merged: Mapping[bytes, bytes] = {}  # by digest, the contents that hold other people's changes without the run's
     is_certain: bool = True  # false if nobody knows who made some of the changes
     others: int = 0  # how many paths keep a change that is not the run's
+    last_seen: State | None = None  # of a workspace that has been deleted whole
 
 
 class Result(NamedTuple):
@@ -72,12 +73,22 @@ def plan_rewind(
     with history.locked():
         if command is not None and command not in history.edits.commands(target.session):
             raise UsageError(tr("That run has no command {number}. `guardfs checkpoints` lists them.", number=command))
+        last_seen = None
         if is_lost(history.store, history.timeline.id, history.workspace):
-            force, command = True, None  # nobody's work is there to keep
+            last_seen = None if force else _last_seen(history, target)
+            force, command = True, None  # nothing is there that could be in the way
         if target.kind == "rewind":
             git = git or target.git_changed
         present = history.scan(git_dirs=target.git_dirs, unlock=True)
-        return _Planner(history, Plan(target, tuple(paths), git, force, [], {}, [], "same", command), present).plan()
+        wish = Plan(target, tuple(paths), git, force, [], {}, [], "same", command, last_seen=last_seen)
+        return _Planner(history, wish, present).plan()
+
+
+def _last_seen(history: History, target: Checkpoint) -> State | None:
+    """The newest recorded state after the target's in which the workspace held anything."""
+    later = (each.state for each in reversed(history.checkpoints()) if each.number > target.number)
+    inside = f"{history.workspace}/"
+    return next((each for each in later if any(path.startswith(inside) for path in history.entries.all_at(each))), None)
 
 
 def rewind(history: History, shown: Plan, progress: Progress | None = None) -> Result:
@@ -95,7 +106,9 @@ def rewind(history: History, shown: Plan, progress: Progress | None = None) -> R
         agreed = set(shown.steps)
         # An agent's own `git status` rewrites the index at any moment. That is no reason to restore half of git.
         steps = [step for step in plan.steps if step in agreed or _is_routine(history, shown, step)]
-        left = plan.left | {step.path: tr("it changed during the rewind") for step in set(plan.steps) - set(steps)}
+        unmerged = {step.path: plan.left[step.path] for step in steps if step.path in plan.left}
+        left = {path: reason for path, reason in plan.left.items() if path not in unmerged}
+        left |= {step.path: tr("it changed during the rewind") for step in set(plan.steps) - set(steps)}
         history.end_unheard_run()
         before = history.add(session, "rewind", f"guardfs rewind {target.id}", present, target.git_dirs)
         for path, entry in keeper.lacking(history, _replaced_files(steps)).items():
@@ -117,7 +130,7 @@ def rewind(history: History, shown: Plan, progress: Progress | None = None) -> R
             state = history.scan(git_dirs=target.git_dirs, unlock=True, is_own=True)
             _note_copies(history, session, steps, state, left)
             before = history.count(before)
-        return Result(before, [step for step in steps if step.path not in left], left)
+        return Result(before, [step for step in steps if step.path not in left], unmerged | left)
 
 
 def _note_copies(history: History, session: str, steps: Sequence[Change], state: State, left: Collection[str]) -> None:
@@ -186,8 +199,38 @@ class _Planner:
         self._left: dict[str, str] = {}
         self._conflicts: set[str] = set()  # both the run and somebody else changed them, and no merge is clean
         self._edited: set[str] = set()  # those, and the paths that only others changed
-        if not wish.force:
+        self._unmerged: set[str] = set()  # in a deleted workspace: they come back with the run's changes in them
+        if wish.last_seen:
+            self._add_others_work(history.entries.all_at(wish.last_seen))
+        elif not wish.force:
             self._leave_others_changes()
+
+    def _add_others_work(self, seen: dict[str, Entry]) -> None:
+        """Aims at a deleted workspace as it was last seen, without the run's edits.
+
+        That may have been halfway through its deletion, so what others deleted comes back too.
+        """
+        history, exact, git_dirs = self._history, self._then, self._git_dirs
+        reversal = Reversal(history, history.edits.to_take_back(self._wish.target), seen.get)
+        conflicts = {member for path in reversal.conflicts if path in seen for member in databases.family(path)}
+        own = {path: entry for path, entry in reversal.wanted.items() if path not in conflicts}
+        later = {path: entry for path, entry in (seen | own).items() if entry}
+        deleted = {path: entry for path, entry in exact.items() if databases.family(path)[0] not in later}
+        work = {path: entry for path, entry in (deleted | later).items() if history.is_work(path, git_dirs)}
+        work |= {each: seen[each] for path in work for each in ancestors(path) if each in seen and each not in work}
+        # A repository is of one moment: the later one if others have worked in it, and it is sound.
+        changed = (change.path for change in changes_between(exact, later) if not change.path.endswith("/index"))
+        is_later = not all(history.is_work(path, git_dirs) for path in changed)
+        if is_later and git_dirs:
+            then, last = (RecordedRepository(git_dirs, each, history.read) for each in (exact, seen))
+            is_later = not damage_between(then, last).is_broken
+        moment = seen if is_later else exact
+        git = {path: entry for path, entry in moment.items() if not history.is_work(path, git_dirs)}
+        files = {path for path, entry in work.items() if not entry.is_folder}
+        wanted = {path: entry for path, entry in (work | git).items() if files.isdisjoint(ancestors(path))}
+        self._then = self._exact = wanted
+        self._unmerged = {path for path in reversal.conflicts if path in seen and path in work}
+        self._wish = self._wish._replace(merged=reversal.merged)
 
     def _leave_others_changes(self) -> None:
         """Aims at the present without the run's edits, in place of the target's exact state."""
@@ -233,7 +276,8 @@ class _Planner:
                 steps.append(change)
         steps = self._with_whole_databases(steps)
         steps = self._possible(sorted(steps + git_steps), [change.path for change in rebuildable if change.old])
-        return self._wish._replace(steps=steps, left=self._left, rebuildable=rebuildable, repository=outcome)
+        left = self._left | {step.path: conflict() for step in steps if step.path in self._unmerged}
+        return self._wish._replace(steps=steps, left=left, rebuildable=rebuildable, repository=outcome)
 
     def _new_git_dirs(self) -> tuple[str, ...]:
         """A repository that was made after the checkpoint is the workspace's own too."""
