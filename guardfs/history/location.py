@@ -50,6 +50,16 @@ def is_lost(store: Store, number: int, workspace: str) -> bool:
     return not store.number(query, number, _identity(workspace)) and _is_empty(workspace)
 
 
+def present_path(store: Store, number: int, recorded: bytes) -> str:
+    """A workspace's path, to which its history moves if the folder was renamed since it was last used."""
+    path = os.fsdecode(recorded)
+    for (known,) in store.rows("SELECT identity FROM workspaces WHERE id = ? AND identity IS NOT NULL", number):
+        if known != _identity(path) and (renamed := _beside(path, known)):
+            _relocate(store, number, recorded, os.fsencode(renamed))
+            return renamed
+    return path
+
+
 def require_in_place(store: Store, number: int, workspace: str) -> None:
     if not store.number("SELECT 1 FROM workspaces WHERE id = ? AND path = ?", number, os.fsencode(workspace)):
         raise SetAsideError(tr("The history was set aside or removed during the run."))
@@ -62,7 +72,7 @@ def _known_id(store: Store, workspace: str) -> int:
     for number, recorded, known in store.rows(f"{query} ORDER BY identity IS ?1 DESC, active DESC", identity, path):
         if recorded != path:
             _relocate(store, number, recorded, path)
-        elif known not in (None, identity) and (renamed := _beside(workspace, known)):
+        elif identity and known not in (None, identity) and (renamed := _beside(workspace, known)):
             _relocate(store, number, recorded, os.fsencode(renamed))
             continue
         if known in (None, identity) or _is_empty(workspace) or _resembles(store, number):
@@ -78,7 +88,7 @@ def _identity(folder: str) -> str | None:
 
 
 def _beside(folder: str, identity: str) -> str | None:
-    """Where the folder of that identity lies, if it was only renamed to make way for this one."""
+    """Where the folder of that identity lies, if it has been renamed within the same parent."""
     inode = int(identity.partition(" ")[0])
     with suppress(OSError), os.scandir(os.path.dirname(folder)) as entries:
         return next((each.path for each in entries if each.inode() == inode and _identity(each.path) == identity), None)

@@ -34,6 +34,16 @@ def test_a_fresh_copy_in_its_place_does_not_take_a_renamed_projects_history(run,
     assert (rewind(workspace).returncode, files(workspace)) == (0, {"b": "kept"})
 
 
+def test_an_id_finds_a_renamed_project_from_any_folder(run, home, workspace):
+    write(workspace, {"a": "kept"})
+    run("rm a")
+    first = checkpoints(workspace)[0]["id"]
+    renamed = workspace.rename(workspace.with_name("renamed"))
+
+    assert rewind(home, first).returncode == 0
+    assert (files(renamed), workspace.exists()) == ({"a": "kept"}, False)
+
+
 @pytest.mark.parametrize("clashes", [False, True])
 def test_a_deleted_project_comes_back_with_the_work_that_others_did_since(run, home, workspace, clashes):
     write(workspace, {"a": "kept", "both": LINES, "clash": "old\n"})

@@ -35,7 +35,14 @@ from guardfs.history.checkpoints.model import (
 from guardfs.history.checkpoints.scanner import Scanner, Touched, Watch
 from guardfs.history.checkpoints.timeline import Timeline
 from guardfs.history.contents import Contents
-from guardfs.history.location import has_store, note_identity, require_in_place, version_1_folder, workspace_id
+from guardfs.history.location import (
+    has_store,
+    note_identity,
+    present_path,
+    require_in_place,
+    version_1_folder,
+    workspace_id,
+)
 from guardfs.history.store import Store
 
 
@@ -82,7 +89,7 @@ class History:
             found = store.rows(
                 f"SELECT path, id FROM workspaces WHERE id IN ({holders}) ORDER BY path", printable(name)
             )
-        return [cls(os.fsdecode(path), number=number) for path, number in found]
+            return [cls(present_path(store, number, path), number=number) for path, number in found]
 
     def close(self) -> None:
         self.store.close()
