@@ -78,8 +78,12 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _explained(error: OSError) -> str:
+    import errno
+
     from guardfs.base.language import tr
 
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return tr("The disk is full ({cause}). Free some space, and try again.", cause=error.filename or error.strerror)
     if error.filename is not None:
         return tr(
             "Cannot use {path}: {cause}. Check its name and permissions.", path=error.filename, cause=error.strerror
