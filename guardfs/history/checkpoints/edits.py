@@ -71,6 +71,11 @@ class Edits:
             return self._select("session = ?", session)
         return self._select("session = ? AND after >= ?", session, after)
 
+    def has_deletion(self, session: str, after: int) -> bool:
+        """Whether a run has deleted anything since the checkpoint of that number."""
+        condition = "session = ? AND after >= ? AND new_mode IS NULL LIMIT 1"
+        return bool(self._select(condition, session, after, in_order=False))
+
     def to_take_back(self, target: Checkpoint, command: int | None = None) -> list[Edit]:
         """What a rewind to a checkpoint reverses, oldest first. Earlier rewinds of the same run count as the run's."""
         if command is not None:

@@ -31,13 +31,16 @@ class WriteObserver(CallObserver):
 
     def hear(self, call: FileCall) -> bool:
         with self._lock:
-            if self._workspace_at_risk(call):
+            if call.found and self._workspace_at_risk(call):
                 return True
             if not (recorders := self._recorders_of(call)) and not self._commands.has_destroyer:
                 return False
             command = self._commands.of(call.tid)
-            if self._unrecorded_loss(call, command) or any(each.must_record_first(call, command) for each in recorders):
+            if self._unrecorded_loss(call, command):
                 return True
+            for recorder in recorders:
+                if recorder.must_record_first(call, command):
+                    return True
             for recorder in recorders:
                 recorder.claim(call, command)
             return False

@@ -66,6 +66,7 @@ class Recorder:
         self._open_files = open_files
         self._writes: Writes | None = None
         self._roots: Sequence[str] = ()
+        self._prefixes: tuple[str, ...] = ()  # the roots, each ending in a slash
         self._has_claims, self._is_ending = threading.Event(), threading.Event()
         self._follower = threading.Thread(target=self._follow_writes, name="writes", daemon=True)
         self._has_lost_files = self._has_seen_deletion = False
@@ -94,6 +95,7 @@ class Recorder:
                 self._session, command, repository, limits, progress, is_heard
             )
             self._roots = self._history.roots(self.start.git_dirs)
+            self._prefixes = tuple(f"{root.rstrip('/')}/" for root in self._roots)
             self._writes = Writes(self.workspace, journal) if (journal := self._history.journal) else None
             self._dirty.first_scan_done()
             self._name_gaps(earlier, self.start)
@@ -113,7 +115,7 @@ class Recorder:
     # Writes
 
     def records(self, path: str) -> bool:
-        return self._writes is not None and is_within_any(path, self._roots)
+        return self._writes is not None and f"{path}/".startswith(self._prefixes)
 
     def must_record_first(self, call: FileCall, command: Command) -> bool:
         """It never waits for a checkpoint."""
@@ -170,7 +172,7 @@ class Recorder:
         state = self._history.scan(
             touched, self._last.git_dirs, unlock=is_first, cover=cover, follow_links=not is_first
         )
-        self._writes.caches = self._history.entries.caches()
+        self._writes.set_caches(self._history.entries.caches())
         return state
 
     def _follow_writes(self) -> None:
@@ -242,7 +244,7 @@ class Recorder:
                 self._last = self._history.take(self._session, command, touched)
                 if self._writes:
                     self._writes.journal.release(finished)
-                    self._writes.caches = self._history.entries.caches()
+                    self._writes.set_caches(self._history.entries.caches())
             self._has_unsaved_scan, self._is_sound = False, True
             self._alert_if_destructive(last, self._last.state)
             self._thin()
@@ -444,6 +446,8 @@ class Recorder:
 
     def _alert_if_destructive(self, before: Checkpoint, state: State) -> None:
         if self._alerted == before.id or before.state.checksum == state.checksum:
+            return
+        if not self._history.edits.has_deletion(self._session, before.number):
             return
         changes = leaves(covered(net_changes(self._history.edits.of(self._session, before.number))))
         work = [change for change in changes if self._history.is_work(change.path, before.git_dirs)]

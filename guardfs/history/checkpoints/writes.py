@@ -6,6 +6,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache, partial
 
 from guardfs.base.paths import is_within
 from guardfs.base.rebuildable import CACHE_MARKERS
@@ -18,6 +19,7 @@ from guardfs.history.checkpoints.scanner import stamp_of
 
 _LONGEST_CALL_SECONDS = 2  # a call that has changed nothing by then has failed
 _REPEAT_SECONDS = 0.004
+_MAX_REMEMBERED = 4096
 
 
 class Writes:
@@ -27,7 +29,7 @@ class Writes:
         self.journal = journal
         self.heard_at = 0.0
         self._reader = History(workspace)
-        self.caches = self._reader.entries.caches()  # the folders that checkpoints leave out
+        self.set_caches(self._reader.entries.caches())
         self._excused = frozenset(self.caches)  # those that were caches before the run could plant a sign
         self._made: set[str] = set()  # the folders that the run made
 
@@ -35,8 +37,13 @@ class Writes:
         self.journal.close(is_recorded)
         self._reader.close()
 
+    def set_caches(self, caches: set[str]) -> None:
+        """These are the folders that checkpoints now leave out."""
+        self.caches = caches
+        self._cache_at = lru_cache(_MAX_REMEMBERED)(partial(_nearest, caches))
+
     def cache_above(self, path: str) -> str | None:
-        return next((each for each in ancestors(path) if each in self.caches), None) if self.caches else None
+        return self._cache_at(path.rpartition("/")[0])
 
     def is_excused(self, path: str) -> bool:
         return path in self._excused or not self._excused.isdisjoint(ancestors(path))
@@ -71,14 +78,17 @@ class Writes:
     def claim(self, call: FileCall, command: Command, is_asked: bool) -> bool:
         """Returns whether it claimed a name. The claim of a call that waits for an answer does not lapse."""
         self.heard_at = now = time.monotonic()
-        is_tree = bool(call.target and any(found and stat.S_ISDIR(found.st_mode) for _, found in _names(call)))
-        names = [(path, found) for path, found in _names(call) if not self.cache_above(path)]
+        names, has_claimed = _names(call), False
+        is_tree = bool(call.target and any(found and stat.S_ISDIR(found.st_mode) for _, found in names))
         for path, found in names:
+            if self.cache_above(path):
+                continue
+            has_claimed = True
             since, stamp = math.inf if is_asked else now, stamp_of(found) if found else None
             self.journal.add(path, Claim(command, is_tree, since, stamp, call.action is Action.SET_MODE))
             if not found and (is_tree or call.file_type == stat.S_IFDIR):
                 self._made.add(path)
-        return bool(names)
+        return has_claimed
 
     def finished(self, open_files: Callable[[], set[str]], in_new_folders: bool = True) -> dict[str, Claim]:
         """The claims whose calls have taken effect, and whose files the run has closed."""
@@ -133,10 +143,13 @@ def _names(call: FileCall, with_linked: bool = False) -> list[tuple[str, os.stat
     """Each name that a call changes, and what has it now."""
     if call.target is None:
         return [(call.path, call.found)]
-    return [
-        (call.target, call.replaced),
-        *([] if call.action is Action.LINK and not with_linked else [(call.path, call.found)]),
-    ]
+    if call.action is Action.LINK and not with_linked:
+        return [(call.target, call.replaced)]
+    return [(call.target, call.replaced), (call.path, call.found)]
+
+
+def _nearest(folders: set[str], path: str) -> str | None:
+    return next((each for each in (path, *ancestors(path)) if each in folders), None)
 
 
 def _stamp(path: str) -> int | None:
