@@ -13,11 +13,9 @@ from stat import S_ISREG
 from guardfs.base.files import is_open_for_writing
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within_any
-from guardfs.base.terms import Operation, RiskType, Severity
 from guardfs.base.text import printable
 from guardfs.core.approval.authorize import RefusedError
-from guardfs.core.approval.requests import Effect, FileRequest, Kind, Need
-from guardfs.core.approval.tasks import Extent, Reach, Task
+from guardfs.core.approval.requests import FileRequest
 from guardfs.core.overlay.hints import Hints
 from guardfs.core.process.tree import Actor, ProcessTree
 from guardfs.core.sandbox.plan import Kind as MountKind
@@ -27,6 +25,7 @@ from guardfs.core.syscalls.file_calls import Action, CallObserver, FileCall
 from guardfs.core.syscalls.hard_links import HardLinks, give_own_inode
 from guardfs.core.syscalls.new_worktrees import NewWorktrees
 from guardfs.core.syscalls.protected_names import NativeJudge, ProtectedNames
+from guardfs.core.syscalls.requests import loss_request, shared_file_request
 from guardfs.core.syscalls.resolver import Resolver
 from guardfs.core.syscalls.seccomp import Listener, Notification
 from guardfs.core.syscalls.workers import GuardEndedError, Loop, in_own_thread
@@ -145,13 +144,7 @@ class FileGate:
         if _can_be_separated(call):
             give_own_inode(call.path)
             return call._replace(found=os.lstat(call.path))
-        message = tr(
-            "{program} wants to change {path}, which has another name outside the workspace.",
-            program=_program(actor),
-            path=printable(call.path),
-        )
-        explanation = tr("A hard link shares its content, so the other file changes too.")
-        self._ask(call, actor, Need(Kind.WRITE, call.path), RiskType.WRITE_OUTSIDE_WORKSPACE, message, explanation)
+        self._ask(shared_file_request(call, actor))
         return call
 
     def _hear(self, call: FileCall) -> list[CallObserver]:
@@ -161,31 +154,9 @@ class FileGate:
     def _keep(self, call: FileCall, keepers: list[CallObserver]) -> None:
         for observer in keepers:
             if reason := observer.keep(call):
-                actor = self._processes.actor(call.tid)
-                path = call.target if call.replaced and call.target else call.path
-                message = tr(
-                    "{program} wants to destroy what {path} holds, and no copy can be kept.",
-                    program=_program(actor),
-                    path=printable(path),
-                )
-                self._ask(call, actor, Need(Kind.WRITE, path), RiskType.DANGEROUS_COMMAND, message, reason)
+                self._ask(loss_request(call, self._processes.actor(call.tid), reason))
 
-    def _ask(self, call: FileCall, actor: Actor, need: Need, risk_type: RiskType, message: str, reason: str) -> None:
-        removes, process = call.action is Action.REMOVE, actor.process
-        is_a_command = process is not None and not actor.processes.is_agent(process)
-        reaches = (Reach(os.path.dirname(need.name), Extent.FOLDER),)
-        request = FileRequest(
-            operation=Operation.DELETE if removes else Operation.WRITE,
-            risk_type=risk_type,
-            severity=Severity.HIGH,
-            message=message,
-            explanation=reason,
-            needs=(need,),
-            actor=actor if process else None,
-            path=need.name,
-            effect=Effect.REMOVE if removes else Effect.SAVE,
-            task=lambda: Task(process, reaches) if process and is_a_command else None,
-        )
+    def _ask(self, request: FileRequest) -> None:
         self._loop.run(partial(self.authorizer.ask, request))
 
     def _errno_of(self, work: Callable[[], None]) -> int:
@@ -214,7 +185,3 @@ def _can_be_separated(call: FileCall) -> bool:
     """Whoever has the file open would stay with the old inode. A copy of another user's file would change its owner."""
     is_own = call.found is not None and call.found.st_uid == os.geteuid()
     return is_own and not call.by_descriptor and not is_open_for_writing(call.path)
-
-
-def _program(actor: Actor) -> str:
-    return printable(os.path.basename(actor.process.argv[0])) if actor.process else tr("A process")

@@ -1,4 +1,4 @@
-"""Records one workspace during a run: takes its checkpoints, keeps what is about to be lost, and notices losses."""
+"""Records one workspace during a run: takes its checkpoints, and keeps what is about to be lost."""
 
 import math
 import os
@@ -19,18 +19,17 @@ from guardfs.git.layout import Repository
 from guardfs.history.checkpoints import keeper, reports
 from guardfs.history.checkpoints.commands import Commands
 from guardfs.history.checkpoints.dirty_names import DirtyNames
-from guardfs.history.checkpoints.edits import Command, net_changes
-from guardfs.history.checkpoints.history import History, covered
+from guardfs.history.checkpoints.edits import Command
+from guardfs.history.checkpoints.history import History
 from guardfs.history.checkpoints.journal import HEARTBEAT_SECONDS, Claim
+from guardfs.history.checkpoints.losses import Losses, deleted_work
 from guardfs.history.checkpoints.model import MEGABYTE, Change, Checkpoint, Entry, Gap, Limits, Progress, State, leaves
 from guardfs.history.checkpoints.remedies import Remedy, remedy_for
 from guardfs.history.checkpoints.scanner import TooManyFilesError, by_folder
 from guardfs.history.checkpoints.writes import Writes, destroys
 from guardfs.history.eviction import for_a_moment, thin
-from guardfs.history.git_damage import RecordedRepository, breaks_jujutsu, damage_between
 from guardfs.history.store import GoOn, SetAsideError, setting_aside_if_damaged
 
-MANY_FILES = 10
 _SHARING_SECONDS = 0.5  # commands closer together than this may share a checkpoint
 _REST_FACTOR = 50  # and they do so only to keep checkpoints to this fraction of the time
 _LONGEST_BURST = 5  # seconds for which such commands go on sharing one
@@ -72,11 +71,11 @@ class Recorder:
         self._has_lost_files = self._has_seen_deletion = False
         self._dirty = DirtyNames()
         self._history: History  # once the run has a start
+        self._losses: Losses
         self._lock = threading.RLock()
         self._last: Checkpoint | None = None  # None while no checkpoints are taken
         self._end: Checkpoint | None = None
         self._command: str | None = None  # the latest, where the last checkpoint stands for it
-        self._alerted: str | None = None
         self._taken_at = self._resting_until = self._command_at = -math.inf
         self._is_sound = True  # false from a failure until the next checkpoint
         self._was_clean = False  # when `is_due` last looked
@@ -87,6 +86,7 @@ class Recorder:
     def begin(self, command: str, repository: Repository | None, limits: Limits, progress: Progress) -> None:
         def begin() -> None:
             self._history = History(self.workspace, self._dirty.watch)
+            self._losses = Losses(self._history, self._session, self._alert)
             self.notices |= dict.fromkeys(filter(None, [self._history.warning]))
             self._dirty.first_scan()
             earlier = self._history.timeline.newest()
@@ -200,7 +200,7 @@ class Recorder:
         self._has_seen_deletion = False
         with self._trying():
             if self._last is not None:
-                self._alert_if_destructive(self._last, self._history.entries.current)
+                self._losses.alert_if_destructive(self._last, self._history.entries.current)
 
     # Checkpoints
 
@@ -246,7 +246,7 @@ class Recorder:
                     self._writes.journal.release(finished)
                     self._writes.set_caches(self._history.entries.caches())
             self._has_unsaved_scan, self._is_sound = False, True
-            self._alert_if_destructive(last, self._last.state)
+            self._losses.alert_if_destructive(last, self._last.state)
             self._thin()
             self._taken_at = self._command_at = now = time.monotonic()
             self._resting_until = now + _REST_FACTOR * (now - began)
@@ -265,9 +265,9 @@ class Recorder:
                     end = self._end = self._history.end_run(self._session, self._dirty.take())
                     self.start = self._history.find(self._session)
                 changes = self._history.changes_by(self._session, self.start.git_dirs)
-                self._has_lost_files = bool(_deleted_work(leaves(changes)))
+                self._has_lost_files = bool(deleted_work(leaves(changes)))
                 self.changes = self._history.edits.with_copies(changes)
-                self.is_repository_damaged = self._is_damaged(self.start, end.state)
+                self.is_repository_damaged = self._losses.is_damaged(self.start, end.state)
                 self._name_gaps(self.start, end)
                 self._thin(for_a_moment())
         with self._lock:
@@ -429,13 +429,13 @@ class Recorder:
                     self._has_unsaved_scan = True  # in case it fails
                     state = self._history.scan(self._dirty.take(), self._last.git_dirs)
                     self._has_unsaved_scan = state.checksum != self._last.state.checksum
-                    self._alert_if_destructive(self._last, state)
+                    self._losses.alert_if_destructive(self._last, state)
             if not self._dirty.wait(self._stopping) or stopping.poll(_QUIET_SECONDS * 1000):
                 return
 
     def _may_have_lost_much(self) -> bool:
         """Spares the scan, and its copies, while files are merely being written."""
-        if self._last is None or self._alerted == self._last.id:
+        if self._last is None or self._losses.alerted == self._last.id:
             return False
         if self._writes:
             return False  # its deletions are heard
@@ -443,39 +443,3 @@ class Recorder:
             return True
         listing, touched = self._history.entries.listing, self._dirty.names.items()
         return any(not os.path.lexists(f"{top}/{name}") for top, names in touched for name in listing(top, names))
-
-    def _alert_if_destructive(self, before: Checkpoint, state: State) -> None:
-        if self._alerted == before.id or before.state.checksum == state.checksum:
-            return
-        if not self._history.edits.has_deletion(self._session, before.number):
-            return
-        changes = leaves(covered(net_changes(self._history.edits.of(self._session, before.number))))
-        work = [change for change in changes if self._history.is_work(change.path, before.git_dirs)]
-        moved = {change.new.digest for change in work if change.new and not change.old}
-        deleted = sum(entry.digest not in moved for entry in _deleted_work(work))
-        # A checkout or a rebase deletes files too, but git has those.
-        head_logs = [f"{each}/{name}" for each in before.git_dirs for name in ("logs/HEAD", "reftable/tables.list")]
-        has_moved_head = any(change.path in head_logs for change in changes)
-        lost_git_files = any(not change.new for change in set(changes) - set(work))
-        is_damaged = lost_git_files and self._is_damaged(before, state)
-        if is_damaged or (deleted >= MANY_FILES and not has_moved_head):
-            self._alerted = before.id
-            self._alert(reports.destruction(before, deleted, is_damaged))
-
-    def _is_damaged(self, before: Checkpoint, state: State) -> bool:
-        if before.state.checksum == state.checksum:
-            return False
-        entries, read = self._history.entries, self._history.read
-        changes = net_changes(self._history.edits.of(self._session, before.number))
-        deleted = [change.path for change in changes if not change.new]
-        if breaks_jujutsu(self.workspace, deleted):
-            return True
-        if not before.git_dirs or all(self._history.is_work(path, before.git_dirs) for path in deleted):
-            return False
-        then, now = (RecordedRepository(before.git_dirs, entries.all_at(each), read) for each in (before.state, state))
-        return bool(damage_between(then, now))
-
-
-def _deleted_work(changes: Sequence[Change]) -> list[Entry]:
-    """What was deleted, without build output."""
-    return [old for _, old, new in changes if old and not new and old.gap != Gap.OUTPUT]

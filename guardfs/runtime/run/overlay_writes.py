@@ -7,14 +7,12 @@ from functools import partial
 
 import trio
 
-from guardfs.base.language import tr
 from guardfs.base.paths import is_within_any
-from guardfs.base.terms import Operation, RiskType, Severity
-from guardfs.base.text import printable
+from guardfs.base.terms import Operation
 from guardfs.core.approval.authorize import authorize
 from guardfs.core.approval.changes import Change
-from guardfs.core.approval.requests import FileRequest, Kind, Need
 from guardfs.core.syscalls.file_calls import Action, CallObserver, FileCall
+from guardfs.core.syscalls.requests import loss_request
 from guardfs.runtime.guard import Guard
 
 _ACTIONS = {
@@ -42,25 +40,9 @@ def hear_change(guard: Guard, observer: CallObserver, change: Change, tid: int) 
 
 
 async def _keep(guard: Guard, observer: CallObserver, call: FileCall) -> None:
-    if not (reason := await trio.to_thread.run_sync(observer.keep, call)):
-        return
-    actor, path = guard.processes.actor(call.tid), call.target if call.replaced and call.target else call.path
-    program = os.path.basename(actor.process.argv[0]) if actor.process else tr("A process")
-    request = FileRequest(
-        operation=Operation.DELETE if call.action is Action.REMOVE else Operation.WRITE,
-        risk_type=RiskType.DANGEROUS_COMMAND,
-        severity=Severity.HIGH,
-        message=tr(
-            "{program} wants to destroy what {path} holds, and no copy can be kept.",
-            program=printable(program),
-            path=printable(path),
-        ),
-        explanation=reason,
-        needs=(Need(Kind.WRITE, path),),
-        actor=actor if actor.process else None,
-        path=path,
-    )
-    await authorize(guard.broker, lambda: request)
+    if reason := await trio.to_thread.run_sync(observer.keep, call):
+        request = loss_request(call, guard.processes.actor(call.tid), reason)
+        await authorize(guard.broker, lambda: request)
 
 
 def _status(path: str) -> os.stat_result | None:

@@ -1,0 +1,56 @@
+"""Notices when a run deletes many files or damages the repository."""
+
+from collections.abc import Callable, Sequence
+
+from guardfs.history.checkpoints import reports
+from guardfs.history.checkpoints.edits import net_changes
+from guardfs.history.checkpoints.history import History, covered
+from guardfs.history.checkpoints.model import Change, Checkpoint, Entry, Gap, State, leaves
+from guardfs.history.git_damage import RecordedRepository, breaks_jujutsu, damage_between
+
+MANY_FILES = 10
+
+
+class Losses:
+    """One run's losses in one workspace. It alerts at most once for each checkpoint."""
+
+    def __init__(self, history: History, session: str, alert: Callable[[str], None]) -> None:
+        self.alerted: str | None = None  # the id of the checkpoint that the last alert named
+        self._history, self._session, self._alert = history, session, alert
+
+    def alert_if_destructive(self, before: Checkpoint, state: State) -> None:
+        if self.alerted == before.id or before.state.checksum == state.checksum:
+            return
+        if not self._history.edits.has_deletion(self._session, before.number):
+            return
+        changes = leaves(covered(net_changes(self._history.edits.of(self._session, before.number))))
+        work = [change for change in changes if self._history.is_work(change.path, before.git_dirs)]
+        moved = {change.new.digest for change in work if change.new and not change.old}
+        deleted = sum(entry.digest not in moved for entry in deleted_work(work))
+        # A checkout or a rebase deletes files too, but git has those.
+        head_logs = [f"{each}/{name}" for each in before.git_dirs for name in ("logs/HEAD", "reftable/tables.list")]
+        has_moved_head = any(change.path in head_logs for change in changes)
+        lost_git_files = any(not change.new for change in set(changes) - set(work))
+        is_damaged = lost_git_files and self.is_damaged(before, state)
+        if is_damaged or (deleted >= MANY_FILES and not has_moved_head):
+            self.alerted = before.id
+            self._alert(reports.destruction(before, deleted, is_damaged))
+
+    def is_damaged(self, before: Checkpoint, state: State) -> bool:
+        """Whether the run has damaged the repository since a checkpoint."""
+        if before.state.checksum == state.checksum:
+            return False
+        entries, read = self._history.entries, self._history.read
+        changes = net_changes(self._history.edits.of(self._session, before.number))
+        deleted = [change.path for change in changes if not change.new]
+        if breaks_jujutsu(self._history.workspace, deleted):
+            return True
+        if not before.git_dirs or all(self._history.is_work(path, before.git_dirs) for path in deleted):
+            return False
+        then, now = (RecordedRepository(before.git_dirs, entries.all_at(each), read) for each in (before.state, state))
+        return bool(damage_between(then, now))
+
+
+def deleted_work(changes: Sequence[Change]) -> list[Entry]:
+    """What was deleted, without build output."""
+    return [old for _, old, new in changes if old and not new and old.gap != Gap.OUTPUT]
