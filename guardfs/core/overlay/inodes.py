@@ -9,6 +9,7 @@ from collections import OrderedDict
 from contextlib import suppress
 from itertools import count
 
+from guardfs.base.kernel import memfd_create
 from guardfs.base.long_paths import lstat
 from guardfs.base.paths import child, segments
 
@@ -191,7 +192,7 @@ class NodeTable:
                 kind = stat.S_IFREG if is_file and depth == len(names) else stat.S_IFDIR
                 node = Node(next(self._synthetic), kind, parent, name)
                 if kind == stat.S_IFREG:
-                    node.fd, node.holds = os.memfd_create("absent"), 1
+                    node.fd, node.holds = memfd_create("absent"), 1
                 node.role = ABSENT
                 self.by_id[node.id] = node
             if node.role == PLAIN:

@@ -16,6 +16,7 @@ from urllib.parse import quote
 from guardfs.base import places
 from guardfs.base.errors import SetupError
 from guardfs.base.files import read_regular_file
+from guardfs.base.kernel import memfd_create
 from guardfs.base.language import tr
 from guardfs.base.programs import complaint_of, run_program
 from guardfs.hints.agents import profile_for
@@ -79,7 +80,7 @@ def _merge(logins: Logins, folder: str, bwrap: str) -> str:
             return ""
     confined = [bwrap, "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     confined += ["--ro-bind", "/", "/", "--bind", folder, folder, "--chdir", folder]
-    with open(os.memfd_create("logins"), "w+b", buffering=0) as given:
+    with open(memfd_create("logins"), "w+b", buffering=0) as given:
         given.write(wanted)
         given.seek(0)
         return complaint_of(run_program([*confined, sys.executable, "-IS", opencode_logins.__file__], stdin=given))
