@@ -6,10 +6,12 @@ No I/O here. A name is reported with the chunk that completes its message, so th
 import re
 from collections.abc import Callable
 from ipaddress import ip_address
-
-import h11
+from typing import TYPE_CHECKING
 
 from guardfs.base.hosts import LOCALHOST, Address, Destination, destination_of_url, normal_host, split_port
+
+if TYPE_CHECKING:
+    import h11  # it takes 15 ms to load, and only plain HTTP needs it
 
 _MAX_HEAD = 1 << 17
 _REQUEST_LINE = re.compile(rb"\s*[!-~]+[ \t]+\S+[ \t]+HTTP/1\.\d", re.IGNORECASE)
@@ -72,6 +74,8 @@ class Inspector:
                 named += [Destination(name, self._port) for name in _server_names(hello)]
                 self.is_done = True
         elif _REQUEST_LINE.match(data):
+            import h11
+
             self._http, self._buffer = h11.Connection(h11.SERVER, _MAX_HEAD), b""
             return data.lstrip()
         else:
@@ -118,8 +122,10 @@ class Inspector:
         )
         return site.host.encode() if site.host not in (spelled, LOCALHOST) else None
 
-    def _in_request(self, http: h11.Connection, chunk: bytes, named: list[Destination]) -> bytes:
+    def _in_request(self, http: "h11.Connection", chunk: bytes, named: list[Destination]) -> bytes:
         """Returns what follows the request."""
+        import h11
+
         http.receive_data(chunk)
         try:
             while (event := http.next_event()) is not h11.NEED_DATA:
@@ -132,7 +138,7 @@ class Inspector:
             raise MalformedError from error
         return b""
 
-    def _sites(self, request: h11.Request) -> list[Destination]:
+    def _sites(self, request: "h11.Request") -> list[Destination]:
         target = request.target.decode("latin-1")
         sites = []
         if request.method == b"CONNECT" or re.match(r"\w+://", target):

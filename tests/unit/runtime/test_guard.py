@@ -15,6 +15,14 @@ def test_a_run_is_prepared_without_the_event_loop_or_fuse():
     assert {"trio", "pyfuse3"}.isdisjoint(loaded)
 
 
+def test_the_network_starts_without_its_slow_libraries():
+    program = "import sys, guardfs.core.network.gate; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60).split()
+
+    assert "guardfs.core.network.inspector" in loaded
+    assert {"h11", "dns"}.isdisjoint(loaded)
+
+
 def test_a_status_has_only_the_fields_that_apply_to_its_guard():
     common = {"kind", "command", "workspaces", "pid", "started"}
     run = Facts("run", ["true"], ["/w"], exec_gate=False, network=NetworkMode.OPEN, tmp="/t")
