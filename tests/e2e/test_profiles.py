@@ -76,7 +76,8 @@ def test_code_that_an_agent_keeps_for_itself_never_reaches_the_host(run, home):
     assert not (home / ".claude/shell-snapshots").exists()
 
 
-def test_databases_lie_on_native_folders(run):
+def test_databases_lie_on_native_folders(run, home):
+    (home / ".local/share/opencode").mkdir(parents=True)
     for name, folder in (("opencode", "$(dirname $OPENCODE_DB)"), ("codex", "$CODEX_SQLITE_HOME")):
         kind = run(f"stat -f -c %T {folder}", "--profile", name).stdout
         assert kind and "fuse" not in kind
