@@ -1,9 +1,11 @@
-"""Other programs close their sockets at any time, also while a sandbox is being built."""
+"""Other programs close their sockets and remove their mounts at any time, also while a sandbox is being built."""
 
 import os
 import shutil
 import socket
 from contextlib import ExitStack
+
+import pytest
 
 
 def test_a_socket_that_goes_during_the_start_does_not_stop_the_run(run, scratch):
@@ -29,3 +31,19 @@ def test_a_socket_that_goes_during_the_start_does_not_stop_the_run(run, scratch)
         )
 
     assert result[:3] == (0, "stays: character special file\npiped\n", "")
+
+
+@pytest.mark.parametrize(("failures", "status"), [(2, 0), (100, 125)])
+def test_a_mount_that_goes_during_the_start_is_tried_again_a_few_times(run, scratch, failures, status):
+    (scratch / "bin").mkdir()
+    (tries := scratch / "tries").touch()
+    # The moment cannot be hit on purpose, so this stand-in fails with bubblewrap's words for it.
+    complaint = "bwrap: Can't bind mount / on /: Unable to apply mount flags: remount /newroot/a: No such file"
+    fail = f'echo >>{tries}; [ $(wc -l <{tries}) -gt {failures} ] || {{ echo "{complaint}" >&2; exit 1; }}'
+    wrapper = scratch / "bin/bwrap"
+    wrapper.write_text(f'#!/bin/sh\ncase "$*" in *launcher.py*) {fail};; esac\nexec {shutil.which("bwrap")} "$@"')
+    wrapper.chmod(0o755)
+
+    result = run("true", env=os.environ | {"PATH": f"{scratch}/bin:{os.environ['PATH']}"})
+
+    assert (result.returncode, len(tries.read_text())) == (status, min(failures + 1, 4)), result.stderr

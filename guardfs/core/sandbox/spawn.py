@@ -14,6 +14,8 @@ from guardfs.core.sandbox.streams import Inheritance
 
 _LAUNCHER = os.path.join(os.path.dirname(os.path.realpath(__file__)), "launcher.py")
 _MASK = ["--ro-bind", "/dev/null"]
+_REMOUNT_FAILED = "Unable to apply mount flags"
+_MAX_RETRIES = 3
 
 
 class Spawned(NamedTuple):
@@ -24,6 +26,7 @@ class Spawned(NamedTuple):
     bwrap: str
     arguments: list[str]
     inheritance: Inheritance  # close its pipes once the launcher is ready
+    retries: int = 0
 
 
 def spawn(bwrap: str, arguments: list[str], inheritance: Inheritance) -> Spawned:
@@ -53,11 +56,16 @@ def spawn(bwrap: str, arguments: list[str], inheritance: Inheritance) -> Spawned
 
 
 def respawn(failed: Spawned, complaint: str) -> Spawned | None:
-    """Starts again if bubblewrap failed to mask a file that has gone since the plan was made, as sockets often do."""
-    words = failed.arguments
-    for at in range(len(words) - 2):
-        if words[at : at + 2] == _MASK and f"{words[at + 2]}: " in complaint and not os.path.lexists(words[at + 2]):
-            failed.channel.close()
-            os.close(failed.job_file)
-            return spawn(failed.bwrap, [*words[:at], *words[at + 3 :]], failed.inheritance)
-    return None
+    """Starts again if bubblewrap failed on a socket or a mount that the host removed while the sandbox was built."""
+    words, retries = failed.arguments, failed.retries
+    masks = (at for at in range(len(words) - 2) if words[at : at + 2] == _MASK)
+    gone = next((at for at in masks if f"{words[at + 2]}: " in complaint and not os.path.lexists(words[at + 2])), None)
+    if gone is not None:
+        words = [*words[:gone], *words[gone + 3 :]]
+    elif _REMOUNT_FAILED in complaint and retries < _MAX_RETRIES:  # each guard's own mount comes and goes as it starts
+        retries += 1
+    else:
+        return None
+    failed.channel.close()
+    os.close(failed.job_file)
+    return spawn(failed.bwrap, words, failed.inheritance)._replace(retries=retries)
