@@ -79,3 +79,13 @@ def test_a_link_in_place_of_the_database_leads_no_write_outside(run, home, host)
 
     assert result.returncode == 0 and "opencode may lack your logins" in result.stderr
     assert other.read_bytes() == before
+
+
+@pytest.mark.parametrize(("folder", "questions"), [("snapshot/project", 0), ("repos/project", 1)])
+def test_only_the_settings_of_its_snapshots_pass(run, folder, questions):
+    repository = f"~/.local/share/opencode/{folder}"
+    script = f"git init -q --bare {repository} && echo '[include] path = more' >>{repository}/config"
+
+    result = run(script, "--profile", "opencode", answer="deny")
+
+    assert (len(result.questions), result.returncode == 0) == (questions, not questions), result.stderr
