@@ -12,7 +12,8 @@ from guardfs.base.nofollow import attributes_in, closing_descriptor, copy_conten
 from guardfs.base.paths import outermost
 
 _MAX_REMEMBERED = 200_000
-_REST_FACTOR = 20  # searches take at most a twentieth of the time
+_QUICK_SECONDS = 0.05  # such a search is never skipped: without it, a moved link counts as lying outside
+_REST_FACTOR = 20  # slower searches take at most a twentieth of the time
 
 
 class HardLinks:
@@ -33,9 +34,11 @@ class HardLinks:
         """The file's other names in these folders. It may search them all, so keep it off the listener's thread."""
         if len(names := self._known(path, found)) < found.st_nlink - 1:
             with self._lock:
-                if (began := time.monotonic()) >= self._resting_until:
+                if time.monotonic() >= self._resting_until:
+                    began = time.thread_time()
                     self._search(folders)
-                    self._resting_until = began + _REST_FACTOR * (time.monotonic() - began)
+                    if (spent := time.thread_time() - began) > _QUICK_SECONDS:
+                        self._resting_until = time.monotonic() + _REST_FACTOR * spent
             names = self._known(path, found)
         return names
 
