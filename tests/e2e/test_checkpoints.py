@@ -173,7 +173,7 @@ def test_two_guards_share_a_workspace(start, workspace):
     assert os.listdir(workspace) == []
 
 
-@pytest.mark.parametrize("delay", [0.3, 0.5, 0.8])
+@pytest.mark.parametrize("delay", [0.3, 0.5, 0.8, 1.2])
 def test_killing_a_checkpoint_or_a_rewind_damages_nothing(run, workspace, delay):
     def kill_during(*arguments):
         with subprocess.Popen([GUARDFS, *arguments], cwd=workspace, stdin=subprocess.DEVNULL) as process:

@@ -100,6 +100,10 @@ class Edits:
         rows = [(self._id, session, self._stored(path)) for path in paths]
         self._store.run_many("DELETE FROM edits WHERE workspace = ? AND session = ? AND path = ?", rows)
 
+    def finish_rewind(self, session: str, undoes: str | None) -> None:
+        """Only now do its edits cancel that run's, so that an interrupted rewind leaves the rest to take back."""
+        self._store.run("UPDATE edits SET undoes = ? WHERE workspace = ? AND session = ?", undoes, self._id, session)
+
     def compact(self, checkpoints: Sequence[Checkpoint]) -> None:
         """Once checkpoints were dropped: drops the edits that none of the rest leads to, and merges successive ones."""
         first = {each.session: each.number for each in reversed(checkpoints)}

@@ -121,11 +121,12 @@ def rewind(history: History, shown: Plan, progress: Progress | None = None) -> R
         # Its edits are stored first, so that an interrupted rewind can be reversed too.
         reversed_edits = history.edits.of(target.session) if target.kind == "rewind" else []
         undoes = reversed_edits[0].undoes if reversed_edits else None if shown.force else target.session
-        history.edits.add([(step, Author(session, Command(), undoes=undoes)) for step in steps])
+        history.edits.add([(step, Author(session, Command())) for step in steps])
         history.count(before)
         left |= (failures := _take_steps(Restorer(history, target.state), steps, scanned, progress))
         with suppress(StorageError):  # the disk may be full now, and the caller must still learn what was done
             history.edits.forget(session, failures)
+            history.edits.finish_rewind(session, undoes)
             note_identity(history.store, history.timeline.id, history.workspace)
             state = history.scan(git_dirs=target.git_dirs, unlock=True, is_own=True)
             _note_copies(history, session, steps, state, left)
