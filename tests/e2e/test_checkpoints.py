@@ -174,9 +174,11 @@ def test_two_guards_share_a_workspace(start, workspace):
 
 
 @pytest.mark.parametrize("delay", [0.3, 0.5, 0.8, 1.2])
-def test_killing_a_checkpoint_or_a_rewind_damages_nothing(run, workspace, delay):
+def test_killing_a_checkpoint_or_a_rewind_damages_nothing(run, scratch, workspace, delay):
     def kill_during(*arguments):
         with subprocess.Popen([GUARDFS, *arguments], cwd=workspace, stdin=subprocess.DEVNULL) as process:
+            if arguments[0] == "run":  # its checkpoint comes only after it has made its folders
+                wait_for(lambda: list(scratch.glob("run/guardfs/*/empty")) or process.poll() is not None)
             time.sleep(delay)
             process.send_signal(signal.SIGKILL)
 
