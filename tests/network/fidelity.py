@@ -179,6 +179,17 @@ def test_any_other_proxy_hides_no_destination_and_is_not_reached_unasked(run, si
     assert (result.stdout, hosts(result)) == ("hello", ["files.example.org:443"]), result.stderr
 
 
+def test_a_connection_that_is_given_up_before_its_first_byte_asks_nothing(run):
+    # A client that races IPv4 against IPv6 does that with the loser.
+    client = """loser = socket.create_connection(("proxy.example.com", 3128)); loser.shutdown(socket.SHUT_WR)
+try: loser.recv(1)
+except ConnectionError: pass"""
+    with serving(proxy, 3128) as server:
+        result = run(python(client), *ASK, answer="deny")
+
+    assert (result.returncode, hosts(result), server.connections) == (0, [], 0), result.stderr
+
+
 def test_this_machines_lan_address_counts_as_localhost(run):
     with serving(says(b"own"), 7, LAN_ADDRESS) as server:
         assert f"leads to {LAN_ADDRESS}" in run(hears("laptop.example.org"), *ALLOWED).stderr

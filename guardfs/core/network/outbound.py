@@ -125,6 +125,8 @@ class _Connection:
                 if not (chunk := await self._checked_chunk(client)):
                     break
                 held += chunk
+            if has_spoken and not held:  # it hung up, as a client that races two addresses does with the loser
+                raise ConnectionAbortedError
         # Any other proxy is judged like a host too, because it sees the bytes and the sandbox may have chosen it.
         if not (self._is_known_proxy and inspector.is_proxied):
             await self._permit(self._destination)
