@@ -47,6 +47,12 @@ _SHAPES = {
 }
 _NAME_SIGNS = ("pass", "secret", "token", "credential", "key", "pat", "auth", "sig", "cookie", "pwd")
 _NAME = rf"""{_START}([\w.-]++)(["']?[ \t]{{0,8}}[=:][ \t]{{0,8}}|[ \t]{{1,8}}(?=[^\s-]))"""
+_real_values: set[str] = set()
+
+
+def remember(real: bytes) -> None:
+    """From now on this process masks the value wherever it stands."""
+    _real_values.add(real.decode(errors="surrogateescape"))
 
 
 def mask_credentials(text: str) -> str:
@@ -70,6 +76,8 @@ def mask_arguments(argv: Sequence[str]) -> list[str]:
 
 
 def _masked(text: str) -> str:
+    for real in sorted(_real_values, key=len, reverse=True):
+        text = text.replace(real, MASK)
     lowered = text.lower()
     for shape, signs in _SHAPES.items():
         if any(sign in lowered for sign in signs):

@@ -109,6 +109,17 @@ class HostRule(StrictModel):
     base_urls_in: list[PathText] = Field(default_factory=list)
 
 
+def _secret_host(text: str) -> str:
+    if parse_pattern(text.removeprefix("http://")).host == "*":
+        raise ValueError("every host would get the real value. Name its hosts, or use --pass-secret")
+    return text
+
+
+class SecretTable(StrictModel):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+    hosts: Annotated[list[Annotated[str, AfterValidator(_secret_host)]], ONE_OR_MORE, Field(min_length=1)]
+
+
 class GeneratorTable(StrictModel):
     name: str
     argv: Annotated[list[PathText], Field(min_length=1)]
@@ -121,6 +132,7 @@ class ProjectFile(StrictModel):
     path: list[PathRule] = Field(default_factory=list)
     command: list[CommandRule] = Field(default_factory=list)
     host: list[HostRule] = Field(default_factory=list)
+    secret: list[SecretTable] = Field(default_factory=list)
     network: NetworkSettings | None = None
     generator: list[GeneratorTable] = Field(default_factory=list)
     tool: list[Tool] = Field(default_factory=list)

@@ -28,6 +28,7 @@ from guardfs.core.sandbox.plan import ClaimLayers, Kind, Mount, MountPlan
 from guardfs.core.sandbox.spawn import Spawned, spawn
 from guardfs.core.sandbox.streams import ASK_SOCKET_INSIDE, SHARED_INSIDE, Inheritance, inherited, job_for
 from guardfs.core.sandbox.worktrees import always_approved
+from guardfs.core.secrets.vault import Vault
 from guardfs.hints.agents import profile_for
 from guardfs.hints.notices import expose_warnings, run_notices
 from guardfs.hooks import supply
@@ -73,6 +74,7 @@ class PreparedRun(NamedTuple):
     spawned: Spawned
     ask_listener: socket.socket
     job: dict[str, object]
+    vault: Vault
 
 
 @contextmanager
@@ -87,6 +89,7 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
         workspaces = (*policy.workspaces, *worktrees)
         policy = policy_for_run(workspaces, options.allow, options.guard, options.policy_file, profile)
     network = network_mode(policy, options.network, bool(options.allowed_hosts))
+    vault = Vault(policy, is_active=network is not NetworkMode.OPEN)
     variables = policy_variables(policy)
     hook = supply.supply_for(profile, options.exec_gate, os.environ | variables)
     argv = with_optional_flags(with_flags(agent_command(options.command, policy), hook.flags), policy)
@@ -124,7 +127,7 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
             job = job_for(argv, variables | hook.environment | scratch_variables(policy), policy, plan, inheritance)
             reference = os.open(footprint.mountpoint, os.O_PATH)
             yield PreparedRun(
-                options, policy, network, plan, sources, footprint, device, reference, spawned, ask_listener, job
+                options, policy, network, plan, sources, footprint, device, reference, spawned, ask_listener, job, vault
             )
         finally:
             spawned.process.kill()

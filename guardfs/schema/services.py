@@ -1,0 +1,31 @@
+"""The shape of policy/services.toml. That file is shipped, so a test checks it and a start does not."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from guardfs.schema.strict import PathText, StrictModel
+
+
+class Service(StrictModel):
+    prefixes: list[str] = Field(default_factory=list)
+    body: str | None = None
+    variables: list[str] = Field(default_factory=list)
+    hosts: list[str] = Field(default_factory=list)
+    base_urls: list[str] = Field(default_factory=list)
+    settings: list[PathText] = Field(default_factory=list)
+    registry: str | None = None
+    subdomain: str | None = None
+
+
+class CredentialFile(StrictModel):
+    paths: list[PathText]
+    pattern: str
+    service: str | None = None
+    encoding: Literal["url", "base64"] | None = None
+
+
+class ServiceTable(StrictModel):
+    version: Literal[1]
+    service: dict[str, Service]
+    file: list[CredentialFile]
