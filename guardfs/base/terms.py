@@ -42,6 +42,7 @@ class RiskType(StrEnum):
     PROJECT_RULE = "project_rule"
     UNPARSED_COMMAND = "unparsed_command"
     NETWORK_ACCESS = "network_access"
+    RESOURCE_LIMIT = "resource_limit"
 
 
 class Operation(StrEnum):

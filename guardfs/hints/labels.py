@@ -19,6 +19,7 @@ def risk_label(risk_type: str) -> str:
         "dependency_or_environment_change": tr("dependency or environment change"),
         "project_rule": tr("project rule"),
         "network_access": tr("network access"),
+        "resource_limit": tr("resource limit"),
         "unparsed_command": tr("unreadable command"),
     }.get(risk_type, risk_type)
 

@@ -153,6 +153,7 @@ class PolicyFile(ProjectFile):
     log: settings.StoreSettings | None = None
     undo: settings.StoreSettings | None = None
     checkpoints: settings.CheckpointSettings | None = None
+    limits: settings.LimitSettings | None = None
     watch: settings.WatchSettings | None = None
     mount: list[settings.StandingMount] = Field(default_factory=list)
 

@@ -60,6 +60,12 @@ class CheckpointSettings(StoreSettings):
     max_files: PositiveInt | None = None
 
 
+class LimitSettings(StrictModel):
+    processes: Annotated[int, Field(gt=0, le=1 << 22)] | None = None
+    memory_megabytes: Annotated[int, Field(gt=0, le=1 << 32)] | None = None
+    free_disk_megabytes: Annotated[int, Field(ge=0, le=1 << 32)] | None = None
+
+
 class WatchSettings(StrictModel):
     folders: list[PathText] = Field(default_factory=list)
 

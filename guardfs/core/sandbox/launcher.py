@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 PR_SET_DUMPABLE = 4
 SECCOMP_SET_MODE_FILTER = 1
 LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET = 1
+OOM_SCORE_FILE, OOM_SCORE = "/proc/self/oom_score_adj", 500
 STRAGGLER_SECONDS = 0.2  # for the `tee` of a process substitution and its like
 TERMINATION_SECONDS = 0.5
 
@@ -111,6 +112,9 @@ def become_command(channel: _socket.socket, job: "dict[str, Any]", streams: list
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
     resource.setrlimit(resource.RLIMIT_NOFILE, job["open_files"])
+    ceiling = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+    if job["processes"] and not 0 <= ceiling <= job["processes"]:  # it counts this user namespace alone
+        resource.setrlimit(resource.RLIMIT_NPROC, (job["processes"], job["processes"]))
     os.umask(job["umask"])
     if job["gate"] is not None:
         install_gate(channel, *job["gate"])
@@ -200,6 +204,9 @@ def end_background_jobs(channel: _socket.socket) -> None:
 
 
 def main(channel_fd: int, job_fd: int) -> int:
+    if os.access(OOM_SCORE_FILE, os.W_OK):  # short of memory, the kernel then ends the sandbox's programs first
+        with open(OOM_SCORE_FILE, "r+b", buffering=0) as score:
+            score.write(b"%d" % max(OOM_SCORE, int(score.read())))
     libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)  # the command must not borrow this process's descriptors
     os.set_inheritable(channel_fd, False)
     channel = _socket.socket(fileno=channel_fd)

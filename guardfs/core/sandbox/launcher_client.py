@@ -45,6 +45,7 @@ class Sandbox:
             "terminal": None,
             "gate": None,
             "network": False,
+            "processes": None,
             "landlock": landlock,
         }
         self.handlers: dict[str, list[Callable[[Event], None]]] = {}

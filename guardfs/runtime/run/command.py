@@ -29,6 +29,7 @@ from guardfs.runtime.overlay.caching import CachingOverlay
 from guardfs.runtime.run.checkpointing import checkpointing
 from guardfs.runtime.run.exec_gate import gate_commands
 from guardfs.runtime.run.file_gate import gate_files
+from guardfs.runtime.run.limits import Limits
 from guardfs.runtime.run.prepare import PreparedRun, RunOptions, with_advice
 from guardfs.runtime.run.sharing import Sharing
 from guardfs.runtime.run.signals import Signals
@@ -46,6 +47,7 @@ async def run_command(prepared: PreparedRun, guard: Guard, overlay: CachingOverl
     jobs: list[list[bytes]] = []
     sandbox.on("job", lambda event: jobs.append(event.values[0]))
     Sharing(guard, plan, prepared.sources)
+    Limits(guard, sandbox, plan.mounts)
     unattended = Unattended(guard) if options.unattended else None
     serve_ask_socket(guard, prepared.ask_listener)
     last_steps: list[Callable[[], Awaitable[None]]] = [overlay.settle_staged]
