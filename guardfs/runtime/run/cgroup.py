@@ -18,7 +18,7 @@ _ROUNDS = 5
 class Cgroup(NamedTuple):
     folder: str
 
-    def count(self, file: str, event: str) -> int:
+    def events(self, file: str, event: str) -> int:
         with suppress(OSError), open(os.path.join(self.folder, file)) as lines:
             return sum(int(line.split()[1]) for line in lines if line.startswith(f"{event} "))
         return 0

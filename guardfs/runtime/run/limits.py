@@ -112,9 +112,9 @@ class Limits:
             await trio.to_thread.run_sync(enter, abandon_on_cancel=True)
 
     def _name_what_the_cgroup_stopped(self) -> None:
-        if self._cgroup and self._cgroup.count("pids.events", "max"):
+        if self._cgroup and self._cgroup.events("pids.events", "max"):
             self._name_processes()
-        if self._cgroup and self._cgroup.count("memory.events", "oom_kill"):
+        if self._cgroup and self._cgroup.events("memory.events", "oom_kill"):
             self._name_memory(tr("its largest program"))
 
     def _name_processes(self) -> None:
