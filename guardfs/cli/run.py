@@ -25,6 +25,10 @@ def register(commands: Subcommands) -> None:
     add_prompt_options(parser)
     unattended = tr("never wait: let through what can be taken back, and refuse the rest")
     parser.add_argument("--unattended", action="store_true", help=unattended)
+    drafting = tr("keep the writes to the workspace and the home in a draft, to accept or discard later")
+    parser.add_argument("--draft", action="store_true", help=drafting)
+    resuming = tr("work on in a run's draft (default: this workspace's latest)")
+    parser.add_argument("--resume-draft", nargs="?", const="", metavar="RUN", help=resuming)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help=tr("the command to guard"))
 
 
@@ -54,7 +58,14 @@ def run(options: argparse.Namespace) -> int:
         allowed_hosts=tuple(options.allow_host),
         read_only=tuple(options.read_only),
         unattended=options.unattended,
+        draft=options.draft,
     )
+    if options.resume_draft is not None:
+        from guardfs.runtime.run.draft_start import draft_to_resume
+
+        draft = draft_to_resume(options.resume_draft)
+        workspaces = tuple(dict.fromkeys((*draft.workspaces, *run_options.workspaces)))
+        run_options = run_options._replace(workspaces=workspaces, draft=True, resumed_draft=draft.id)
     with prepare_run(run_options) as prepared:
         from guardfs.runtime.run.supervisor import RunGuard  # only now, so that bubblewrap starts first
 

@@ -166,6 +166,7 @@ class CommandJudge:
             opens=opens,
             discards=discards,
             kind=kind,
+            is_remote=call.remote,
         )
 
     def _kind(

@@ -25,13 +25,15 @@ class Finding(NamedTuple):
     opens: tuple[str, ...] = ()  # folders that approving this installer opens
     discards: tuple[str, ...] = ()  # what it would destroy, as far as is known
     kind: str | None = None  # the routine work that it is a case of, to which an approval may be widened
+    is_remote: bool = False  # it runs on another machine, or in a container
 
     @property
     def strictness(self) -> tuple[int, int]:
         return self.verdict.rank, self.severity.rank
 
     def to_json(self) -> dict[str, Any]:
-        return self._asdict() | {"opens": list(self.opens), "discards": list(self.discards)}
+        fields = {name: value for name, value in self._asdict().items() if name != "is_remote"}
+        return fields | {"opens": list(self.opens), "discards": list(self.discards)}
 
 
 class Script(NamedTuple):

@@ -33,6 +33,7 @@ from guardfs.core.syscalls.call_reader import CallReader, pid_of
 from guardfs.core.syscalls.seccomp import Listener, Notification
 from guardfs.core.syscalls.workers import Worker
 from guardfs.execgate.agent_commands import AgentCommands
+from guardfs.execgate.drafted import stays_in_draft
 from guardfs.execgate.requests import command_request
 from guardfs.execgate.sandbox_view import SandboxView
 from guardfs.execgate.verdicts import classify_launch, destroyed_on_host, own_step, removed_outside, variables_read_by
@@ -216,6 +217,9 @@ class ExecGate:
             return dict.fromkeys(report.findings, reason)
         reasons = {}
         for finding in report.findings:
+            if stays_in_draft(finding, self.view.plan):
+                reasons[finding] = tr("its whole effect stays in the draft")
+                continue
             if finding.verdict is not Verdict.ASK or finding.risk_type is RiskType.PROJECT_RULE:
                 continue
             reason = reason_for_removal(destroyed_on_host(finding, launch, self.view), began)
@@ -246,7 +250,8 @@ class ExecGate:
         removes = removed_outside(report, self.policy, self.view)
         for path in removes:
             notes += (tr("Approving also lets it delete {path}, outside the workspace.", path=printable(path)),)
-        discards = tuple(filter(self.view.plan.shows_host, request.discards))
+        plan = self.view.plan
+        discards = tuple(path for path in request.discards if plan.shows_host(path) and not plan.layer_at(path))
         return replace(request, notes=notes, discards=discards, removes=removes, denial=_denial(report, request))
 
     async def _decide(self, request: Request) -> int:

@@ -3,6 +3,7 @@
 import errno
 import os
 import time
+from contextlib import suppress
 
 from guardfs.base.paths import is_within
 from guardfs.base.symlinks import link_target, resolve
@@ -47,11 +48,13 @@ class SandboxView(Disk):
     def on_host(self, path: str) -> str | None:
         """Where the guard finds a path that has no symlink among its folders. None where it cannot look."""
         mount = self.plan.mount_at(path)
+        if mount.kind is Kind.LAYER:
+            return self.plan.layers[mount.path].on_host(path)
         if mount.kind in (Kind.SCRATCH, Kind.PRIVATE):
             own = self._sources.backing(mount) + path.removeprefix(mount.path)
             return path if mount.source and not os.path.lexists(own) else own  # the host's shows through a layer
         if mount.kind in (Kind.MEMORY, Kind.DEVICES):
-            overlays = (each.path for each in self.plan.mounts if each.kind is Kind.OVERLAY)
+            overlays = (each.path for each in self.plan.mounts if each.kind in (Kind.OVERLAY, Kind.LAYER))
             beyond_overlay = any(is_within(path, overlay) for overlay in overlays)
             return None if beyond_overlay or self.init_pid is None else f"/proc/{self.init_pid}/root{path}"
         if mount.kind in (Kind.PROCESSES, Kind.HIDDEN):
@@ -76,7 +79,10 @@ class SandboxView(Disk):
         return super().exists(self.on_host(self.real_name(path)) or "")
 
     def names_in(self, folder: str) -> list[str]:
-        return super().names_in(self.on_host(self.real_path(folder)) or "")
+        if layer := self.plan.layer_at(real := self.real_path(folder)):
+            with suppress(OSError, ValueError):
+                return sorted(layer.names_in(real))
+        return super().names_in(self.on_host(real) or "")
 
     def matches(self, pattern: str, cwd: str) -> list[str]:
         return super().matches(pattern, found) if (found := self.on_host(self.real_path(cwd))) else []

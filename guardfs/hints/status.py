@@ -30,6 +30,7 @@ class Facts:
     network: NetworkMode | None = None
     tmp: str = ""  # the host's name for a run's /tmp
     unattended: bool = False
+    draft: str = ""  # the id of the draft that a run writes to
     source: str = ""
     mountpoint: str = ""
 

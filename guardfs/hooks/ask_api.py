@@ -1,6 +1,7 @@
 """The ask socket, the only one visible inside a sandbox. It takes questions, and never answers."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import trio
@@ -10,7 +11,7 @@ from guardfs.base.language import tr
 from guardfs.base.terms import Outcome, RiskType, Severity, Verdict
 from guardfs.base.text import shortened
 from guardfs.base.wire import Message
-from guardfs.commands.report import Report
+from guardfs.commands.report import Finding, Report
 from guardfs.core.approval.authorize import Keep, WouldAskError, decide
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.requests import Answer, ControlRequest, Kind, Need, Request
@@ -29,6 +30,7 @@ class AskApi:
     """The requests of the ask socket. `keep` copies what an approved call would destroy."""
 
     def __init__(self, broker: Broker, policy: Policy, processes: ProcessTree, facts: Facts, keep: Keep) -> None:
+        self.stays_in_draft: Callable[[Finding], bool] = lambda finding: False
         self._control = ControlApi(broker, facts)
         self._has_exec_gate = bool(facts.exec_gate)
         self._broker, self._policy, self._processes, self._keep = broker, policy, processes, keep
@@ -99,7 +101,8 @@ class AskApi:
         return Answer(Outcome.TIMEOUT, "timeout", reason=cause)
 
     async def _report(self, call: ToolCall) -> Report:
-        return await trio.to_thread.run_sync(self._judge.report, call, limiter=self._one_thread)
+        report = await trio.to_thread.run_sync(self._judge.report, call, limiter=self._one_thread)
+        return report._replace(findings=tuple(each for each in report.findings if not self.stays_in_draft(each)))
 
 
 def _timeout(message: Message) -> float:

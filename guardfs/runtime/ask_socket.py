@@ -14,6 +14,7 @@ from guardfs.core.approval.requests import Kind, Request
 from guardfs.core.policy.trust import declared_tools
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.sandbox.plan import Kind as MountKind
+from guardfs.execgate.drafted import stays_in_draft
 from guardfs.history.changes.polling import changed_and_still
 from guardfs.hooks.ask_api import AskApi
 from guardfs.hooks.refusal_feed import RefusalFeed
@@ -28,6 +29,8 @@ def serve_ask_socket(guard: Guard, listener: socket.socket) -> None:
 
 def _ask_handlers(guard: Guard) -> server.Handlers:
     api = AskApi(guard.broker, guard.policy, guard.processes, guard.facts, partial(_record_announced, guard))
+    if guard.plan:
+        api.stays_in_draft = partial(stays_in_draft, plan=guard.plan)
     handlers, feed = api.handlers() | _tool_handlers(guard.policy), RefusalFeed(guard.footprint.scratch)
     guard.broker.on_refusal.append(feed.note)
     rulings = SharedRulings(handlers["ask"])

@@ -17,6 +17,7 @@ class SandboxSettings(StrictModel):
     layered: list[PathText] = Field(default_factory=list)
     shared: list[PathText] = Field(default_factory=list)
     fresh: list[PathText] = Field(default_factory=list)
+    undrafted: list[PathText] = Field(default_factory=list)
     toolchains: list[PathText] = Field(default_factory=list)
     env: dict[str, str] = Field(default_factory=dict)
     unset: list[str] = Field(default_factory=list)

@@ -122,7 +122,7 @@ def is_out_of_reach(program: str, policy: Policy) -> bool:
     if program.startswith(("/memfd:", "/proc/", "/dev/", "/run/")):
         return False
     # In a native folder a protected name may be only watched.
-    if is_within_any(program, (*policy.writable, *policy.private)):
+    if is_within_any(program, (*policy.writable, *policy.private)) or policy.is_drafted(program):
         return False
     return policy.judge_write(program).verdict is not Verdict.ALLOW
 

@@ -53,6 +53,7 @@ class Policy:
         self.writable = (*workspaces, *allowed, *git_dirs)
         self.documents = tuple(documents)
         self.notices = tuple(notices)
+        self.is_drafted: Callable[[str], bool] = lambda path: False  # whether the run's draft has changed a path
         self._make_rules = rules
         self._file_holds = file_holds
         self._exists = exists or (lambda path: True)

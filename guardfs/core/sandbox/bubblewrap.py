@@ -54,6 +54,8 @@ def _arguments(mount: Mount, sources: Sources) -> tuple[str, ...]:
             return "--ro-bind", source, path
         case Kind.OVERLAY:
             return "--bind", sources.overlay + path, path
+        case Kind.LAYER:  # the layer takes its place before the command starts
+            return "--ro-bind", sources.overlay + path, path
         case Kind.NATIVE:
             return "--bind", source, path
         case Kind.PRIVATE if mount.source:

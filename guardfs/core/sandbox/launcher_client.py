@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import struct
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
@@ -49,6 +49,7 @@ class Sandbox:
             "landlock": landlock,
         }
         self.handlers: dict[str, list[Callable[[Event], None]]] = {}
+        self.before_job: list[Callable[[int], Awaitable[None]]] = []  # each is given the waiting launcher's pid
         self._spawned = spawned
         self._has_job = self._started = False
         self._held_orders: list[bytes] = []
@@ -84,6 +85,8 @@ class Sandbox:
         process, status = self._spawned.process, None
         while event := await self._next_event():
             status = event.values[0] if event.name == "exited" else status
+            for step in self.before_job if event.name == "ready" else ():
+                await step(event.sender)
             for handle in self.handlers.get(event.name, ()):
                 handle(event)
             if event.name == "sockets":

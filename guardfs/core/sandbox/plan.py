@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from enum import StrEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from guardfs.base.paths import is_within, is_within_any, segments
 from guardfs.base.terms import Verdict
@@ -11,11 +11,15 @@ from guardfs.core.policy.rules import Layer
 from guardfs.core.policy.verdicts import Policy, restricts
 from guardfs.core.sandbox.submounts import covering
 
+if TYPE_CHECKING:
+    from guardfs.core.sandbox.layers import LayerView
+
 
 class Kind(StrEnum):
     READ_ONLY = "read-only"
     OVERLAY = "overlay"
     NATIVE = "native"
+    LAYER = "layer"  # a draft's, which takes the writes
     PRIVATE = "private"  # a lasting folder of guardfs's own in its place
     SCRATCH = "scratch"  # an empty folder on disk, for this run
     MEMORY = "memory"  # an empty folder in memory
@@ -73,6 +77,7 @@ class MountPlan:
         self.watched_only: list[str] = []
         self.obstacles: dict[str, str | None] = {}  # for each workspace that cannot be native, the glob in its way
         self.unenforced: list[str] = []  # the globs of rules for folders that are not guarded
+        self.layers: dict[str, LayerView] = {}  # by the path of each mount of that kind, outermost first
 
     def add(self, kind: Kind, path: str, source: str | None = None) -> None:
         self.by_path = self.by_path | {path: Mount(kind, path, source)}
@@ -93,13 +98,17 @@ class MountPlan:
     def mount_above(self, mount: Mount) -> Mount:
         return self.mount_at(os.path.dirname(mount.path))
 
+    def layer_at(self, path: str) -> "LayerView | None":
+        return self.layers.get(self.mount_at(path).path) if self.layers else None
+
     def shows_host(self, path: str) -> bool:
         return self.mount_at(path).kind not in (*_UNSEEN, Kind.HIDDEN)
 
     @property
     def pinned(self) -> list[str]:
         """The paths that the overlay must keep fixed: those bound from it, and the mount points in it."""
-        return [mount.path for mount in self.mounts if Kind.OVERLAY in (mount.kind, self.mount_above(mount).kind)]
+        served = {Kind.OVERLAY, Kind.LAYER}
+        return [mount.path for mount in self.mounts if served & {mount.kind, self.mount_above(mount).kind}]
 
 
 def plan_mounts(policy: Policy, host: Host, options: PlanOptions) -> MountPlan:

@@ -19,6 +19,10 @@ _OPEN_HOW = struct.Struct("=Q8xQ")
 _EXCLUSIVE = os.O_CREAT | os.O_EXCL
 _FSCONFIG_SET_FD = 5
 _PLANT_NOTHING = ("unlink", "unlinkat", "rmdir", "mkdir", "mkdirat")  # so `rm -r` can clear a tree of any depth
+# Only in a layer do these matter: each copies its file up.
+_TOUCH_BY_PATH = ("utime", "utimes", "chown", "chown32", "setxattr", "removexattr")
+_TOUCH_A_LINK = ("lchown", "lchown32", "lsetxattr", "lremovexattr")
+_TOUCH_BY_DESCRIPTOR = ("fchown", "fchown32", "fsetxattr", "fremovexattr")
 _MOUNT_OPTION = re.compile(r"(?:\\.|[^,])+", re.DOTALL)
 _ESCAPED = re.compile(r"\\(.?)", re.DOTALL)
 
@@ -58,6 +62,16 @@ class Decoder:
             "fchmodat": lambda folder, path, mode, *_: self._set_mode(folder, path, mode, 0),
             "fchmodat2": lambda *arguments: self._set_mode(*arguments[:4]),
         }
+        if resolver.plan.layers:
+            self.calls |= {
+                **dict.fromkeys(_TOUCH_BY_PATH, lambda path, *_: self._touch(here, path, 0)),
+                **dict.fromkeys(_TOUCH_A_LINK, lambda path, *_: self._touch(here, path, _AT_SYMLINK_NOFOLLOW)),
+                **dict.fromkeys(_TOUCH_BY_DESCRIPTOR, lambda file, *_: self._touch(file, 0, 0)),
+                "futimesat": lambda folder, path, *_: self._touch(folder, path, 0),
+                "utimensat": lambda folder, path, _, flags, *__: self._touch(folder, path, flags),
+                "utimensat_time64": lambda folder, path, _, flags, *__: self._touch(folder, path, flags),
+                "fchownat": lambda *arguments: self._touch(*arguments[:2], arguments[4]),
+            }
 
     def decode(self, notification: Notification) -> FileCall | None:
         """Raises `OSError` where the caller's memory or descriptors cannot be read."""
@@ -145,6 +159,14 @@ class Decoder:
 
     def _set_mode(self, folder: int, path: int | None, mode: int, flags: int) -> FileCall | None:
         place = self._place(folder, path, not flags & _AT_SYMLINK_NOFOLLOW)
-        if place is None or place.found is None or S_IMODE(place.found.st_mode) == mode & 0o7777:
+        if place is None or place.found is None:
+            return None
+        if S_IMODE(place.found.st_mode) == mode & 0o7777 and place.root not in self._resolver.plan.layers:
+            return None
+        return FileCall(Action.SET_MODE, place.path, place.found, self._tid, by_descriptor=place.by_descriptor)
+
+    def _touch(self, folder: int, path: int, flags: int) -> FileCall | None:
+        place = self._place(folder, path or None, not flags & _AT_SYMLINK_NOFOLLOW)
+        if place is None or place.found is None or place.root not in self._resolver.plan.layers:
             return None
         return FileCall(Action.SET_MODE, place.path, place.found, self._tid, by_descriptor=place.by_descriptor)

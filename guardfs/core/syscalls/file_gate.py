@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from stat import S_ISREG
+from typing import TYPE_CHECKING
 
 from guardfs.base.files import is_open_for_writing
 from guardfs.base.language import tr
@@ -30,6 +31,9 @@ from guardfs.core.syscalls.resolver import Resolver
 from guardfs.core.syscalls.seccomp import Listener, Notification
 from guardfs.core.syscalls.workers import GuardEndedError, Loop, in_own_thread
 
+if TYPE_CHECKING:
+    from guardfs.core.syscalls.layer_gate import LayerGate
+
 MOUNT_CALLS = ("mount", "fsconfig", "umount2", "move_mount", "mount_setattr", "pivot_root", "chroot", "unshare")
 _MAX_ROUNDS = 6
 _CHANGES_THE_INODE = (Action.MODIFY, Action.TRUNCATE, Action.SET_MODE)
@@ -38,6 +42,8 @@ _HARMLESS_ERRORS = {errno.EFAULT, errno.EBADF, errno.ENOENT, errno.ELOOP, errno.
 
 
 class FileGate:
+    layers: "LayerGate"  # set before the command starts, if the plan has layers
+
     def __init__(
         self,
         resolver: Resolver,
@@ -92,6 +98,11 @@ class FileGate:
 
     def _work_for(self, call: FileCall, notification: Notification) -> Callable[[], None] | None:
         """What must be done before the call may go on, if anything."""
+        if view := self._resolver.plan.layer_at(call.path):
+            if self.layers.is_plain(view, call):
+                return None
+            empties = call.action is Action.TRUNCATE and not notification.call.startswith("truncate")
+            return partial(self.layers.prepare, view, call, empties, self._ask)
         if call.found is not None:
             if call.path in self._resolver.plan.by_path and call.action is Action.REMOVE:
                 return partial(self.worktrees.release, call.path)

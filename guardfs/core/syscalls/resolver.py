@@ -11,8 +11,8 @@ import re
 import sys
 from collections.abc import Callable
 from functools import partial
-from stat import S_ISLNK, S_ISREG
-from typing import NamedTuple
+from stat import S_ISCHR, S_ISLNK, S_ISREG
+from typing import TYPE_CHECKING, NamedTuple
 
 from guardfs.base.kernel import borrow_descriptor, libc, syscall_number
 from guardfs.base.long_paths import reachable, status
@@ -23,6 +23,9 @@ from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
 from guardfs.core.syscalls.call_reader import AT_FDCWD, pid_of
 from guardfs.core.syscalls.inner_mounts import InnerMounts, MountTable
 
+if TYPE_CHECKING:
+    from guardfs.core.sandbox.layers import LayerView
+
 _MAX_REMEMBERED = 4096
 _RESOLVE_NO_SYMLINKS = 0x04
 _OPEN_HOW = (ctypes.c_uint64 * 3)(os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
@@ -30,12 +33,12 @@ _OPEN_HOW_BYTES = ctypes.c_size_t(ctypes.sizeof(_OPEN_HOW))
 _ENCODING = sys.getfilesystemencoding()
 _PROC_LINK = re.compile(r"/proc/(self|thread-self|\d+)(?:/task/\d+)?/(cwd|root|exe|fd/\d+)")
 _IRREGULAR = re.compile(r"/\.{0,2}(?:/|$)")  # an empty name, `.` or `..`
-_WRITABLE = (Kind.NATIVE, Kind.OVERLAY)
+_WRITABLE = (Kind.NATIVE, Kind.LAYER, Kind.OVERLAY)
 _SHOWN_AS_ON_HOST = (*_WRITABLE, Kind.READ_ONLY)
 
 
 class Place(NamedTuple):
-    """A name that the caller's mounts let it write: in a native folder, or on the overlay if it is a hard link."""
+    """A name that the caller's mounts let it write: in a native folder or a layer, or a hard link on the overlay."""
 
     path: str
     found: os.stat_result | None
@@ -95,6 +98,8 @@ class Resolver:
         if table is None and (known := self._folder_of(whole)):
             mount, host_prefixes, kind = known
             try:
+                if kind is Kind.LAYER:
+                    return Place(whole, self._look_in(self.plan.layers[mount], whole, follow), mount, not path)
                 for prefix in host_prefixes:
                     found = self._look(prefix + whole[len(mount) :] if prefix else whole, follow)
                 return Place(whole, found, mount, not path) if _is_heard(kind, found) else None
@@ -119,10 +124,18 @@ class Resolver:
         is_as_on_host = mount.kind in _SHOWN_AS_ON_HOST and not mount.source
         return _Folder(mount.path, ("",), mount.kind) if is_as_on_host else None
 
-    def _look(self, path: str, follow: bool) -> os.stat_result | None:
+    def _look_in(self, layer: "LayerView", path: str, follow: bool) -> os.stat_result | None:
+        if layer.descriptor is not None:
+            return self._look(path[len(layer.root) + 1 :], follow, layer.descriptor)
+        if found := self._look(layer.stored.upper_path(path), follow):
+            return None if S_ISCHR(found.st_mode) else found  # a device marks a deleted name
+        found = self._look(path, follow)
+        return None if found and layer.stored.hides(path) else found
+
+    def _look(self, path: str, follow: bool, folder: int = AT_FDCWD) -> os.stat_result | None:
         """`lstat`, for a path that leads through no symlink. A new name, the commonest case, costs one system call."""
         raw = path.encode(_ENCODING, "surrogateescape")
-        if (descriptor := libc.syscall(self._openat2, AT_FDCWD, raw, _OPEN_HOW, _OPEN_HOW_BYTES)) < 0:
+        if (descriptor := libc.syscall(self._openat2, folder, raw, _OPEN_HOW, _OPEN_HOW_BYTES)) < 0:
             if ctypes.get_errno() == errno.ENOENT:
                 return None
             raise _HasSymlinkError
@@ -148,7 +161,10 @@ class Resolver:
         outer, is_writable = table.outer_path(real) if table else (real, True)
         if outer is None or not is_writable or (mount := self.plan.mount_at(outer)).kind not in _WRITABLE:
             return None
-        place = Place(outer, status(outer), mount.path, by_descriptor or real in descriptors)
+        layer = self.plan.layers.get(mount.path)
+        place = Place(
+            outer, status(layer.on_host(outer) if layer else outer), mount.path, by_descriptor or real in descriptors
+        )
         return place if _is_heard(mount.kind, place.found) else None
 
     def _read_link(
@@ -171,7 +187,7 @@ class Resolver:
 
 
 def _is_heard(kind: Kind, found: os.stat_result | None) -> bool:
-    if kind is Kind.NATIVE:
+    if kind in (Kind.NATIVE, Kind.LAYER):
         return True
     return kind is Kind.OVERLAY and found is not None and found.st_nlink > 1 and S_ISREG(found.st_mode)
 

@@ -66,6 +66,10 @@ async def run_command(prepared: PreparedRun, guard: Guard, overlay: CachingOverl
         if options.exec_gate:
             files = gate_files(guard, view, prepared.sources)
             gate = gate_commands(guard, sandbox, view, unattended, partial(_catch_up, overlay, files))
+            if prepared.draft:
+                from guardfs.runtime.run.draft import gate_layers
+
+                files.layers = gate_layers(guard, sandbox, plan, overlay, prepared.draft)
             files.worktrees.on_native.append(guard.record_workspace)
             last_steps.append(files.authorizer.settle)
         receive_calls(sandbox, files, gate, hear_socket_call)
@@ -157,7 +161,8 @@ def _with_remedies(error: SetupError, prepared: PreparedRun) -> SetupError:
 
 
 def _takes_checkpoints(options: RunOptions, policy: Policy) -> bool:
-    return options.checkpoints and policy.section("checkpoints").get("enabled") is not False
+    is_wanted = options.checkpoints and policy.section("checkpoints").get("enabled") is not False
+    return is_wanted and not options.draft  # a draft leaves the workspace to the person
 
 
 def _note_ready(guard: Guard, event: Event) -> None:

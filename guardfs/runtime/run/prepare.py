@@ -6,12 +6,12 @@ Nothing here imports trio or pyfuse3: bubblewrap builds the sandbox while Python
 import os
 import socket
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from guardfs.base import places
-from guardfs.base.errors import SetupError
+from guardfs.base.errors import SetupError, UsageError
 from guardfs.base.language import tr
 from guardfs.base.listening import listen
 from guardfs.base.programs import find_program
@@ -38,6 +38,9 @@ from guardfs.runtime.run.cache_layers import claim_layers
 from guardfs.runtime.run.substitutes import mount_resolver_files, mount_substitutes
 from guardfs.runtime.run.variables import policy_variables, scratch_variables
 
+if TYPE_CHECKING:
+    from guardfs.runtime.run.draft_start import DraftRun
+
 
 class RunOptions(NamedTuple):
     """The options of `guardfs run`."""
@@ -58,6 +61,8 @@ class RunOptions(NamedTuple):
     allowed_hosts: tuple[str, ...] = ()
     read_only: tuple[str, ...] = ()
     unattended: bool = False
+    draft: bool = False
+    resumed_draft: str | None = None  # the id of a draft to take up again. It needs `draft`.
 
 
 class PreparedRun(NamedTuple):
@@ -75,6 +80,7 @@ class PreparedRun(NamedTuple):
     ask_listener: socket.socket
     job: dict[str, object]
     vault: Vault
+    draft: "DraftRun | None"
 
 
 @contextmanager
@@ -83,6 +89,8 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
     inheritance = inherited()
     if places.ASK_SOCKET_VARIABLE in os.environ:
         raise SetupError(tr("This process is under a guard already. Run the command without `guardfs run`."))
+    if options.draft and not options.exec_gate:
+        raise UsageError(tr("A draft needs the exec gate, which hears its writes. Leave out --no-exec-gate."))
     profile = options.profile or profile_for(options.command)
     policy = policy_for_run(options.workspaces, options.allow, options.guard, options.policy_file, profile)
     if worktrees := always_approved(policy):
@@ -103,7 +111,7 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
             hook.notices += prepare_database(bwrap)
         else:
             del variables["OPENCODE_DB"]  # its folder is not made, and a write to the usual database asks
-    with Footprint(fusermount) as footprint:
+    with Footprint(fusermount) as footprint, ExitStack() as cleanup:
         ask_listener = listen(footprint.ask_socket)
         about_mounts: list[str] = []
         plan = _plan_mounts(options, policy, inheritance, footprint, partial(claim_layers, bwrap, about_mounts))
@@ -117,6 +125,11 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
         about_mounts += expose_warnings(policy, options.expose)
         for notice in (*run_notices(policy, plan, about_mounts), *hook.notices):
             say(notice)
+        draft = None
+        if options.draft:
+            from guardfs.runtime.run.draft_start import drafting
+
+            draft = cleanup.enter_context(drafting(options.resumed_draft, policy, plan, footprint))
         footprint.tell_janitor(MOUNTED=footprint.mountpoint)
         try:
             device = mount_device(fusermount, footprint.mountpoint)
@@ -127,7 +140,19 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
             job = job_for(argv, variables | hook.environment | scratch_variables(policy), policy, plan, inheritance)
             reference = os.open(footprint.mountpoint, os.O_PATH)
             yield PreparedRun(
-                options, policy, network, plan, sources, footprint, device, reference, spawned, ask_listener, job, vault
+                options,
+                policy,
+                network,
+                plan,
+                sources,
+                footprint,
+                device,
+                reference,
+                spawned,
+                ask_listener,
+                job,
+                vault,
+                draft,
             )
         finally:
             spawned.process.kill()

@@ -35,6 +35,7 @@ class RunGuard(Guard):
             network=prepared.network,
             tmp=prepared.sources.backing(Mount(Kind.SCRATCH, "/tmp")),
             unattended=options.unattended,
+            draft=prepared.draft.draft.id if prepared.draft else "",
         )
         processes = ProcessTree(profile_names(), options.command)
         super().__init__(facts, policy, prepared.footprint, processes, options.prompt, options.timeout, prepared.plan)
