@@ -25,7 +25,20 @@ class CredentialFile(StrictModel):
     encoding: Literal["url", "base64"] | None = None
 
 
+class Places(StrictModel):
+    anywhere: list[str]
+    shell: list[PathText]
+    home: list[PathText]
+
+
+class Login(StrictModel):
+    paths: list[PathText]
+    programs: list[str]
+
+
 class ServiceTable(StrictModel):
     version: Literal[1]
     service: dict[str, Service]
     file: list[CredentialFile]
+    places: Places
+    login: list[Login]

@@ -1,0 +1,62 @@
+"""An agent's login file: where its tokens lie, which process gets them, and which saves would blank it."""
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from guardfs.core.process.tree import Actor, Process
+from guardfs.core.secrets.finding import Token
+
+_SECRET_KEY = r"(?i:\w*(?:token|key|secret)|access|refresh)"
+_MIN_LENGTH = 12
+_INTERPRETERS = ("node", "nodejs", "bun", "deno")
+
+
+def login_tokens(content: bytes) -> Iterator[Token]:
+    """Refresh tokens have no known format, so the keys tell. In pi's file, a value with `!` is a command."""
+    for found in re.finditer(rf'"{_SECRET_KEY}"\s*:\s*"([^"\s!\\][^"\s\\]{{{_MIN_LENGTH - 1},}})"'.encode(), content):
+        yield Token(*found.span(1))
+
+
+def is_blanked(old: bytes, new: bytes) -> bool:
+    """Whether a save empties a token, leaves none at all, or is not complete yet."""
+    if not (held := {key for key, value in _secrets_in(old).items() if value}):
+        return False
+    left = _secrets_in(new)
+    return not any(left.values()) or any(not left.get(key, True) for key in held)
+
+
+def is_own_process(actor: Actor, programs: Collection[str], all_agents: Collection[str]) -> bool:
+    """Whether the caller is one of these programs, and not a command that an agent ran under that name."""
+    lineage = actor.lineage
+    if not lineage or not _runs(lineage[0], programs):
+        return False
+    outermost = max(depth for depth, process in enumerate(lineage) if _runs(process, all_agents))
+    is_orphan = actor.processes.first not in (None, lineage[-1].identity)
+    return not is_orphan and not any(map(actor.processes.began_as_shell, lineage[:outermost]))
+
+
+def _runs(process: Process, programs: Collection[str]) -> bool:
+    """By its name, or by the npm package that holds its script."""
+    words = [word for word in (process.launch or process).argv if not word.startswith("-")]
+    word = "".join(words[1:2] if words and os.path.basename(words[0]) in _INTERPRETERS else words[:1])
+    stem = os.path.basename(word).lstrip(".").partition(".")[0]
+    return stem in programs or any(f"/node_modules/{name}/" in word for name in programs)
+
+
+def _secrets_in(content: bytes) -> dict[tuple[str, ...], bool]:
+    """Each key that is meant for a token, with whether it holds one."""
+
+    def walk(path: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], bool]]:
+        if isinstance(value, dict):
+            for key, inner in value.items():
+                yield from walk((*path, key), inner)
+        elif path and re.fullmatch(_SECRET_KEY, path[-1]):
+            yield path, bool(value)
+
+    try:
+        return dict(walk((), json.loads(content)))
+    except (ValueError, RecursionError):
+        return {}

@@ -1,0 +1,154 @@
+"""Shows a file's tokens as stand-ins, and remembers them so that a save can have the real ones back."""
+
+import os
+import re
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from guardfs.base.files import read_regular_file
+from guardfs.base.language import tr
+from guardfs.base.masking import MASK, mask_credentials
+from guardfs.base.paths import is_within_any
+from guardfs.base.text import printable
+from guardfs.core.policy.verdicts import Policy
+from guardfs.core.process.tree import Actor
+from guardfs.core.secrets.finding import Token
+from guardfs.core.secrets.logins import is_blanked, is_own_process, login_tokens
+from guardfs.core.secrets.token_paths import TokenFile, TokenPaths
+from guardfs.core.secrets.vault import Vault
+from guardfs.core.secrets.write_back import Swap, key_at, orphaned, restored, text_bytes
+
+MAX_BYTES = 64 << 20  # a larger file is left as it is
+_MIN_DISTINCT = 16  # a shorter value may stand elsewhere in its file by chance
+_NETRC_PASSWORD = r"(?i)\b(?:password|account)\s+[^\s*]"
+
+
+def content_of(path: str) -> bytes:
+    """Empty where there is no regular file that may be read."""
+    with suppress(OSError):
+        if len(content := read_regular_file(path, MAX_BYTES)) <= MAX_BYTES:
+            return content
+    return b""
+
+
+def overwrite(fd: int, content: bytes) -> None:
+    """Writes before it truncates, so the file is never empty."""
+    written = 0
+    while written < len(content):
+        written += os.pwrite(fd, content[written:], written)
+    os.ftruncate(fd, written)
+
+
+def with_real_values(policy: Policy, path: str, new: bytes, *olds: bytes) -> bytes:
+    """A file's new content, with the real value for each stand-in that has kept the key it had in an old content.
+
+    `olds` are what the real file held. It needs no running guard. Raises `StorageError` if the user's key is damaged.
+    """
+    files = TokenFiles(policy, Vault(policy))
+    for old in olds:
+        files.shown(path, old)
+    return files.restored(path, new)
+
+
+class TokenFiles:
+    """Any thread may use it. Paths are real, and contents keep their length."""
+
+    def __init__(self, policy: Policy, vault: Vault, report: Callable[[str], None] = lambda text: None) -> None:
+        self.paths = TokenPaths(policy.home)
+        self._policy, self._vault, self._report = policy, vault, report
+        self._lock = threading.RLock()
+        self._swaps: dict[str, frozenset[Swap]] = {}  # all that each path has held in this run
+        self._latest: dict[str, tuple[bytes, bytes]] = {}  # each path's last content, and how it was shown
+
+    def shown(self, path: str, content: bytes, file: TokenFile | None = None) -> bytes:
+        """The content as the sandbox sees it."""
+        with self._lock:
+            if (latest := self._latest.get(path)) and latest[0] == content:
+                return latest[1]
+            text = content[part := text_bytes(content)]
+            made = self._stand_ins(path, text, file or self.paths.at(path) or TokenFile(path))
+            hidden, result = bytearray(text), bytearray(content)
+            for start, stand_in in made.items():
+                hidden[start : start + len(stand_in)] = stand_in
+            result[part] = after = bytes(hidden)
+            spans = ((start, start + len(stand_in)) for start, stand_in in made.items())
+            swaps = {Swap(key_at(after, start, end), after[start:end], text[start:end]) for start, end in spans}
+            self._swaps[path] = self._swaps.get(path, frozenset()) | swaps
+            self._latest[path] = content, bytes(result)
+            return self._latest[path][1]
+
+    def remember(self, path: str) -> None:
+        """Call it before a file is replaced or removed."""
+        if self.paths.at(path):
+            self.shown(path, content_of(path))
+
+    def has_held_tokens(self, path: str) -> bool:
+        return bool(self._swaps.get(path))
+
+    def holds_tokens(self, path: str) -> bool:
+        return self.paths.at(path) is not None and self.shown(path, content := content_of(path)) != content
+
+    def restored(self, path: str, content: bytes) -> bytes:
+        """What the host's file gets when the sandbox saves this content."""
+        swaps = self._swaps.get(path)
+        return restored(content, swaps) if swaps else content
+
+    def is_wholly_swapped(self, path: str) -> bool:
+        """Whether a file holds tokens, and nothing else that looks like a secret. A login never counts."""
+        file = self.paths.at(path)
+        if file is None or file.agents or not file.is_listed or not self.holds_tokens(path):
+            return False
+        content = self.shown(path, content_of(path))
+        text = content[text_bytes(content)]
+        for swap in self._swaps[path]:
+            text = text.replace(swap.stand_in, MASK.encode())
+        rest = re.sub("[\"']", "", text.decode(errors="replace"))
+        return mask_credentials(rest) == rest and not re.search(_NETRC_PASSWORD, rest)
+
+    def is_login_of(self, file: TokenFile, actor: Actor) -> bool:
+        return bool(file.agents) and is_own_process(actor, file.agents, self.paths.all_agents)
+
+    def would_blank_login(self, path: str, content: bytes) -> bool:
+        file = self.paths.at(path)
+        return bool(file and file.agents) and is_blanked(content_of(path), content)
+
+    def report_kept_login(self, path: str) -> None:
+        text = tr("The sandbox blanked the login in {path}. Your file is unchanged.", path=printable(path))
+        self._report(f"{text} {tr('To log out, start the agent outside the guard.')}")
+
+    def notices(self) -> list[str]:
+        """For the end of a run: the files in which a stand-in has taken a real token's place."""
+        with self._lock:
+            paths = [path for path, swaps in self._swaps.items() if swaps and orphaned(content_of(path), swaps)]
+        return [
+            tr(
+                "{path} now holds a stand-in in place of your token, because its key was changed. "
+                "`guardfs {command}` brings the token back.",
+                path=printable(path),
+                command="rewind" if is_within_any(path, self._policy.workspaces) else "undo",
+            )
+            for path in paths
+        ]
+
+    def _stand_ins(self, path: str, text: bytes, file: TokenFile) -> dict[int, bytes]:
+        """Each token's stand-in, by its offset."""
+        is_others_npmrc = os.path.basename(file.name) == ".npmrc" and not is_within_any(path, self._policy.writable)
+        tokens = self._vault.find(text, f"{self._policy.home}/.npmrc" if is_others_npmrc else file.name)
+        if file.agents:
+            by_key = [each for each in login_tokens(text) if not self._vault.is_stand_in(text[each.start : each.end])]
+            tokens += [each for each in by_key if not _overlaps(each, tokens)]
+        made = {token.start: self._vault.stand_in_for(text, token, path) for token in tokens}
+        # An edit beside a token can keep it from being recognised.
+        known = {swap.real: swap.stand_in for swap in self._swaps.get(path, ())}
+        known |= {text[token.start : token.end]: made[token.start] for token in tokens}
+        for real, stand_in in known.items():
+            for found in re.finditer(re.escape(real), text) if len(real) >= _MIN_DISTINCT else ():
+                if not _overlaps(token := Token(*found.span()), tokens):
+                    tokens.append(token)
+                    made[token.start] = stand_in
+        return made
+
+
+def _overlaps(token: Token, others: list[Token]) -> bool:
+    return any(other.start < token.end and token.start < other.end for other in others)

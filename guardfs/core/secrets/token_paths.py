@@ -1,0 +1,114 @@
+"""Knows the files in which people leave tokens, by the names in policy/services.toml."""
+
+import glob
+import os
+import re
+import time
+from contextlib import suppress
+from fnmatch import translate
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from guardfs.base.files import HOST
+from guardfs.base.services import table
+from guardfs.core.known_hosts.registries import expanded
+from guardfs.core.policy.anchoring import Resolver
+from guardfs.core.policy.globs import ANY_DEPTH, Glob, GlobTree, parse_glob
+from guardfs.core.policy.verdicts import originals_of
+
+_MAX_SCRIPT_BYTES = 1 << 20
+_INODES_SECONDS = 1
+_SOURCED = rb"""(?:source|\.)[ \t]+["']?(?:~|\$HOME|\$\{HOME\})["']?(/[^\s"';&|)]+)"""
+_IN_PACKAGE = ("/node_modules/", "/site-packages/")
+
+
+class TokenFile(NamedTuple):
+    name: str  # the path by which its tool knows it, which differs for a backup or a link's target
+    agents: tuple[str, ...] = ()  # the programs whose login it is
+    is_listed: bool = True  # False for the target of a link that the sandbox may have made
+
+
+@cache
+def _project_names() -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, table()["places"]["anywhere"])))
+
+
+def is_project_file(name: str) -> bool:
+    """Whether a file of this name holds tokens in any folder, as `.env` and its backups do."""
+    return _project_names().match(name) is not None
+
+
+class TokenPaths:
+    """Reads nothing until it is asked."""
+
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._link_targets: dict[str, TokenFile] = {}
+        self._inodes: dict[tuple[int, int], TokenFile] = {}
+        self._inodes_expire = 0.0
+
+    def at(self, path: str) -> TokenFile | None:
+        """What lies at a real path, if it may hold tokens."""
+        for each in (path, *originals_of(path)):
+            listed = [file for state in self._tree.states_at(each) for file in state.values]
+            if listed:
+                file = max(listed, key=lambda file: len(file.agents))
+                return file if file.name else file._replace(name=each)
+            if is_project_file(each.rpartition("/")[2]) and not any(part in each for part in _IN_PACKAGE):
+                return TokenFile(each)
+        return self._link_targets.get(path)
+
+    def with_inode(self, found: os.stat_result) -> TokenFile | None:
+        """The home's file of which this one is a hard link."""
+        if time.monotonic() > self._inodes_expire:
+            self._inodes, self._inodes_expire = {}, time.monotonic() + _INODES_SECONDS
+            for path, file in self._existing.items():
+                with suppress(OSError):
+                    self._inodes[(status := os.stat(path)).st_dev, status.st_ino] = file
+        return self._inodes.get((found.st_dev, found.st_ino))
+
+    def note_link(self, path: str) -> None:
+        """A symlink with such a name makes its target such a file."""
+        if file := self.at(path):
+            self._link_targets.setdefault(os.path.realpath(path), file._replace(is_listed=False))
+
+    def beneath(self, folder: str) -> list[str]:
+        """The home's files in a folder, which would lose their names if it moved."""
+        return [path for path in self._existing if path.startswith(f"{folder.rstrip('/')}/")]
+
+    @cached_property
+    def all_agents(self) -> list[str]:
+        return [program for login in table()["login"] for program in login["programs"]]
+
+    @cached_property
+    def _globs(self) -> dict[str, tuple[str, ...]]:
+        places = table()["places"]
+        texts = [*places["shell"], *places["home"], *(text for file in table()["file"] for text in file["paths"])]
+        agents = dict.fromkeys(texts, tuple[str, ...]())
+        agents |= {text: tuple(login["programs"]) for login in table()["login"] for text in login["paths"]}
+        return {pattern: each for text, each in agents.items() for pattern in expanded(text, self._home)}
+
+    @cached_property
+    def _existing(self) -> dict[str, TokenFile]:
+        """By real path. It includes the files that a shell's start-up files source."""
+        found = {path: agents for pattern, agents in self._globs.items() for path in _files_matching(pattern)}
+        for pattern in (each for text in table()["places"]["shell"] for each in expanded(text, self._home)):
+            for script in _files_matching(pattern):
+                for rest in re.findall(_SOURCED, HOST.data(script, _MAX_SCRIPT_BYTES) or b""):
+                    found.setdefault(self._home + os.fsdecode(rest).replace("\0", ""), ())
+        return {os.path.realpath(path): TokenFile(path, agents) for path, agents in found.items()}
+
+    @cached_property
+    def _tree(self) -> GlobTree[TokenFile]:
+        tree, resolve = GlobTree[TokenFile](), Resolver().resolve
+        for pattern, agents in self._globs.items():
+            folder, rest = parse_glob("/", pattern.lstrip("/"))
+            rest = rest[:-1] if rest[-1] == ANY_DEPTH else rest
+            tree.add(Glob(resolve(folder), rest), TokenFile("" if rest else folder, agents))
+        for path, file in self._existing.items():
+            tree.add(Glob(path, ()), file)
+        return tree
+
+
+def _files_matching(pattern: str) -> list[str]:
+    return glob.glob(pattern, include_hidden=True)
