@@ -46,7 +46,7 @@ def register(commands: Subcommands) -> None:
 def history_here(folder: str = ".") -> "History":
     from guardfs.history.checkpoints.history import History, no_checkpoints
 
-    folder = _real_folder(folder)
+    folder = real_folder(folder)
     if (history := History.holding(folder)) is None:
         raise no_checkpoints(folder)
     if history.warning:
@@ -54,7 +54,7 @@ def history_here(folder: str = ".") -> "History":
     return history
 
 
-def _real_folder(folder: str) -> str:
+def real_folder(folder: str) -> str:
     """Where the current folder has been deleted, the kernel still knows its path."""
     try:
         return os.path.realpath(os.path.expanduser(folder))
@@ -67,7 +67,7 @@ def list_checkpoints(options: argparse.Namespace) -> int:
     from guardfs.history.checkpoints.history import History, no_checkpoints
     from guardfs.history.checkpoints.model import Gap
 
-    folder = _real_folder(options.workspace)
+    folder = real_folder(options.workspace)
     if inside := client.ask_socket():
         for row in client.request(inside, {"type": "checkpoints", "cwd": folder})["checkpoints"]:
             if options.session in (None, row["session"]):
@@ -147,7 +147,7 @@ def _targets(name: str | None, stack: ExitStack) -> list[tuple["History", "Check
     """A checkpoint belongs to one workspace, and a run to each that it had. Both are found from any folder."""
     from guardfs.history.checkpoints.history import History
 
-    if here := History.holding(_real_folder(".")):  # this also finds a workspace that has moved
+    if here := History.holding(real_folder(".")):  # this also finds a workspace that has moved
         here.close()
     found = History.naming(name) if name else []
     if not found:
@@ -162,7 +162,7 @@ def _named_path(path: str, workspace: str) -> str:
     """`~` means the home only where that leads into the workspace. Otherwise it is a file's name."""
     if path.startswith("~") and is_within(meant := real_name(path), workspace):
         return meant
-    return real_name(path if os.path.isabs(path) else os.path.join(_real_folder("."), path))
+    return real_name(path if os.path.isabs(path) else os.path.join(real_folder("."), path))
 
 
 def _policy_of(workspace: str) -> "Policy":

@@ -21,6 +21,7 @@ MODULES = {
     "check": ("check",),
     "explain": ("explain",),
     "trust": ("trust",),
+    "review": ("review",),
     "log": ("log",),
     "undo": ("diff", "undo"),
     "checkpoints": ("checkpoints", "rewind"),

@@ -35,8 +35,9 @@ _FAREWELL_SECONDS = 0.05
 class StandaloneBroker:
     """Each public method takes the request through `decide`, and differs only in who answers."""
 
-    def __init__(self, policy: Policy, agent: str, request: Request, enabled: bool) -> None:
+    def __init__(self, policy: Policy, agent: str, request: Request, enabled: bool, run: str | None = None) -> None:
         self._policy, self._agent, self._request = policy, agent, request
+        self._run = run  # the agent's session, under which its checkpoints are taken
         self._workspace = next(iter(policy.workspaces), None)
         session = HOOK_SESSION_PREFIX + os.urandom(4).hex()[1:]
         saved = SavedGrants(self._workspace or policy.home)
@@ -92,7 +93,9 @@ class StandaloneBroker:
 
         with closing(Log()) as log, sole_error():
             command = ["guardfs", "hook", self._agent]
-            run_log = RunLog(log, self._broker.session, command, self._policy.workspaces, lambda row: None)
+            run_log = RunLog(
+                log, self._broker.session, command, self._policy.workspaces, lambda row: None, run=self._run
+            )
             self._broker.recorders[:] = [run_log.record]
             return trio.run(main)
 

@@ -39,11 +39,15 @@ class UnguardedCall:
 
         return request_for(self.call, self.report, self.policy)
 
-    def _take_checkpoint(self) -> None:
+    @property
+    def _run(self) -> str:
         """An agent that names no session is known by its process."""
         digest = zlib.crc32(self._session.encode(errors="replace")) if self._session else os.getppid()
+        return f"{self._agent}-{digest:08x}"
+
+    def _take_checkpoint(self) -> None:
         may_write = self.call.command is not None or self.call.writes or self.call.deletes
-        take_for_hook(self.policy, self._agent, f"{self._agent}-{digest:08x}", self.call.text if may_write else None)
+        take_for_hook(self.policy, self._agent, self._run, self.call.text if may_write else None)
 
     def first_look(self) -> Ruling:
         self._take_checkpoint()
@@ -68,4 +72,4 @@ class UnguardedCall:
         """Made only for a flagged call, which spares all others the import of the event loop."""
         from guardfs.hooks.standalone_broker import StandaloneBroker
 
-        return StandaloneBroker(self.policy, self._agent, self.request, self._enabled)
+        return StandaloneBroker(self.policy, self._agent, self.request, self._enabled, self._run)

@@ -6,26 +6,43 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 
+from guardfs.base.errors import GuardfsError
 from guardfs.base.masking import mask_credentials
-from guardfs.base.terms import EXEMPTION, Operation, Scope
+from guardfs.base.terms import EXEMPTION, Operation, Outcome, Scope
 from guardfs.base.text import shortened
 from guardfs.base.wire import Message
-from guardfs.core.approval.requests import Answer, ConnectionRequest, Record, Request
+from guardfs.core.approval.requests import Answer, CommandRequest, ConnectionRequest, HookRequest, Kind, Record, Request
 from guardfs.log.store import Log, Row
 
 MAX_TEXT = 4096
 _MAX_REPEATED_TEXT = 512  # of the command line in each row under a grant
 _KINDS = {Operation.EXEC: "command", Operation.CONTROL: "command", Operation.CONNECT: "network"}
 _REMEMBERED = 4096
-_REFUSALS_AT_ONCE = 200  # rows; after them, one a second
+_DISTINCT_REFUSALS = 20_000  # each of this many gets a row
+_REPEATS_AT_ONCE = 200  # rows for all other refusals; after them, one a second
+_MAX_UNSTORED = 200
+_MAX_PATHS = 200  # of one request
 
 
 class RunLog:
-    """Writes one run's rows, and passes each to `stored` in the same thread. An answer replaces its question's row."""
+    """Writes one run's rows, and passes each to `stored` in the same thread. An answer replaces its question's row.
+
+    `facts` are further fields of the run's first row.
+    """
 
     def __init__(
-        self, log: Log, session: str, command: Sequence[str], workspaces: Sequence[str], stored: Callable[[Row], None]
+        self,
+        log: Log,
+        session: str,
+        command: Sequence[str],
+        workspaces: Sequence[str],
+        stored: Callable[[Row], None],
+        **facts: object,
     ) -> None:
+        self.describers: list[Callable[[Record], Message]] = []  # each gives further fields of a request's row
+        self.unstored: list[Row] = []  # the refusals and escapes that the log could not take
+        self._facts = facts
+        self._refused: set[int] = set()  # hashes
         self._log = log
         self._session = session
         self._stored = stored
@@ -44,7 +61,7 @@ class RunLog:
         with self._start_lock:
             if not self._started:
                 details = {"command": _masked(shlex.join(self._command)), "workspaces": list(self._workspaces)}
-                self._stored(self._log.append(self._session, "session", {"event": "started", **details}))
+                self._stored(self._log.append(self._session, "session", {"event": "started", **details, **self._facts}))
                 self._started = True
 
     def note(self, event: str, **details: object) -> None:
@@ -52,8 +69,7 @@ class RunLog:
         self._stored(self._log.append(self._session, "session", {"event": event, **details}))
 
     def escape(self, path: str, operation: str) -> None:
-        self.start()
-        self._stored(self._log.append(self._session, "escape", escape_details(operation), path))
+        self._stored(self._append("escape", escape_details(operation), path))
 
     def traffic(self, key: object, details: Message) -> None:
         """One program's connections to one host. A later row for the same key replaces this one."""
@@ -74,13 +90,14 @@ class RunLog:
             return
         if record.event == "passed" and request.operation is Operation.CONNECT:  # `traffic` has its row
             return
-        if record.event == "refused" and self._is_flooded():
+        if record.event == "refused" and not self._is_new_refusal(record) and self._is_flooded():
             self._left_out += 1
             return
-        self.start()
         asked = self._waiting.get(record.question_id)
         # By the time of the answer the process may be gone, and its command line with it.
         details = (asked.details if asked else _described(record)) | {"event": record.event}
+        for describe in self.describers:
+            details |= describe(record)
         if record.question_id is not None:
             details["question"] = record.question_id
         if answer is not None:
@@ -89,7 +106,7 @@ class RunLog:
             details["left_out"], self._left_out = self._left_out, 0
         kind = _KINDS.get(request.operation, "file")
         decision = answer.outcome.value if answer else None
-        row = self._log.append(self._session, kind, details, request.path, request.target, decision, replacing=asked)
+        row = self._append(kind, details, request.path, request.target, decision, asked)
         if record.event == "asked":
             self._waiting[record.question_id] = row
         elif record.event == "answered":
@@ -98,10 +115,33 @@ class RunLog:
                 self._remember(request, answer)
         self._stored(row)
 
+    def _append(
+        self,
+        kind: str,
+        details: Message,
+        path: str | None,
+        target: str | None = None,
+        decision: str | None = None,
+        replacing: Row | None = None,
+    ) -> Row:
+        try:
+            self.start()
+            return self._log.append(self._session, kind, details, path, target, decision, replacing)
+        except GuardfsError:
+            if (kind == "escape" or decision not in (None, Outcome.ALLOW)) and len(self.unstored) < _MAX_UNSTORED:
+                self.unstored.append(Row(0, time.time(), self._session, kind, path, target, decision, details))
+            raise
+
+    def _is_new_refusal(self, record: Record) -> bool:
+        request, known = record.request, len(self._refused)
+        if known < _DISTINCT_REFUSALS:
+            self._refused.add(hash((request.operation, request.subject, request.target, record.answer)))
+        return len(self._refused) > known
+
     def _is_flooded(self) -> bool:
-        """Whether refusals that nobody was asked about come too fast to get a row each."""
+        """Whether repeated refusals come too fast to get a row each."""
         now = time.monotonic()
-        if self._refusals_due - now > _REFUSALS_AT_ONCE:
+        if self._refusals_due - now > _REPEATS_AT_ONCE:
             return True
         self._refusals_due = max(self._refusals_due, now) + 1
         return False
@@ -151,6 +191,19 @@ def _described(record: Record) -> Message:
         "rule": request.rule,
         **(request.details if isinstance(request, ConnectionRequest) else {}),
         **({"wider": request.wider[-1]} if request.wider else {}),
+        **{name: value for name, value in _particulars(request).items() if value},
+    }
+
+
+def _particulars(request: Request) -> Message:
+    """What a review needs to name a remedy."""
+    return {
+        "writes": [need.name for need in request.needs if need.kind is Kind.WRITE][:_MAX_PATHS],
+        "protected": [need.name for need in request.needs if need.is_path and need.protected][:_MAX_PATHS],
+        "makes_folder": request.makes_folder,
+        "cwd": request.cwd if isinstance(request, CommandRequest | HookRequest) else None,
+        "tool": request.details.get("tool"),
+        "subcommand": _masked(request.details.get("effective_subcommand") or ""),
     }
 
 

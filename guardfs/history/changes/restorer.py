@@ -59,18 +59,25 @@ class Restorer:
 
     def _move_back(self, step: Step, source: Place, target: Place) -> None:
         at_source, at_target = file_state_in(*source), file_state_in(*target)
-        exchange = step.action is Action.EXCHANGE
-        if exchange and step.stage is Stage.UNDOING:
-            is_back = bool(at_source and step.after and at_source.inode == step.after.inode)
-        else:
-            is_back = step.stage is not Stage.SETTLED and not exchange and same(at_source, step.after or step.before)
-        if is_back:
+        if self._is_moved_back(step, at_source):
             return
-        if not same(at_target, step.after or step.before) or (at_source is not None) != exchange:
-            raise LeftAlone(tr("it has changed since"))
+        self._require_movable(step, at_source, at_target)
         step.after = at_target
         self._mark(step, Stage.UNDOING)
-        restore.move(target, source, exchange)
+        restore.move(target, source, step.action is Action.EXCHANGE)
+
+    def _is_moved_back(self, step: Step, at_source: FileState | None) -> bool:
+        if step.action is Action.EXCHANGE:
+            return step.stage is Stage.UNDOING and bool(
+                at_source and step.after and at_source.inode == step.after.inode
+            )
+        return step.stage is not Stage.SETTLED and same(at_source, step.after or step.before)
+
+    def _require_movable(self, step: Step, at_source: FileState | None, at_target: FileState | None) -> None:
+        if not same(at_target, step.after or step.before) or (at_source is not None) != (
+            step.action is Action.EXCHANGE
+        ):
+            raise LeftAlone(tr("it has changed since"))
 
     def _put_back(self, step: Step, place: Place) -> None:
         draft = f".guardfs-undo-{step.id}"
@@ -79,21 +86,14 @@ class Restorer:
         before, now = step.before, file_state_in(*place)
         if same(now, before):
             return
-        is_as_left = now is None if step.stage is Stage.OPEN else same(now, step.after)
-        is_as_left |= bool(now and now.is_folder and now.inode in self._made and step.after is None)
-        if step.stage is Stage.OPEN and not is_as_left:
-            raise LeftAlone(tr("guardfs did not see its change end, so later changes to it cannot be told apart"))
+        is_as_left = self._is_as_left(step, now)
         if not is_as_left and not (step.stage is Stage.UNDOING and self._is_half_done(step, place, now)):
-            raise LeftAlone(tr("it has changed since"))
-        if before and now and (step.action is Action.METADATA or (before.is_folder and now.is_folder)):
+            self._require_as_left(step, now)
+        self._require_copy(step, now)
+        if before and _is_metadata_only(step, now):
             self._mark(step, Stage.UNDOING)
             restore.set_metadata(place, self._wanted(step, before))
             return
-        if before and not (before.is_folder or before.is_link or stat.S_ISFIFO(before.mode)):
-            if self._steps.has_dropped(self._session, step):
-                raise LeftAlone(tr("its copy was dropped when the undo store was full"))
-            if not (step.copy and self._contents.is_intact(step.copy)):
-                raise LeftAlone(tr("no copy of it was kept"))
         if is_as_left:
             step.after = now
         self._mark(step, Stage.UNDOING)  # first, because a watcher would notice the link that sets it aside
@@ -105,6 +105,32 @@ class Restorer:
             restore.overwrite(place, self._wanted(step, before))
         else:
             restore.replace(place, self._wanted(step, before), draft, partial(_require_unchanged, place, now))
+
+    def _is_as_left(self, step: Step, now: FileState | None) -> bool:
+        is_remade_folder = bool(now and now.is_folder and now.inode in self._made and step.after is None)
+        return is_remade_folder or (now is None if step.stage is Stage.OPEN else same(now, step.after))
+
+    def _require_as_left(self, step: Step, now: FileState | None) -> None:
+        if self._is_as_left(step, now):
+            return
+        if step.stage is Stage.OPEN:
+            raise LeftAlone(tr("guardfs did not see its change end, so later changes to it cannot be told apart"))
+        raise LeftAlone(tr("it has changed since"))
+
+    def _require_copy(self, step: Step, now: FileState | None) -> None:
+        before = step.before
+        if (
+            not before
+            or _is_metadata_only(step, now)
+            or before.is_folder
+            or before.is_link
+            or stat.S_ISFIFO(before.mode)
+        ):
+            return
+        if self._steps.has_dropped(self._session, step):
+            raise LeftAlone(tr("its copy was dropped when the undo store was full"))
+        if not (step.copy and self._contents.is_intact(step.copy)):
+            raise LeftAlone(tr("no copy of it was kept"))
 
     def _wanted(self, step: Step, state: FileState) -> restore.Wanted:
         fill = partial(self._contents.write_to, step.copy or b"")
@@ -151,6 +177,10 @@ class Restorer:
     def _mark(self, step: Step, stage: Stage) -> None:
         step.stage = stage
         self._steps.update(self._session, [step])
+
+
+def _is_metadata_only(step: Step, now: FileState | None) -> bool:
+    return bool(step.before and now and (step.action is Action.METADATA or (step.before.is_folder and now.is_folder)))
 
 
 def _require_unchanged(place: Place, earlier: FileState | None) -> None:

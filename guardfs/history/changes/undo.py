@@ -10,6 +10,7 @@ from guardfs.base.language import tr
 from guardfs.base.nofollow import opened_parent
 from guardfs.base.paths import lineage
 from guardfs.history.changes.files import file_state_in
+from guardfs.history.changes.rehearsal import Rehearsal
 from guardfs.history.changes.restorer import LeftAlone, Restorer
 from guardfs.history.changes.steps import Stage, Step, Steps
 
@@ -63,6 +64,7 @@ def undo(store: Steps, session: str, steps: Sequence[Step], progress: Callable[[
         is_running = store.is_running(session)
         try:
             refused = _take_back(restorer, steps, is_running, progress)
+            _restore_folder_times([step for step in steps if step.path not in refused])
         finally:
             if not is_running:
                 store.end_run(session)
@@ -73,6 +75,11 @@ def undo(store: Steps, session: str, steps: Sequence[Step], progress: Callable[[
         [Refusal(path, reason, copies.get(path)) for path, reason in sorted(refused.items())],
         restorer.displaced,
     )
+
+
+def rehearse(store: Steps, session: str, steps: Sequence[Step]) -> dict[str, str]:
+    """The paths that `undo` would leave alone, each with the reason."""
+    return _take_back(Rehearsal(store, session), steps, store.is_running(session), lambda done: None)
 
 
 def _take_back(
@@ -97,7 +104,6 @@ def _take_back(
             if step.target is not None:
                 stuck_moves.update(step.names)
         progress(done)
-    _restore_folder_times([step for step in steps if step.path not in refused])
     return refused
 
 

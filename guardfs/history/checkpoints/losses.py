@@ -38,17 +38,20 @@ class Losses:
 
     def is_damaged(self, before: Checkpoint, state: State) -> bool:
         """Whether the run has damaged the repository since a checkpoint."""
-        if before.state.checksum == state.checksum:
-            return False
-        entries, read = self._history.entries, self._history.read
-        changes = net_changes(self._history.edits.of(self._session, before.number))
-        deleted = [change.path for change in changes if not change.new]
-        if breaks_jujutsu(self._history.workspace, deleted):
-            return True
-        if not before.git_dirs or all(self._history.is_work(path, before.git_dirs) for path in deleted):
-            return False
-        then, now = (RecordedRepository(before.git_dirs, entries.all_at(each), read) for each in (before.state, state))
-        return bool(damage_between(then, now))
+        return has_damaged_repository(self._history, self._session, before, state)
+
+
+def has_damaged_repository(history: History, session: str, before: Checkpoint, state: State) -> bool:
+    if before.state.checksum == state.checksum:
+        return False
+    deleted = [change.path for change in net_changes(history.edits.of(session, before.number)) if not change.new]
+    if breaks_jujutsu(history.workspace, deleted):
+        return True
+    if not before.git_dirs or all(history.is_work(path, before.git_dirs) for path in deleted):
+        return False
+    states = (history.entries.all_at(each) for each in (before.state, state))
+    then, now = (RecordedRepository(before.git_dirs, each, history.read) for each in states)
+    return bool(damage_between(then, now))
 
 
 def deleted_work(changes: Sequence[Change]) -> list[Entry]:

@@ -15,7 +15,7 @@ _REFS = re.compile(r"HEAD|packed-refs|reftable/.+|refs/(?!remotes/).+")
 class Remedy(NamedTuple):
     line: str
     restored: set[str]
-    left: list[str]  # the paths that it would leave as they are
+    left: dict[str, str]  # the paths that it would leave as they are, with the reasons
 
 
 def remedy_for(history: History, session: str, command: int | None = None, index: bool = False) -> Remedy | None:
@@ -40,7 +40,8 @@ def remedy_for(history: History, session: str, command: int | None = None, index
     steps = covered([step for step in changes if step.old != step.new])
     # Git's index is put back whoever has rewritten it since, as every `git status` does.
     obstacles = Obstacles(history, reversal.conflicts - {f"{folder}/index" for folder in target.git_dirs})
-    left, paths = [step.path for step in steps if obstacles.to(step)], {step.path for step in steps}
+    left = {step.path: reason for step in steps if (reason := obstacles.to(step))}
+    paths = {step.path for step in steps}
     words = ["guardfs", "rewind", target.id]
     words += [] if command is None else ["--command", str(command)]
     words += ["--git"] if any(map(needs_git, paths)) else []

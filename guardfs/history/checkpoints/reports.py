@@ -97,19 +97,21 @@ def plan_lines(plan: Plan, workspace: str, is_protected: Callable[[Change], bool
 def way_back(remedy: Remedy, workspace: str) -> str:
     if not remedy.left:
         return tr("`{command}` takes that back.", command=remedy.line)
-    return tr("`{command}` takes that back, except for {paths}.", command=remedy.line, paths=_named(remedy, workspace))
+    return tr(
+        "`{command}` takes that back, except for {paths}.", command=remedy.line, paths=named([*remedy.left], workspace)
+    )
 
 
 def remedy_line(remedies: Sequence[tuple[Remedy, str]]) -> str:
     """One line for a shell, from each workspace's remedy, with a comment on what they would leave."""
     line = "; ".join(remedy.line for remedy, _ in remedies)
-    left = ", ".join(_named(remedy, workspace) for remedy, workspace in remedies if remedy.left)
+    left = ", ".join(named([*remedy.left], workspace) for remedy, workspace in remedies if remedy.left)
     return f"{line}  # {tr('except for {paths}', paths=left)}" if left else line
 
 
-def _named(remedy: Remedy, workspace: str) -> str:
-    named = [relative(path, workspace) for path in remedy.left[:_NAMED_GAPS]]
-    return ", ".join([*named, "…"] if remedy.left[_NAMED_GAPS:] else named)
+def named(paths: Sequence[str], workspace: str) -> str:
+    names = [relative(path, workspace) for path in paths[:_NAMED_GAPS]]
+    return ", ".join([*names, "…"] if paths[_NAMED_GAPS:] else names)
 
 
 def outcome_line(plan: Plan, result: Result) -> str:

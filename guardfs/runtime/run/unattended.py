@@ -6,6 +6,7 @@ from guardfs.base.errors import StorageError
 from guardfs.base.language import tr
 from guardfs.base.terms import UNATTENDED, Operation, RiskType
 from guardfs.base.text import printable, shortened
+from guardfs.base.wire import Message
 from guardfs.core.approval.requests import CommandRequest, HookRequest, Kind, Record, Request
 from guardfs.core.approval.unattended import REVERSIBLE, with_reversible_kind
 from guardfs.frontends.summary import listed
@@ -24,7 +25,7 @@ class Unattended:
         self._passed: dict[int, CommandRequest] = {}  # by the number of the command in the history
         guard.broker.is_unattended = True
         guard.broker.grants.add_kind(REVERSIBLE)
-        guard.broker.recorders.append(self._note)
+        guard.records.run_log.describers.append(self._promise)
 
     def require_first_checkpoints(self) -> None:
         """Nobody is there to read that the run goes on unrecorded."""
@@ -36,7 +37,8 @@ class Unattended:
     def widened(self, request: Request) -> Request:
         return with_reversible_kind(request, self._guard.policy, self._guard.recorders)
 
-    def _note(self, record: Record) -> None:
+    def _promise(self, record: Record) -> Message:
+        """Has the history keep a passing command's edits apart. Its row gets the number that takes them back."""
         if (
             record.event == "passed"
             and isinstance(record.request, CommandRequest)
@@ -45,6 +47,8 @@ class Unattended:
             request, commands = record.request, self._guard.recorders[0].commands
             number = commands.note(request.pid or 0, request.subject, is_promised=True, destroys=bool(request.discards))
             self._passed.setdefault(number, request)
+            return {"number": number}
+        return {}
 
     def _way_back(self, number: int, request: CommandRequest) -> str:
         remedies = ((each.remedy(number, request.details["tool"] == "git"), each) for each in self._guard.recorders)

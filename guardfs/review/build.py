@@ -1,0 +1,142 @@
+"""Puts a run's review together."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+
+from guardfs.base import places
+from guardfs.base.errors import StorageError, UsageError
+from guardfs.base.language import tr
+from guardfs.base.terms import NetworkMode, Outcome
+from guardfs.history.changes.steps import Steps
+from guardfs.history.checkpoints.history import History
+from guardfs.log.store import Row
+from guardfs.review import decisions
+from guardfs.review.changes import approved_changes, with_commands, workspace_changes
+from guardfs.review.model import Escape, PathChange, Review, Run, WorkspaceHistory
+from guardfs.review.policy_lines import policy_lines
+from guardfs.review.runs import describe_run, rows_of
+
+
+def review_of(session: str) -> Review:
+    """The review of any run, as of now. Raises `UsageError` if there is no such run.
+
+    It scans the run's workspaces, and changes none of their files. A store that cannot be read becomes a warning.
+    """
+    return _review(session, (), look=True)
+
+
+def closing_review(session: str, unstored: Sequence[Row]) -> Review:
+    """For a guard that has just taken its last checkpoint. `unstored` are the rows that the log could not take.
+
+    It reads no file of the user's, so it does not find out which approved changes `undo` would leave.
+    """
+    return _review(session, unstored, look=False)
+
+
+def _review(session: str, unstored: Sequence[Row], look: bool) -> Review:
+    warnings: list[str] = []
+
+    @contextmanager
+    def warning_if_unreadable() -> Iterator[None]:
+        try:
+            yield
+        except StorageError as error:
+            warnings.append(str(error))
+
+    rows: list[Row] = []
+    histories: list[History] = []
+    summaries: list[WorkspaceHistory] = []
+    changes: list[PathChange] = []
+    with ExitStack() as stack:
+        with warning_if_unreadable():
+            rows += rows_of(session)
+        rows += unstored
+        with warning_if_unreadable():
+            histories += [stack.enter_context(closing(each)) for each in History.naming(session)]
+            histories = [each for each in histories if each.timeline.start_of(session)]
+        if not rows and not histories and look:
+            missing = tr("There is no run {session}. `guardfs log` lists them.", session=session)
+            raise UsageError("\n".join([missing, *warnings]))
+        run = describe_run(session, rows, histories, has_ended=not look)
+        for history in histories:
+            with warning_if_unreadable():
+                summary, own = workspace_changes(history, run, look)
+                summaries.append(summary)
+                changes += own
+        with warning_if_unreadable(), closing(Steps()) as store:
+            approved = approved_changes(store, run, list(dict.fromkeys(row.session for row in rows)), look)
+            changes = _joined(changes, with_commands(approved, _writers(rows)), histories)
+        ended = next((row.details for row in rows if row.details.get("event") == "ended"), {})
+        is_recorded = len(summaries) == len(run.workspaces) and not ended.get("checkpoint_missing")
+        allowed = decisions.allowed(rows, histories if not warnings else (), is_recorded and not warnings)
+
+    home = places.home()
+    refused = decisions.refused(rows, home)
+    left_out = sum(row.details.get("left_out", 0) for row in rows)
+    if look:  # a guard prints these itself
+        warnings += [row.details["text"] for row in rows if row.details.get("event") == "warning"]
+        warnings += [*ended.get("warnings", ()), *_blind_spots(run, histories)]
+    return Review(
+        run,
+        tuple(summaries),
+        tuple(changes),
+        decisions.hosts(rows),
+        allowed,
+        refused,
+        max(ended.get("refused", 0), left_out + sum(each.count for each in refused)),
+        decisions.unanswered(rows),
+        tuple(path for path in decisions.protected_by_tasks(rows) if not os.path.isdir(path)),
+        _escapes(rows, changes, summaries),
+        tuple(dict.fromkeys(warnings)),
+        policy_lines(rows, home) if look else "",
+    )
+
+
+def _writers(rows: Sequence[Row]) -> dict[str, str]:
+    allowed = (row for row in rows if row.decision == Outcome.ALLOW and decisions.is_request(row))
+    return {
+        path: row.details["command"] for row in allowed for path in (row.path, *decisions.written_paths(row)) if path
+    }
+
+
+def _joined(
+    recorded: Sequence[PathChange], approved: Sequence[PathChange], histories: Sequence[History]
+) -> list[PathChange]:
+    """Checkpoints tell what changed in a workspace. Undo may still restore a file there that a rewind cannot."""
+    undoable = {change.path for change in approved if change.recoverable and not change.undone}
+    inside = [
+        replace(each, recoverable=True, way_back="undo", reason="") if each.reason and each.path in undoable else each
+        for each in recorded
+    ]
+    return inside + [change for change in approved if not any(history.is_work(change.path) for history in histories)]
+
+
+def _escapes(
+    rows: Sequence[Row], changes: Sequence[PathChange], summaries: Sequence[WorkspaceHistory]
+) -> tuple[Escape, ...]:
+    starts = {each.path: each.checkpoint for each in summaries}
+    rewindable = {
+        path: starts.get(change.workspace or "")
+        for change in changes
+        if change.way_back == "rewind" and not change.undone
+        for path in (change.path, *_folders_up_to(change.path, change.within))
+    }
+    operations = {row.path: row.details["operation"] for row in reversed(rows) if row.kind == "escape" and row.path}
+    return tuple(Escape(path, operations[path], rewindable.get(path)) for path in sorted(operations))
+
+
+def _folders_up_to(path: str, top: str | None) -> Iterator[str]:
+    while top is not None and path != top:
+        yield (path := os.path.dirname(path))
+
+
+def _blind_spots(run: Run, histories: Sequence[History]) -> Iterator[str]:
+    """What the review cannot know, so that an empty list is not taken for proof."""
+    if run.workspaces and not histories:
+        yield tr("There are no checkpoints of this run, so its changes in the workspace are not known.")
+    if run.state == "unguarded":
+        yield tr("No guard ran, so changes outside the workspace and connections were not recorded.")
+    elif run.network == NetworkMode.OPEN:
+        yield tr("The network was open, so connections were not recorded.")
