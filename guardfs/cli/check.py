@@ -17,6 +17,7 @@ from guardfs.cli.parsing import Subcommands
 from guardfs.commands.classifier import Classifier
 from guardfs.commands.report import Report
 from guardfs.core.policy.loading import load_policy
+from guardfs.core.policy.verdicts import Policy
 from guardfs.hints.labels import verdict_label
 
 _MAX_ROW_BYTES = 16 << 20
@@ -35,10 +36,10 @@ def register(commands: Subcommands) -> None:
     )
 
 
-def check(options: argparse.Namespace) -> int:
-    cwd = os.path.realpath(os.path.expanduser(options.cwd or "."))
+def policy_for_check(cwd: str, workspaces: list[str], policy_file: str | None) -> Policy:
+    """With no workspace named, it is the folder that the line starts in, unless that holds the home."""
     implied = [] if is_within(places.home(), cwd) else [cwd]
-    policy = load_policy(options.workspace or implied, policy_file=options.policy)
+    policy = load_policy(workspaces or implied, policy_file=policy_file)
     for workspace in policy.workspaces:
         if is_within(policy.home, workspace):
             raise UsageError(
@@ -48,6 +49,12 @@ def check(options: argparse.Namespace) -> int:
                     workspace=workspace,
                 )
             )
+    return policy
+
+
+def check(options: argparse.Namespace) -> int:
+    cwd = os.path.realpath(os.path.expanduser(options.cwd or "."))
+    policy = policy_for_check(cwd, options.workspace, options.policy)
     for notice in policy.notices:
         say(notice)
     classifier = Classifier(policy)

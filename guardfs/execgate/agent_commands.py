@@ -21,6 +21,8 @@ class AgentCommands:
         """The command line, if this starts a command: a shell under a known agent, or any child of another program."""
         if (found := identify(pid)) is None:
             return None
+        if self._processes.keepers.get(found.parent) == found.identity:
+            return None if self._processes.process(found).launch else agent_line(launch.argv)
         if not is_flagged and found.identity != self._processes.first and self._processes.process(found).launch:
             return None  # a wrapper such as `env` goes on with the same command
         # A shell executes its last command in its own place.

@@ -106,6 +106,10 @@ class Broker:
             return None
         return self.refuse(request, answer)
 
+    def forget_denials(self) -> None:
+        """Lets a request that was just denied be asked about again."""
+        self._denials = Denials()
+
     async def ask(self, request: Request) -> Answer:
         """Wait for a person. An approval leaves a grant for `covering` to find; cancelling withdraws the request."""
         if refusal := self.refuse_without_asking(request):

@@ -55,7 +55,7 @@ class ByProcess(Generic[Value]):
 class Process:
     def __init__(self, found: Stat, launch: Launch | None) -> None:
         self.identity = found.identity
-        self.pid = found.identity.pid
+        self.pid, self.parent = found.identity.pid, found.parent
         self.program = found.identity, found.image  # the same until the process executes another program
         self.launch = launch
 
@@ -109,6 +109,8 @@ class ProcessTree:
         self.first_argv = tuple(first_argv)
         self.init_pid: int | None = None
         self.first: Identity | None = None
+        # Where the launcher serves many commands: each command, by the pid of the keeper that started it.
+        self.keepers: dict[int, Identity] = {}
         self._launches: ByProcess[Launch] = ByProcess()
         self._shells: ByProcess[bool] = ByProcess()
 
@@ -132,9 +134,9 @@ class ProcessTree:
         return Process(found, self._launches.get(found.identity))
 
     def lineage(self, pid: int) -> list[Process]:
-        """A process, then its ancestors."""
+        """A process, then its ancestors, without guardfs's own processes."""
         processes = []
-        while pid > 1 and pid != self.init_pid and (found := identify(pid)):
+        while pid > 1 and pid != self.init_pid and pid not in self.keepers and (found := identify(pid)):
             processes.append(self.process(found))
             pid = found.parent
         return processes

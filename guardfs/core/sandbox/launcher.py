@@ -100,8 +100,8 @@ def make_sockets(factory: _socket.socket) -> None:
         each.close()
 
 
-def become_command(channel: _socket.socket, job: "dict[str, Any]", streams: list[int], terminal: int | None) -> int:
-    """Sets the child up and executes the command. Returns an exit status only if that could not be started."""
+def set_up_process(job: "dict[str, Any]", streams: list[int], terminal: int | None) -> None:
+    """Gives a child the process group, signals, streams and limits of a command."""
     os.setpgid(0, 0)
     if terminal is not None:
         os.tcsetpgrp(terminal, os.getpid())
@@ -116,6 +116,11 @@ def become_command(channel: _socket.socket, job: "dict[str, Any]", streams: list
     if job["processes"] and not 0 <= ceiling <= job["processes"]:  # it counts this user namespace alone
         resource.setrlimit(resource.RLIMIT_NPROC, (job["processes"], job["processes"]))
     os.umask(job["umask"])
+
+
+def become_command(channel: _socket.socket, job: "dict[str, Any]", streams: list[int], terminal: int | None) -> int:
+    """Sets the child up and executes the command. Returns an exit status only if that could not be started."""
+    set_up_process(job, streams, terminal)
     if job["gate"] is not None:
         install_gate(channel, *job["gate"])
     report(channel, "command")
@@ -240,10 +245,13 @@ def main(channel_fd: int, job_fd: int) -> int:
             make_sockets(factory)
         if not channel.recv(16):
             return 125
-    command = os.fork()
-    if command == 0:
+    if job.get("serves_commands"):
+        sys.path.append(os.path.dirname(__file__))
+        status: int = __import__("keeper").serve(channel, job, wake_up, factory)
+    elif command := os.fork():
+        status = supervise(channel, command, wake_up, factory)
+    else:
         os._exit(become_command(channel, job, streams, terminal))
-    status = supervise(channel, command, wake_up, factory)
     for given, copy in reopened:  # whoever reads the input next goes on where the command stopped
         os.lseek(given, os.lseek(copy, 0, os.SEEK_CUR), os.SEEK_SET)
     report(channel, "exited", status)
