@@ -128,18 +128,23 @@ def proxy_settings(config: str) -> list[tuple[str, str]]:
     return [(entry.name.replace("*", entry.subsection or ""), entry.value or "") for entry in entries]
 
 
+def authority_files(configs: list[str]) -> list[str]:
+    """The value of each `http.sslCAInfo` and `http.URL.sslCAInfo`."""
+    return list(_path_values(list(configs), "http.sslcainfo", "http.*.sslcainfo"))
+
+
 def user_configs(home: str) -> list[str]:
     configs = [os.path.join(places.xdg_dir("XDG_CONFIG_HOME", ".config"), "git/config"), f"{home}/.gitconfig"]
     return configs + ([path] if os.path.isabs(path := os.environ.get("GIT_CONFIG_GLOBAL", "")) else [])
 
 
-def _path_values(configs: list[str], name: str) -> Iterator[str]:
+def _path_values(configs: list[str], *names: str) -> Iterator[str]:
     """The values of one key. The files that `configs` include are appended to that list, and read too."""
     for config in configs:
-        for entry in _entries(config, b"include", name.partition(".")[2].encode()):
+        for entry in _entries(config, b"include", names[0].rpartition(".")[2].encode()):
             value = os.path.expanduser(entry.value or "")
             if value and entry.name in ("include.path", "includeif.*.path"):
                 included = os.path.normpath(os.path.join(os.path.dirname(config), value))
                 configs += [included] if included not in configs and len(configs) < _MAX_CONFIGS else []
-            elif value and entry.name == name:
+            elif value and entry.name in names:
                 yield value

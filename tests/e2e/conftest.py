@@ -10,14 +10,15 @@ from tests.e2e.harness import PATIENCE, Run, wait_for
 
 @pytest.fixture(scope="session")
 def policy_cache(tmp_path_factory):
-    """The shipped policy, validated once. Doing that in each scratch home would double the cost of a run."""
+    """The shipped policy, validated once, and one certificate authority. Making them anew doubles a run's cost."""
     home = tmp_path_factory.mktemp("warm")
     program = (
+        "from guardfs.core.network.authority import load_authority; load_authority()\n"
         "from guardfs.core.policy import loading\n"
         "for name in loading.profile_names(): loading.load_policy([], profile=name)"
     )
     subprocess.run([sys.executable, "-c", program], env={"HOME": str(home)}, check=True, timeout=PATIENCE)
-    return home / ".cache/guardfs/policy"
+    return home / ".cache/guardfs"
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def start(workspace, scratch, home, policy_cache):
 
     def begin(command, *options, cwd=workspace, prompt="socket", **keywords):
         if not (home / ".cache/guardfs/policy").exists():
-            shutil.copytree(policy_cache, home / ".cache/guardfs/policy")
+            shutil.copytree(policy_cache, home / ".cache/guardfs", dirs_exist_ok=True)
         runs.append(Run(command, options, cwd, prompt, **keywords))
         return runs[-1]
 

@@ -57,7 +57,8 @@ def files_in(folder):
 
 def tls_context(authority_file):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("*.example.org", "*.example.net", "*.example.com").configure_cert(context)
+    services = ("github.com", "*.github.com", "api.anthropic.com", "api.openai.com", "*.googleapis.com")
+    authority.issue_cert("*.example.org", "*.example.net", "*.example.com", *services).configure_cert(context)
     authority.cert_pem.write_to_path(authority_file)
     return context
 

@@ -28,6 +28,7 @@ from guardfs.core.network.ports import service_on
 from guardfs.core.network.relay import drain
 from guardfs.core.network.requests import connect_request
 from guardfs.core.network.socket_call import SocketCall
+from guardfs.core.network.swap import Swap
 from guardfs.core.network.switchboard import Switchboard, parse_address
 from guardfs.core.network.traffic import Traffic
 from guardfs.core.policy.hosts import HostDecision, HostPolicy
@@ -57,11 +58,12 @@ class NetworkGate:
         nursery: trio.Nursery,
         traffic: Traffic,
         report_fault: Callable[[str], None],
+        swap: Swap | None = None,
     ) -> None:
         self._policy, self._hosts, self._judge_unlisted = policy, hosts, judge_unlisted
         self._broker, self._processes, self._main_nursery = broker, processes, nursery
         self._traffic, self._report_fault = traffic, report_fault
-        self._proxies = proxies
+        self._proxies, self._swap = proxies, swap
         self._main_loop = trio.lowlevel.current_trio_token()
         self._thread: threading.Thread | None = None
         self._is_ready = threading.Event()
@@ -116,13 +118,15 @@ class NetworkGate:
 
     async def _serve(self, namespace: Namespace, dns: socket.socket) -> None:
         self._loop = trio.lowlevel.current_trio_token()
-        names = Names(self._hosts.allows_some_port, self._warn)
-        outbound = Outbound(self._hosts, names, self, self._traffic, self._proxies)
+        names = Names(self._hosts.allows_some_port, self.warn)
+        outbound = Outbound(self._hosts, names, self, self._traffic, self._proxies, self._swap)
         processes = self._processes
         try:
             async with trio.open_nursery() as self._nursery:
                 inbound = Inbound(namespace, self._nursery, processes.init_pid or os.getpid())
-                self._switchboard = Switchboard(namespace, self._nursery, processes, outbound, inbound, self._warn)
+                if self._swap:
+                    self._swap.sandbox_ports = inbound.ever_published
+                self._switchboard = Switchboard(namespace, self._nursery, processes, outbound, inbound, self.warn)
                 self._nursery.start_soon(names.serve, trio.socket.from_stdlib_socket(dns))
                 self._is_ready.set()
                 while True:
@@ -130,7 +134,7 @@ class NetworkGate:
                     if self._traffic.has_news():
                         self._on_main_loop(self._flush)
         except Exception as error:
-            self._warn(tr("The network's relay failed, so nothing connects: {cause}", cause=repr(error)))
+            self.warn(tr("The network's relay failed, so nothing connects: {cause}", cause=repr(error)))
         finally:
             self._is_ready.set()
 
@@ -169,7 +173,7 @@ class NetworkGate:
     def report_failed_lookup(self, destination: Destination, actor: Actor, cause: str) -> None:
         """The host is allowed, so this is no refusal. An agent's extras fail whenever it starts offline."""
         if not is_agents_own(actor, self._policy):
-            self._warn(tr("This machine cannot look up {host}: {cause}.", host=destination.host, cause=cause))
+            self.warn(tr("This machine cannot look up {host}: {cause}.", host=destination.host, cause=cause))
 
     async def _authorize(self, request: Request, site: Destination, is_wanted: Callable[[], bool]) -> Release | None:
         """Asks about a connection. If the client gives up, the question stays, and a yes is kept for its retry."""
@@ -215,7 +219,7 @@ class NetworkGate:
     ) -> Result | None:
         return await _await_on(self._main_loop, self._main_nursery, partial(function, *arguments))
 
-    def _warn(self, text: str) -> None:
+    def warn(self, text: str) -> None:
         self._on_main_loop(self._report_fault, text)
 
     def _on_main_loop(self, function: Callable[..., object], *arguments: object) -> None:

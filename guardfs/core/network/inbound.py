@@ -21,6 +21,7 @@ class Inbound:
     def __init__(self, namespace: Namespace, nursery: trio.Nursery, init_pid: int) -> None:
         self._namespace, self._nursery, self._init_pid = namespace, nursery, init_pid
         self.published: dict[int, list[Address]] = {}  # where each port's servers listen inside
+        self.ever_published: set[int] = set()  # a connection can outlast its listener
 
     def publish(self, address: Address, port: int) -> bool:
         """A server is about to listen there. False if the port is taken on the host. Raises `OSError`."""
@@ -36,6 +37,7 @@ class Inbound:
                         if error.errno == errno.EADDRINUSE:
                             return False
                 stack.callback(self.published.pop, port)
+                self.ever_published.add(port)
                 self._nursery.start_soon(self._serve, port, listeners, stack.pop_all())
         self.published[port] = list(dict.fromkeys([address, *self.published.get(port, ())]))
         return True

@@ -6,7 +6,7 @@ No I/O here. A name is reported with the chunk that completes its message, so th
 import re
 from collections.abc import Callable
 from ipaddress import ip_address
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from guardfs.base.hosts import LOCALHOST, Address, Destination, destination_of_url, normal_host, split_port
 
@@ -20,7 +20,7 @@ _COULD_BE_A_REQUEST = re.compile(rb"\s*([A-Za-z_-]{1,32}([ \t]+(\S+([ \t]+(H[TP/
 _COULD_BE_SOCKS4 = re.compile(rb"\x04(\Z|\x01(?!\0[\0\x01]))")
 _SOCKS4 = re.compile(rb"..(?P<port>..)(?P<host>(?P<named>\0\0\0[^\0])|....)(?P<user>[^\0]*)\0", re.DOTALL)
 _COULD_BE_SOCKS5_REQUEST = re.compile(rb"\x05(\Z|\x01(.?\Z|.[\x01\x03\x04]))", re.DOTALL)
-_HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 22, 1, 0
+_HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME, _PROTOCOLS = 22, 1, 0, 16
 
 
 class MalformedError(Exception):
@@ -31,17 +31,44 @@ class _ShortError(MalformedError):
     """A field is cut short."""
 
 
+class Greeting(NamedTuple):
+    """What a TLS client asks for."""
+
+    names: list[str]  # as it spelled them
+    protocols: list[bytes]
+
+
 class Inspector:
     """`port` is the one that the connection goes to. `site_at` gives the site that an address stands for."""
 
     def __init__(self, port: int, site_at: Callable[[Address, int], Destination]) -> None:
         self.is_done = False  # no later byte can name a site
         self.is_proxied = False  # the client speaks to a proxy
+        self.tunnels: list[Destination] = []  # the sites of its CONNECT and SOCKS requests
+        self.greeting: Greeting | None = None
         self._port, self._site_at = port, site_at
         self._buffer = b""
         self._http: h11.Connection | None = None
         self._socks5_messages = 0  # before its request: a greeting, and perhaps a login
         self._renamed: list[tuple[bytes, bytes]] = []
+
+    @property
+    def is_between_messages(self) -> bool:
+        return not (self._buffer or self._http or self._socks5_messages or self.is_done)
+
+    @property
+    def is_in_head(self) -> bool:
+        """Whether a TLS greeting or the head of an HTTP request has surely begun, and is not complete."""
+        if self._http:
+            import h11
+
+            return self._http.their_state is h11.IDLE
+        return self._buffer.startswith(b"\x16\3") and not self.is_done
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether the bytes so far are too few to tell the protocol."""
+        return bool(self._buffer) and not self.is_done
 
     def for_server(self, chunk: bytes) -> bytes:
         """The chunk that was just fed, with the site's name in a SOCKS request. A proxy knows no made-up address."""
@@ -71,7 +98,8 @@ class Inspector:
             return rest
         if data[0] == _HANDSHAKE and data[1:2] in (b"", b"\3"):
             if (hello := _first_handshake(data)) is not None:
-                named += [Destination(name, self._port) for name in _server_names(hello)]
+                self.greeting = _greeting(hello)
+                named += [Destination(normal_host(name) or "", self._port) for name in self.greeting.names]
                 self.is_done = True
         elif _REQUEST_LINE.match(data):
             import h11
@@ -120,6 +148,7 @@ class Inspector:
         named.append(
             site := self._site_at(ip_address(host), self._port) if is_address else Destination(spelled, self._port)
         )
+        self.tunnels.append(site)
         return site.host.encode() if site.host not in (spelled, LOCALHOST) else None
 
     def _in_request(self, http: "h11.Connection", chunk: bytes, named: list[Destination]) -> bytes:
@@ -145,12 +174,18 @@ class Inspector:
             if (site := destination_of_url(target)) is None or "\\" in target.partition("?")[0]:
                 raise MalformedError
             sites.append(site)
+            self.tunnels += [site] if request.method == b"CONNECT" else []
             self._port, self.is_proxied = site.port, True
         for value in (value.decode("latin-1") for name, value in request.headers if name == b"host" and value):
             if (host := normal_host(split_port(value)[0])) is None:
                 raise MalformedError
             sites.append(Destination(host, self._port))
         return sites
+
+
+def is_request(data: bytes) -> bool:
+    """Whether it starts with an HTTP request that is not for a tunnel."""
+    return bool(_REQUEST_LINE.match(data)) and not data.lstrip().startswith(b"CONNECT")
 
 
 def _first_handshake(data: bytes) -> bytes | None:
@@ -168,20 +203,23 @@ def _first_handshake(data: bytes) -> bytes | None:
     return bytes(message[4 : 4 + int.from_bytes(message[1:4])])
 
 
-def _server_names(hello: bytes) -> list[str]:
+def _greeting(hello: bytes) -> Greeting:
     rest = hello[2 + 32 :]  # after the version and the random bytes
     for width in (1, 2, 1):  # the session, the ciphers and the compression methods
         rest = _vector(rest, width)[1]
-    extensions, names = _vector(rest, 2)[0] if rest else b"", []
+    extensions, greeting = _vector(rest, 2)[0] if rest else b"", Greeting([], [])
     while extensions:
         kind, (body, extensions) = int.from_bytes(extensions[:2]), _vector(extensions[2:], 2)
-        entries = _vector(body, 2)[0] if kind == _SERVER_NAME else b""
+        entries = _vector(body, 2)[0] if kind in (_SERVER_NAME, _PROTOCOLS) else b""
+        while entries and kind == _PROTOCOLS:
+            protocol, entries = _vector(entries, 1)
+            greeting.protocols.append(protocol)
         while entries:
             name, entries = _vector(entries[1:], 2)
-            if (host := normal_host(name.decode("latin-1"))) is None:
+            if normal_host(name.decode("latin-1")) is None:
                 raise MalformedError
-            names.append(host)
-    return names
+            greeting.names.append(name.decode("latin-1"))
+    return greeting
 
 
 def _vector(data: bytes, width: int) -> tuple[bytes, bytes]:

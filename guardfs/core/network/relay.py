@@ -101,6 +101,10 @@ async def pump(source: Stream, target: Stream, count: Count = lambda size: None)
         if not size:
             break
         count(size)
+    send_eof(target)
+
+
+def send_eof(target: Stream) -> None:
     with suppress(OSError):
         (target if isinstance(target, Socket) else target.transport_stream.socket).shutdown(socket.SHUT_WR)
 
@@ -127,10 +131,10 @@ async def _splice(source: Socket, target: Socket) -> int:
                 _spare_pipes.append(pipe)
 
 
-async def receive(source: Stream) -> bytes:
+async def receive(source: Stream, size: int = _CHUNK) -> bytes:
     if not isinstance(source, Socket):
-        return bytes(await source.receive_some(_CHUNK))
-    return await _when_ready(partial(os.read, source.fileno(), _CHUNK), source, _READABLE)
+        return bytes(await source.receive_some(size))
+    return await _when_ready(partial(os.read, source.fileno(), size), source, _READABLE)
 
 
 async def send_all(target: Stream, data: bytes) -> None:

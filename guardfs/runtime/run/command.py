@@ -119,6 +119,7 @@ async def _network(
     from guardfs.core.known_hosts.known import KnownHosts
     from guardfs.core.known_hosts.proxies import Proxies
     from guardfs.core.network.gate import NetworkGate
+    from guardfs.core.network.swap import Swap
     from guardfs.core.network.traffic import Traffic
     from guardfs.core.policy.hosts import HostPolicy
 
@@ -137,6 +138,7 @@ async def _network(
         guard.nursery,
         traffic,
         guard.report_fault,
+        prepared.certificates and Swap(prepared.vault, prepared.certificates),
     )
     proxies.steer(sandbox.job["environment"])
     last_steps.append(gate.drain)

@@ -17,6 +17,7 @@ from guardfs.base.listening import listen
 from guardfs.base.programs import find_program
 from guardfs.base.terms import NetworkMode, PromptMode
 from guardfs.base.text import say
+from guardfs.core.network.authority import Certificates
 from guardfs.core.overlay.device import mount_device
 from guardfs.core.policy.folders import policy_for_run
 from guardfs.core.policy.loading import network_mode
@@ -36,6 +37,7 @@ from guardfs.runtime.footprint import Footprint
 from guardfs.runtime.run.agent_command import agent_command, with_flags, with_optional_flags
 from guardfs.runtime.run.cache_layers import claim_layers
 from guardfs.runtime.run.substitutes import mount_resolver_files, mount_substitutes
+from guardfs.runtime.run.trust import mount_trust
 from guardfs.runtime.run.variables import policy_variables, scratch_variables
 
 if TYPE_CHECKING:
@@ -81,6 +83,7 @@ class PreparedRun(NamedTuple):
     job: dict[str, object]
     vault: Vault
     draft: "DraftRun | None"
+    certificates: Certificates | None  # with `--network ask`
 
 
 @contextmanager
@@ -116,8 +119,10 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
         about_mounts: list[str] = []
         plan = _plan_mounts(options, policy, inheritance, footprint, partial(claim_layers, bwrap, about_mounts))
         mount_substitutes(plan, bwrap, footprint.scratch)
+        certificates = None
         if network is NetworkMode.ASK:
             mount_resolver_files(plan, footprint.scratch)
+            certificates = mount_trust(plan, policy, footprint.scratch, variables)
         supply.mount(hook, footprint.scratch, plan)
         sources = Sources(footprint.mountpoint, os.path.join(places.cache_dir(), "private"), footprint.scratch)
         hide_cache(plan, sources)
@@ -153,6 +158,7 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
                 job,
                 vault,
                 draft,
+                certificates,
             )
         finally:
             spawned.process.kill()

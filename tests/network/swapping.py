@@ -1,0 +1,159 @@
+"""Real clients that hold stand-ins, against a service that knows the real tokens. `test_network.py` runs these."""
+
+import base64
+import os
+
+import pytest
+
+from tests.agents.real_agents import node
+from tests.e2e.conftest import policy_cache, run, start  # noqa: F401
+from tests.network.servers import proxy, serving, socks, tls_context
+from tests.network.service import service
+
+# ruff: noqa: F811
+TOKEN = "ghp_MadeUp0123456789abcdefghijABCDEFGHIJ"
+BEARER = f"Bearer {TOKEN}"
+API = "https://api.github.com"
+ALLOWED = ("--allow-host", "*")
+CURL = 'get() { curl -sS -H "Authorization: Bearer $GH_TOKEN" "$@"; }; echo $GH_TOKEN; '
+
+
+@pytest.fixture
+def github(home, workspace, monkeypatch):
+    """The person has a token, and trusts the service's authority through SSL_CERT_FILE alone."""
+    for name in [name for name in os.environ if "CERT" in name or "CA_BUNDLE" in name or "CAINFO" in name]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("SSL_CERT_FILE", str(home / "authority"))
+    monkeypatch.setenv("GH_TOKEN", TOKEN)
+    (home / "www").mkdir()
+    with (
+        service(home / "www", 443, tls_context(home / "authority")) as secure,
+        service(home / "www", 80) as secure.plain,
+    ):
+        yield secure
+
+
+def output(result):
+    """The stand-in, which the script printed first, and its other lines."""
+    assert TOKEN not in result.stdout + result.stderr
+    stand_in, *lines = result.stdout.splitlines()
+    assert (stand_in[:4], len(stand_in)) == ("ghp_", len(TOKEN)), result.stderr
+    return stand_in, lines
+
+
+def logins(server):
+    return [request.headers["Authorization"] for request in server.seen]
+
+
+def basic(user, password):
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+def test_the_real_value_goes_only_to_its_host_and_only_in_authentication_headers(run, github):
+    script = f"""{CURL}
+        get {API}/echo?$GH_TOKEN -d $GH_TOKEN -H "X-Note: $GH_TOKEN" -H "X-Api-Key: $GH_TOKEN" -w '%header{{x-seen}}\\n'
+        curl -sS -u me:$GH_TOKEN {API}/echo {API}/echo
+        get https://other.example.net/echo -w '%{{certs}}' | grep -E '^Bearer|^Issuer.*guardfs'
+        get {API}/echo -H 'Host: other.example.net'
+        get https://other.example.net/echo -H 'Host: api.github.com'
+        get http://api.github.com/echo
+        grep -rl 'PRIVATE KEY' /run/guardfs ~/.cache/guardfs ~/.local/state/guardfs 2>/dev/null"""
+
+    result = run(script, *ALLOWED)
+
+    stand_in, lines = output(result)
+    fake = f"Bearer {stand_in}"
+    assert lines == [fake, fake, *[basic("me", stand_in)] * 2, *[fake] * 4], result.stderr
+    assert logins(github) == [BEARER, *[basic("me", TOKEN)] * 2, *[fake] * 3]
+    assert logins(github.plain) == [fake]
+    first, second, third = github.seen[:3]
+    assert (first.path, first.body, first.headers["X-Note"]) == (f"/echo?{stand_in}", stand_in.encode(), stand_in)
+    assert (first.headers["X-Api-Key"], second.peer) == (TOKEN, third.peer)
+    assert "guardfs:" not in result.stderr
+
+
+def test_streams_compression_ranges_uploads_and_a_websocket(run, github, workspace):
+    (workspace / "socket.js").write_text(
+        """const headers = {Authorization: `Bearer ${process.env.GH_TOKEN}`}
+        const socket = new WebSocket("wss://api.github.com/socket", {headers})
+        socket.onopen = () => socket.send("hello")
+        socket.onmessage = message => { console.log(message.data); process.exit() }"""
+    )
+    script = f"""{CURL}
+        get -N {API}/stream | {{ head -1; get {API}/heard; cat >/dev/null; }}
+        get --compressed {API}/gzip
+        for range in 0-14 15-29 30-99; do get -r $range {API}/range; done
+        head -c 5000000 /dev/zero >/tmp/big
+        get -T /tmp/big -H 'Expect: 100-continue' --expect100-timeout 99 {API}/upload
+        get --http1.0 {API}/echo
+        {node()} socket.js"""
+
+    result = run(script, *ALLOWED)
+
+    stand_in, lines = output(result)
+    fake = f"Bearer {stand_in}"
+    assert lines == [f"data: {fake}", fake, fake, "5000000", fake, fake], result.stderr
+    assert set(logins(github)) == {BEARER}
+
+
+def test_the_swap_works_behind_each_kind_of_the_persons_proxies(run, github, home, monkeypatch):
+    company = tls_context(home / "company")
+    (home / "both").write_text((home / "company").read_text() + (home / "authority").read_text())
+    monkeypatch.setenv("SSL_CERT_FILE", str(home / "both"))
+    monkeypatch.setenv("http_proxy", "http://proxy.example.com:3128")
+    monkeypatch.setenv("HTTPS_PROXY", "https://proxy.example.com:8443")
+    monkeypatch.setenv("ALL_PROXY", "socks5h://user:made-up@proxy.example.com")
+    script = f"{CURL} for each in $http_proxy $HTTPS_PROXY $ALL_PROXY; do get -x $each {API}/echo; done"
+
+    with serving(proxy, 3128) as one, serving(proxy, 8443, tls=company) as two, serving(socks, 1080) as three:
+        result = run(script, *ALLOWED)
+
+    stand_in, lines = output(result)
+    assert (lines, logins(github)) == ([f"Bearer {stand_in}"] * 3, [BEARER] * 3), result.stderr
+    assert [each.connections for each in (one, two, three)] == [1, 1, 1]
+
+
+def test_plain_http_gets_it_only_at_the_persons_own_address(run, github, monkeypatch):
+    monkeypatch.setenv("GITHUB_API_URL", "http://git.example.org")
+    monkeypatch.setenv("HTTPS_PROXY", "http://proxy.example.com:3128")
+    script = f"""{CURL} url=http://git.example.org/echo
+        get $url $url
+        get -p -x $HTTPS_PROXY $url
+        get -p -x $HTTPS_PROXY http://other.example.net/echo -H 'Host: git.example.org'
+        get http://six.example.org/echo -H 'Host: git.example.org'
+        get $url -H 'Host: other.example.net'"""
+
+    with serving(proxy, 3128), service("/nowhere", 80, address="2001:db8::10") as six:
+        result = run(script, *ALLOWED)
+
+    stand_in, lines = output(result)
+    fake = f"Bearer {stand_in}"
+    assert lines == [fake] * 6, result.stderr
+    assert (logins(github.plain), logins(six)) == ([BEARER] * 3 + [fake] * 2, [fake])
+
+
+def test_what_cannot_be_swapped_says_so_and_names_the_way_out(run, github, home, monkeypatch):
+    monkeypatch.setenv("GITHUB_API_URL", "https://git.example.org:8443")
+    monkeypatch.setenv("GITHUB_SERVER_URL", "https://files.example.org")
+    only_http2 = "require('http2').connect('https://github.com').on('error', () => 0).on('connect', s => s.destroy())"
+    script = f"""{CURL}
+        get https://git.example.org:8443/echo
+        get --cacert ~/authority {API}/echo
+        get --pinnedpubkey sha256//{"A" * 43}= https://files.example.org/echo
+        {node()} -e "{only_http2}"
+        get {API}/brotli"""
+
+    with service(home, 8443, tls_context(home / "untrusted")) as impostor:
+        result = run(script, *ALLOWED)
+
+    assert (output(result)[1], impostor.seen, [each.path for each in github.seen]) == ([], [], ["/brotli"])
+    for host, cause, way_out in (
+        ("git.example.org:8443", "its certificate is not trusted", "SSL_CERT_FILE"),
+        ("api.github.com:443", "the program rejected guardfs's certificate", "--pass-secret"),
+        ("files.example.org:443", "the program hung up", "--pass-secret"),
+        ("github.com:443", "the program needs HTTP/2", "--pass-secret"),
+        ("api.github.com:443", "its reply has `Content-Encoding: br`", "--pass-secret"),
+    ):
+        assert [line for line in result.stderr.splitlines() if f"{host}: {cause}" in line and way_out in line], (
+            result.stderr
+        )
