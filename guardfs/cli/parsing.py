@@ -67,9 +67,9 @@ def real_name(path: str) -> str:
     return os.path.join(os.path.realpath(folder), name)
 
 
-def confirmed() -> bool:
+def confirmed(question: str = "") -> bool:
     try:
-        return input(tr("Take these back? [y/N] ")).strip().lower() in ("y", "yes", "是")
+        return input(question or tr("Take these back? [y/N] ")).strip().lower() in ("y", "yes", "是")
     except EOFError:
         print()
         return False

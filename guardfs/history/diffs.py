@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from guardfs.base.diffs import MAX_COMPARED_BYTES, MAX_UNFOLDED, file_diff, line_counts
 from guardfs.base.errors import StorageError
@@ -14,12 +15,19 @@ from guardfs.base.text import printable
 from guardfs.history.changes.files import FileState, file_state, same
 from guardfs.history.changes.open_changes import moved
 from guardfs.history.changes.steps import Action, Stage, Step, Steps
-from guardfs.history.checkpoints.history import History
 from guardfs.history.checkpoints.model import Change, Counts, Entry, ancestors, gap_cause, leaves, parent_of
 from guardfs.history.checkpoints.reports import counted, relative
 
 
-def unified(history: History, changes: Sequence[Change], fold: bool) -> Iterator[str]:
+class Source(Protocol):
+    """What holds the contents of changes: a workspace's history, or a draft."""
+
+    workspace: str
+
+    def read(self, entry: Entry, limit: int | None = None) -> bytes: ...
+
+
+def unified(history: Source, changes: Sequence[Change], fold: bool) -> Iterator[str]:
     for (path, old, new), title, is_folded in _listed(history, changes, fold):
         yield f"# {title}"
         if gap := next((entry for entry in (old, new) if entry and entry.gap), None):
@@ -31,7 +39,7 @@ def unified(history: History, changes: Sequence[Change], fold: bool) -> Iterator
             yield from file_diff(_content(history, old), _content(history, new), *labels)
 
 
-def stat_lines(history: History, changes: Sequence[Change], fold: bool) -> Iterator[str]:
+def stat_lines(history: Source, changes: Sequence[Change], fold: bool) -> Iterator[str]:
     for change, title, is_folded in _listed(history, changes, fold):
         is_file = not is_folded and not change.gap and any(each and each.is_file for each in (change.old, change.new))
         lines = line_counts(_content(history, change.old), _content(history, change.new)) if is_file else None
@@ -39,7 +47,7 @@ def stat_lines(history: History, changes: Sequence[Change], fold: bool) -> Itera
     yield counted(Counts.of(changes))
 
 
-def _listed(history: History, changes: Sequence[Change], fold: bool) -> Iterator[tuple[Change, str, bool]]:
+def _listed(history: Source, changes: Sequence[Change], fold: bool) -> Iterator[tuple[Change, str, bool]]:
     """Each change that gets a line, with that line, and whether it stands for a whole folder."""
     verbs = {"added": tr("added"), "changed": tr("changed"), "deleted": tr("deleted")}
     counts, shown = _folds(
@@ -51,7 +59,7 @@ def _listed(history: History, changes: Sequence[Change], fold: bool) -> Iterator
         yield change, title, change.path in counts
 
 
-def _content(history: History, entry: Entry | None) -> bytes:
+def _content(history: Source, entry: Entry | None) -> bytes:
     content = history.read(entry, MAX_COMPARED_BYTES) if entry else b""
     return b"-> %s\n" % content if entry and entry.is_link else content
 

@@ -23,7 +23,7 @@ def tracking_provenance(policy: Policy, broker: Broker, report_fault: Callable[[
         request = record.request
         if record.event == "passed" and not request.makes_folder and request.effect is not Effect.METADATA:
             for path in {need.name for need in request.needs if need.kind is Kind.WRITE} - noted:
-                if path.endswith(("/.git", "/.git/config")) or _leads_to_settings(path, policy.home):
+                if may_name_hosts(path, policy.home):
                     provenance.note_write(path)
                     noted.add(path)
 
@@ -39,9 +39,11 @@ def tracking_provenance(policy: Policy, broker: Broker, report_fault: Callable[[
             provenance.end_run(policy.git_dirs)
 
 
-def _leads_to_settings(path: str, home: str) -> bool:
+def may_name_hosts(path: str, home: str) -> bool:
     """Whether it is a settings file, or a folder above one, which a rename or a link can replace."""
     above = glob.escape(path) + "/"
+    if path.endswith(("/.git", "/.git/config")):
+        return True
     return any(fnmatchcase(path, pattern) or pattern.startswith(above) for pattern in _settings_globs(home))
 
 

@@ -13,8 +13,7 @@ from guardfs.history.checkpoints.edits import Edit
 from guardfs.history.checkpoints.history import History
 from guardfs.history.checkpoints.model import Change, Entry, Gap, gap_cause
 from guardfs.history.contents import new_hash
-
-_MAX_MERGED_BYTES = 1 << 20
+from guardfs.history.merging import MAX_MERGED_BYTES, merged_text
 
 
 class _ConflictError(Exception):
@@ -70,17 +69,15 @@ class Reversal:
             return ours._replace(mode=mode)
         if base[1:] == ours[1:]:
             return theirs._replace(mode=mode)
-        content = _merged(*map(self._lines, (base, ours, theirs)))
+        if (content := merged_text(*map(self._content, (base, ours, theirs)))) is None:
+            raise _ConflictError
         self.merged[digest := new_hash(content).digest()] = content
         return Entry(mode, len(content), digest)
 
-    def _lines(self, entry: Entry) -> list[bytes]:
-        if entry.gap or entry.size > _MAX_MERGED_BYTES:
+    def _content(self, entry: Entry) -> bytes:
+        if entry.gap or entry.size > MAX_MERGED_BYTES:
             raise _ConflictError
-        content = self.merged[entry.digest] if entry.digest in self.merged else self._history.read(entry)
-        if b"\0" in content:
-            raise _ConflictError
-        return content.splitlines(keepends=True)
+        return self.merged[entry.digest] if entry.digest in self.merged else self._history.read(entry)
 
 
 class Obstacles:
@@ -116,12 +113,3 @@ def is_mode_only(step: Change) -> bool:
     """Whether it needs no content. A file with no copy can have its mode put back too."""
     _, old, new = step
     return bool(old and new and ((old.is_folder and new.is_folder) or (old.gap and old.is_file and old[1:] == new[1:])))
-
-
-def _merged(base: list[bytes], ours: list[bytes], theirs: list[bytes]) -> bytes:
-    from merge3 import Merge3
-
-    groups = list(Merge3(base, ours, theirs).merge_groups())
-    if any(group[0] == "conflict" for group in groups):
-        raise _ConflictError
-    return b"".join(line for group in groups for line in group[1])

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from guardfs.base.errors import StorageError, UsageError
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within, is_within_any
+from guardfs.base.terms import ACCEPT_SESSION_PREFIX
 from guardfs.core import restore
 from guardfs.history import disk_room
 from guardfs.history.checkpoints import databases, keeper
@@ -79,6 +80,7 @@ def plan_rewind(
             force, command = True, None  # nothing is there that could be in the way
         if target.kind == "rewind":
             git = git or target.git_changed
+        git = git or (target.session.startswith(ACCEPT_SESSION_PREFIX) and not paths)  # commits arrived with the files
         present = history.scan(git_dirs=target.git_dirs, unlock=True)
         wish = Plan(target, tuple(paths), git, force, [], {}, [], "same", command, last_seen=last_seen)
         return _Planner(history, wish, present).plan()

@@ -116,6 +116,16 @@ class Draft:
             for name in (*folders, *files):
                 self.pin(os.path.join(folder, name))
 
+    def remove(self) -> None:
+        """Deletes the draft, and what earlier removals left when they were stopped. Hold its lock."""
+        from guardfs.base.programs import run_program
+
+        os.rename(self.folder, drafts_folder(f".{self.id}-{os.urandom(4).hex()}"))
+        removed = [drafts_folder(name) for name in os.listdir(drafts_folder()) if name.startswith(".")]
+        # These cope with any depth, and with folders that are closed to their owner, as the kernel's work folder is.
+        for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf", "--one-file-system"]):
+            run_program([*command, "--", *removed], {"PATH": os.defpath}, seconds=3600)
+
     def _layer(self, number: int, root: str) -> Layer:
         return Layer(root, f"{self.folder}/{number}/upper", f"{self.folder}/{number}/work")
 
@@ -137,7 +147,7 @@ def all_drafts() -> list[Draft]:
     """Oldest first. One that cannot be read is left out, and `Draft(id)` says why."""
     found = []
     with suppress(FileNotFoundError):
-        for name in os.listdir(drafts_folder()):
+        for name in (each for each in os.listdir(drafts_folder()) if not each.startswith(".")):
             with suppress(StorageError):
                 found.append(Draft(name))
     return sorted(found, key=lambda draft: draft.created)
