@@ -22,6 +22,11 @@ _CODE_VARIABLES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "perl": (("PERL5OPT",), ("PERL5LIB", "PERLLIB")),
     "php": ((), ("PHPRC", "PHP_INI_SCAN_DIR")),
 }
+_USER_MODULES = {
+    "node": (".node_modules", ".node_libraries"),
+    "python": (".local/lib",),
+    "ruby": (".gem", ".local/share/gem"),
+}
 _INTERPRETER = re.compile(rf"({'|'.join(_CODE_VARIABLES)})(js|[\d.]*)")
 _LIBRARY_VARIABLES = ("LD_", "GCONV_PATH", "OPENSSL_")
 # Flags that load no code. One with a value counts only with its `=`, or the value could pass for the script.
@@ -37,7 +42,7 @@ def reader_or_generator(actor: Actor, policy: Policy, decision: Decision) -> str
     if not actor.processes.knows_programs:
         return None
     if decision.readers and (process := actor.process) is not None:
-        is_reader = runs_installed(process, policy, decision.readers)
+        is_reader = runs_installed(process, policy, decision.readers) and not _may_load_drafted_code(process, policy)
         return os.path.basename(process.launch.program if process.launch else process.executable) if is_reader else None
     acting = (each for each in decision.generators for process in actor.lineage if _is_generator(process, each, policy))
     return next((" ".join(each.argv) for each in acting), None)
@@ -69,6 +74,20 @@ def runs_installed(process: Process, policy: Policy, names: Collection[str]) -> 
     installed = {os.path.realpath(path) for name in names if (path := shutil.which(name, path=search_path))}
     is_named = programs[-1] in installed or os.path.basename(programs[-1]) in names
     return is_named and _runs_only_its_own_code(process, policy)
+
+
+def _may_load_drafted_code(process: Process, policy: Policy) -> bool:
+    """Whether a draft has changed a folder from which this interpreter loads modules with no variable naming it."""
+    if not (interpreter := _INTERPRETER.fullmatch(os.path.basename(process.executable))):
+        return False
+    prefix, script = os.path.dirname(os.path.dirname(process.executable)), _script(process)
+    package = os.path.dirname(os.path.dirname(script))
+    folders = [f"{policy.home}/{name}" for name in _USER_MODULES.get(interpreter[1], ())]
+    if interpreter[1] in ("node", "bun", "deno"):
+        folders += [package if "/node_modules/" in script else os.path.dirname(script)]
+    else:
+        folders += [f"{prefix}/lib", f"{package}/lib", f"{package}/pyvenv.cfg", os.path.dirname(script)]
+    return any(map(policy.is_drafted, folders))
 
 
 def _script(process: Process) -> str:

@@ -14,8 +14,10 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
+from guardfs.base.files import HOST
 from guardfs.base.paths import is_within, is_within_any, outermost
 from guardfs.base.programs import start_program
+from guardfs.base.terms import Verdict
 from guardfs.core.policy.verdicts import Policy, restricts
 from guardfs.core.sandbox.plan import Kind, MountPlan
 
@@ -93,11 +95,18 @@ def add_layers(plan: MountPlan, policy: Policy, layers: Sequence[StoredLayer], u
     for path in undrafted:
         if plan.mount_at(path).kind in (Kind.OVERLAY, Kind.NATIVE) and path not in views:
             plan.add(plan.mount_at(path).kind, path)
+    settings = [
+        path for folder in undrafted for path in _settings_folders(policy, folder) if is_within_any(path, views)
+    ]
+    for path in settings:
+        if plan.mount_at(path).kind is Kind.OVERLAY:
+            plan.add(Kind.OVERLAY, path)
     for mount in plan.mounts:
         root = max((each for each in views if is_within(mount.path, each)), key=len, default=None)
         if root is None or mount.kind not in (Kind.OVERLAY, Kind.NATIVE):
             continue
-        if any(is_within(mount.path, path) and not is_within(root, path) for path in undrafted):
+        is_undrafted = any(is_within(mount.path, path) and not is_within(root, path) for path in undrafted)
+        if is_undrafted and mount.path not in settings:
             continue
         if mount.path != root and plan.mount_above(mount).kind is Kind.LAYER:
             plan.remove(mount.path)
@@ -107,7 +116,19 @@ def add_layers(plan: MountPlan, policy: Policy, layers: Sequence[StoredLayer], u
     plan.covers = [cover for cover in plan.covers if plan.layer_at(cover) is None]
 
 
+def _settings_folders(policy: Policy, folder: str) -> Iterator[str]:
+    """The folders in an agent's own folder that it may not write unasked, such as its skills. They are drafted."""
+    for name in HOST.names_in(folder):
+        if os.path.isdir(path := f"{folder}/{name}") and not os.path.islink(path):
+            rules = (rule for state in policy.tree.states_at(path) if not state.repeats for rule in state.reachable())
+            holds_own_data = any(rule.table.get("write") == "allow" for rule in rules)
+            if not holds_own_data and policy.judge_write(f"{path}/file").verdict is Verdict.ASK:
+                yield path
+
+
 def _may_be_direct(plan: MountPlan, policy: Policy, root: str) -> bool:
+    if os.stat(root).st_gid != os.getegid():  # the kernel copies up no file whose group the sandbox does not know
+        return False
     rules = (rule for state in policy.tree.states_at(root) for rule in state.reachable())
     is_free_to_read = not any(restricts(rule, "read") and not rule.floating for rule in rules)
     return is_free_to_read and (plan.mount_at(root).kind is Kind.NATIVE or root in (*plan.obstacles, *policy.git_dirs))

@@ -42,7 +42,7 @@ _HARMLESS_ERRORS = {errno.EFAULT, errno.EBADF, errno.ENOENT, errno.ELOOP, errno.
 
 
 class FileGate:
-    layers: "LayerGate"  # set before the command starts, if the plan has layers
+    layers: "LayerGate | None" = None  # set before the command starts, if the plan has layers
 
     def __init__(
         self,
@@ -98,7 +98,7 @@ class FileGate:
 
     def _work_for(self, call: FileCall, notification: Notification) -> Callable[[], None] | None:
         """What must be done before the call may go on, if anything."""
-        if view := self._resolver.plan.layer_at(call.path):
+        if self.layers and (view := self._resolver.plan.layer_at(call.path)):
             if self.layers.is_plain(view, call):
                 return None
             empties = call.action is Action.TRUNCATE and not notification.call.startswith("truncate")

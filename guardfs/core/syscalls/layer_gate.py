@@ -39,7 +39,7 @@ _OPERATIONS = {
 
 
 class LayerGate:
-    """`pin` keeps a path's merge base."""
+    """`pin` keeps a path's merge base. `catch_up` blocks until the layers show the host's changes."""
 
     def __init__(
         self,
@@ -49,7 +49,9 @@ class LayerGate:
         processes: ProcessTree,
         hints: Hints,
         pin: Callable[[LayerView, str], None],
+        catch_up: Callable[[], None],
     ) -> None:
+        self.catch_up = catch_up
         self._policy, self._plan, self._keeper = policy, plan, keeper
         self._processes, self._hints, self._pin = processes, hints, pin
         self._may_deny_in: dict[str, bool] = {}

@@ -20,12 +20,16 @@ from guardfs.history.drafts.store import Draft
 from guardfs.runtime.guard import Guard
 from guardfs.runtime.overlay.caching import CachingOverlay
 from guardfs.runtime.run.draft_start import DraftRun, no_layer
+from guardfs.runtime.run.layer_refresh import LayerRefresh
 
 
 def gate_layers(guard: Guard, sandbox: Sandbox, plan: MountPlan, overlay: CachingOverlay, run: DraftRun) -> LayerGate:
     sandbox.before_job.append(partial(_mount, run.keeper))
     guard.summary_parts.append(partial(_closing_lines, guard.session))
-    return LayerGate(guard.policy, plan, run.keeper, guard.processes, ProgramHints(), partial(_pin, run.draft))
+    refresh = LayerRefresh(plan, run.keeper, overlay)
+    guard.nursery.start_soon(refresh.follow)
+    pin = partial(_pin, run.draft, refresh)
+    return LayerGate(guard.policy, plan, run.keeper, guard.processes, ProgramHints(), pin, refresh.catch_up)
 
 
 async def _mount(keeper: LayerKeeper, init_pid: int) -> None:
@@ -35,12 +39,14 @@ async def _mount(keeper: LayerKeeper, init_pid: int) -> None:
         raise no_layer(error.strerror) from error
 
 
-def _pin(draft: Draft, view: LayerView, path: str) -> None:
+def _pin(draft: Draft, refresh: LayerRefresh, view: LayerView, path: str) -> None:
     """Keeps what the sandbox sees at a path as its merge base.
 
     A direct layer goes on showing a file that the person has replaced or removed since the sandbox first looked, and
     does not show one that was missing then. The draft's change starts from that older state.
     """
+    if view.descriptor is None:
+        refresh.catch_up_on(path)
     if view.descriptor is None or view.has_changed(path):
         draft.pin(path)
         return
@@ -70,7 +76,7 @@ def _base(found: os.stat_result | None) -> Base:
 
 def _closing_lines(run: str) -> list[str]:
     return [
-        tr("This run's changes are in a draft. Your own files are as they were."),
+        tr("This run's changes are in a draft."),
         "  " + tr("`guardfs review {run}` shows the changes.", run=run),
         "  " + tr("`guardfs accept {run}` applies them, and `guardfs discard {run}` drops them.", run=run),
         "  " + tr("`guardfs run --resume-draft {run} -- COMMAND` works on in the draft.", run=run),

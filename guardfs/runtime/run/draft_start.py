@@ -29,7 +29,7 @@ def draft_to_resume(run: str) -> Draft:
         found = [draft for draft in all_drafts() if any(each.startswith(run) for each in draft.runs)]
         if draft := draft_of(run) or (found[0] if len(found) == 1 else None):
             return draft
-        raise UsageError(tr("Run {run} has no draft. `guardfs log --sessions` lists the runs.", run=run))
+        raise UsageError(tr("Run {run} has no draft. `guardfs log --kind session` lists the runs.", run=run))
     here = os.path.realpath(".")
     if found := [draft for draft in all_drafts() if is_within_any(here, draft.workspaces)]:
         return found[-1]
