@@ -102,8 +102,8 @@ def add_layers(plan: MountPlan, policy: Policy, layers: Sequence[StoredLayer], u
         if plan.mount_at(path).kind is Kind.OVERLAY:
             plan.add(Kind.OVERLAY, path)
     for mount in plan.mounts:
-        root = max((each for each in views if is_within(mount.path, each)), key=len, default=None)
-        if root is None or mount.kind not in (Kind.OVERLAY, Kind.NATIVE):
+        root = max((each for each in views if is_within(mount.path, each)), key=len, default="")
+        if not root or mount.kind not in (Kind.OVERLAY, Kind.NATIVE):
             continue
         is_undrafted = any(is_within(mount.path, path) and not is_within(root, path) for path in undrafted)
         if is_undrafted and mount.path not in settings:
@@ -175,7 +175,7 @@ class LayerKeeper:
         self._channel.close()
         threading.Thread(target=self._process.wait, daemon=True).start()
 
-    def _request(self, *words: object) -> tuple[Any, list[int]]:
+    def _request(self, *words: Any) -> tuple[Any, list[int]]:
         with self._lock:
             self._channel.send(marshal.dumps(words), socket.MSG_NOSIGNAL)
             packet, descriptors, _, _ = socket.recv_fds(self._channel, _MAX_REPLY_BYTES, _MAX_DESCRIPTORS)

@@ -70,7 +70,7 @@ class Decoder:
                 "futimesat": lambda folder, path, *_: self._touch(folder, path, 0),
                 "utimensat": lambda folder, path, _, flags, *__: self._touch(folder, path, flags),
                 "utimensat_time64": lambda folder, path, _, flags, *__: self._touch(folder, path, flags),
-                "fchownat": lambda *arguments: self._touch(*arguments[:2], arguments[4]),
+                "fchownat": lambda folder, path, *rest: self._touch(folder, path, rest[2]),
             }
 
     def decode(self, notification: Notification) -> FileCall | None:
