@@ -2,10 +2,12 @@
 
 import argparse
 import os
+import shlex
 import sys
 import time
 from collections import Counter
 from contextlib import closing, suppress
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from guardfs.base.errors import StorageError, UsageError
@@ -13,7 +15,7 @@ from guardfs.base.language import tr
 from guardfs.base.paths import is_within_any, lineage
 from guardfs.base.terms import HOOK_SESSION_PREFIX
 from guardfs.base.text import printable, say, shortened
-from guardfs.cli.checkpoints import history_here, print_progress
+from guardfs.cli.checkpoints import history_here, print_progress, real_folder
 from guardfs.cli.parsing import Subcommands, confirmed, real_name, require_outside_sandbox
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ _LISTED_CHANGES = 40
 def register(commands: Subcommands) -> None:
     diff = commands.add("diff", show_diff, tr("show a run's approved changes as a unified diff"))
     diff.add_argument("--stat", action="store_true", help=tr("list the changed paths, and not their content"))
+    diff.add_argument("--all", action="store_true", help=tr("show its changes in the workspace too"))
     since = tr("compare the workspace with this checkpoint instead")
     diff.add_argument("--from", dest="old", metavar="CHECKPOINT", help=since)
     diff.add_argument("--to", dest="new", metavar="CHECKPOINT", help=tr("with --from: this one, and not the present"))
@@ -40,7 +43,11 @@ def register(commands: Subcommands) -> None:
 def show_diff(options: argparse.Namespace) -> int:
     from guardfs.cli.paging import page_diff
     from guardfs.history.changes.steps import Steps
+    from guardfs.history.changes.undo import pending_steps
     from guardfs.history.diffs import step_lines
+    from guardfs.history.drafts.store import draft_of
+    from guardfs.review.diffs import beyond_checkpoints, draft_diff, workspace_diff
+    from guardfs.review.runs import recorded_session
 
     if options.old is not None:
         return _compare_checkpoints(options)
@@ -48,12 +55,43 @@ def show_diff(options: argparse.Namespace) -> int:
         raise UsageError(tr("`--to` needs `--from`."))
     with closing(Steps()) as store:
         session, steps = _chosen(store, options)
-        print(_run_title(session) if steps else tr("There are no changes to show."), file=sys.stderr)
-        if steps:
-            page_diff(step_lines(store, session, steps, fold=not options.paths, stat=options.stat))
+        run, paths = _run_to_show(session, options), _spellings(options.paths)
+        steps = steps if session == run or session.startswith(HOOK_SESSION_PREFIX) else []
+        if draft := draft_of(run):
+            inside = draft_diff(draft, paths, options.stat)
         else:
+            recorded = recorded_session(run)
+            inside = workspace_diff(recorded, paths, options.stat)
+            if recorded != run:  # an accept's changes outside the workspace are steps
+                session, steps = recorded, pending_steps(store, recorded, paths)
+        first = list(islice(inside, 1))
+        shows_inside = first and (options.all or draft)
+        if shows_inside and not draft:  # a protected file of the workspace is in both
+            steps = beyond_checkpoints(recorded, steps)
+        print(_run_title(run) if steps or first else tr("There are no changes to show."), file=sys.stderr)
+        approved = step_lines(store, session, steps, fold=not paths, stat=options.stat)
+        if steps or shows_inside:
+            page_diff(chain(first, inside, approved) if shows_inside else approved)
+        if first and not shows_inside:
+            hint = tr("The run changed the workspace. `{command}` shows that.", command=_showing_all(run, options))
+            print(printable(hint), file=sys.stderr)
+        if not steps and not first:
             _point_to_another_run(store, options)
     return 0
+
+
+def _run_to_show(session: str, options: argparse.Namespace) -> str:
+    """`session` is the run whose approved changes are shown. Under hooks alone, that is a single call."""
+    from guardfs.review.runs import latest_run
+
+    if options.session is None and not (options.paths and session):
+        with suppress(UsageError):
+            return latest_run(real_folder("."))
+    return session
+
+
+def _showing_all(run: str, options: argparse.Namespace) -> str:
+    return shlex.join(["guardfs", "diff", "--all", "--session", run, *options.paths])
 
 
 def _compare_checkpoints(options: argparse.Namespace) -> int:
@@ -129,6 +167,7 @@ def _chosen(store: "Steps", options: argparse.Namespace) -> tuple[str, list["Ste
     from guardfs.history.changes.undo import pending_steps
     from guardfs.history.migration import migrate_changes
     from guardfs.log.store import Log
+    from guardfs.review.runs import is_in_history
 
     require_outside_sandbox()
     try:
@@ -139,7 +178,7 @@ def _chosen(store: "Steps", options: argparse.Namespace) -> tuple[str, list["Ste
     session = _latest_run(store, paths) if options.session is None else printable(options.session)
     if session is None:
         return "", []
-    if session not in store.sessions():
+    if session not in store.sessions() and not is_in_history(session):
         with closing(Log()) as log:
             if _first_row(log, session) is None:
                 raise UsageError(tr("There is no run {session}. `guardfs log` lists them.", session=session))

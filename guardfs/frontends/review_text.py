@@ -4,6 +4,7 @@ import shlex
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from guardfs.base.diffs import MAX_UNFOLDED
 from guardfs.base.hosts import Destination
@@ -23,8 +24,8 @@ _SHORT_CHANGES, _SHORT_LIST, _LONG_LIST = 8, 10, 50  # lines, in the short form
 def full_lines(review: Review) -> Iterator[str]:
     sections = [
         [_title(review.run), *review.warnings],
-        *_change_sections(review),
-        _all(tr("Commits in the draft:"), review.commits),
+        *_change_sections(review, [each for each in review.changes if each.way_back != "discard"]),
+        *_draft_sections(review),
         _all(tr("Cannot be taken back:"), _with_reasons([each for each in review.changes if _is_lost(each)])),
         _escape_lines(review, len(review.escapes)),
         _all(tr("Hosts:"), _host_lines(review)),
@@ -48,7 +49,7 @@ def short_lines(review: Review, to_a_person: bool) -> list[str]:
     lines = listed(
         tr("Refused {count} operation(s):", count=count), [_described(each, each.reason) for each in refused]
     )
-    for history in review.histories:
+    for history in () if review.draft else review.histories:
         lines += _short_changes(review, history, to_a_person)
     lines += _escape_lines(review, _SHORT_LIST)
     if to_a_person or any(each.lost_files or each.git_damaged for each in review.histories):
@@ -62,7 +63,9 @@ def short_lines(review: Review, to_a_person: bool) -> list[str]:
     lines += listed(tr("Let through unattended, each with the command that takes it back:"), passed, _LONG_LIST)
     remedies = [f"{_described(each)}  →  {each.remedy}" for each in unattended]
     lines += listed(tr("Refused unattended, each with what would allow it:"), remedies, _LONG_LIST)
-    lines += [tr("`guardfs review {session}` shows it all.", session=review.session)] if lines else []
+    lines += (
+        [tr("`guardfs review {session}` shows it all.", session=review.session)] if lines and not review.draft else []
+    )
     return [printable(line) for line in (*review.warnings, *lines)]
 
 
@@ -95,9 +98,9 @@ def _is_lost(change: PathChange) -> bool:
     return bool(change.reason) and not (change.dependencies and change.change == "added")
 
 
-def _change_sections(review: Review) -> Iterator[list[str]]:
+def _change_sections(review: Review, changes: Sequence[PathChange]) -> Iterator[list[str]]:
     places: defaultdict[str | None, list[PathChange]] = defaultdict(list)
-    for change in review.changes:
+    for change in changes:
         places[change.workspace].append(change)
     histories = {each.path: each for each in review.histories}
     for workspace in dict.fromkeys([*histories, *filter(None, places)]):
@@ -108,6 +111,23 @@ def _change_sections(review: Review) -> Iterator[list[str]]:
         yield [heading, *_by_author(places[workspace]), *damage]
     if outside := places[None]:
         yield [tr("Outside the workspace: {counts}.", counts=_counts(outside)), *_by_author(outside)]
+
+
+def _draft_sections(review: Review) -> Iterator[list[str]]:
+    if not review.draft_waits:
+        yield [tr("Its draft has been accepted or discarded.")] * review.draft
+        return
+    drafted = [each for each in review.changes if each.way_back == "discard"]
+    yield [tr("In the draft: {counts}.", counts=_counts(drafted) or tr("no files changed"))]
+    for workspace in (*review.run.workspaces, None):
+        own = [each for each in drafted if each.workspace == workspace and not each.protected]
+        heading = tr("Drafted in {folder}:", folder=workspace) if workspace else tr("Drafted outside the workspace:")
+        yield _all(heading, _change_lines(own, MAX_UNFOLDED))
+    protected = [replace(each, within=None, build_folder=None) for each in drafted if each.protected]
+    yield _all(tr("Protected files, which land only if you name or confirm each:"), _change_lines(protected, 0))
+    conflicts = [replace(each, reason=each.conflict) for each in drafted if each.conflict]
+    yield _all(tr("An accept would leave these in the draft:"), _with_reasons(conflicts))
+    yield _all(tr("Commits in the draft:"), review.commits)
 
 
 def _by_author(changes: Sequence[PathChange]) -> Iterator[str]:
@@ -261,10 +281,13 @@ def _next_commands(review: Review) -> list[str]:
     pending = [each for each in review.changes if each.by != "other" and not each.undone]
     if pending:
         commands[f"guardfs diff --all --session {session}"] = tr("read the changes")
+    if review.draft_waits and review.run.state != "running":
+        commands[f"guardfs run --resume-draft {session} -- bash"] = tr("try the draft out")
+        commands[f"guardfs accept {session}"] = tr("merge a draft into your files")
+        commands[f"guardfs discard {session}"] = tr("delete a draft")
     for history in review.histories:
         commands |= {history.rewind: tr("take back those in {folder}", folder=history.path)} if history.rewind else {}
-    if any(each.way_back == "undo" for each in pending):
-        commands[f"guardfs undo --session {session}"] = tr("take back the approved ones")
+    commands |= {f"guardfs undo --session {each}": tr("take back the approved ones") for each in review.undo_sessions}
     if review.unanswered and review.run.state == "running":
         commands["guardfs prompt"] = tr("answer the waiting questions")
     if review.run.state != "unguarded":

@@ -4,19 +4,21 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from itertools import chain
 
 from guardfs.base import places
 from guardfs.base.errors import StorageError, UsageError
 from guardfs.base.language import tr
-from guardfs.base.terms import NetworkMode, Outcome
+from guardfs.base.terms import ACCEPT_SESSION_PREFIX, NetworkMode, Outcome
 from guardfs.history.changes.steps import Steps
 from guardfs.history.checkpoints.history import History
+from guardfs.history.drafts.store import draft_of
 from guardfs.log.store import Row
 from guardfs.review import decisions
 from guardfs.review.changes import approved_changes, with_commands, workspace_changes
 from guardfs.review.model import Escape, PathChange, Review, Run, WorkspaceHistory
 from guardfs.review.policy_lines import policy_lines
-from guardfs.review.runs import describe_run, rows_of
+from guardfs.review.runs import describe_run, rows_of, with_recorded_facts
 
 
 def review_of(session: str) -> Review:
@@ -24,13 +26,13 @@ def review_of(session: str) -> Review:
 
     It scans the run's workspaces, and changes none of their files. A store that cannot be read becomes a warning.
     """
-    return _review(session, (), look=True)
+    return _review(session.removeprefix(ACCEPT_SESSION_PREFIX), (), look=True)
 
 
 def closing_review(session: str, unstored: Sequence[Row]) -> Review:
     """For a guard that has just taken its last checkpoint. `unstored` are the rows that the log could not take.
 
-    It reads no file of the user's, so it does not find out which approved changes `undo` would leave.
+    It reads no file of the user's, so it finds out neither what `undo` would leave nor what a draft holds.
     """
     return _review(session, unstored, look=False)
 
@@ -49,29 +51,40 @@ def _review(session: str, unstored: Sequence[Row], look: bool) -> Review:
     histories: list[History] = []
     summaries: list[WorkspaceHistory] = []
     changes: list[PathChange] = []
+    undo_sessions: list[str] = []
     with ExitStack() as stack:
         with warning_if_unreadable():
             rows += rows_of(session)
         rows += unstored
+        run = describe_run(session, rows, draft := draft_of(session), has_ended=not look)
         with warning_if_unreadable():
-            histories += [stack.enter_context(closing(each)) for each in History.naming(session)]
-            histories = [each for each in histories if each.timeline.start_of(session)]
-        if not rows and not histories and look:
+            found = [stack.enter_context(closing(each)) for each in History.naming(run.recorded_as)]
+            histories += [each for each in found if each.timeline.start_of(run.recorded_as)]
+            run = with_recorded_facts(run, histories)
+        if not rows and not histories and not draft and look:
             missing = tr("There is no run {session}. `guardfs log` lists them.", session=session)
             raise UsageError("\n".join([missing, *warnings]))
-        run = describe_run(session, rows, histories, has_ended=not look)
         for history in histories:
             with warning_if_unreadable():
                 summary, own = workspace_changes(history, run, look)
                 summaries.append(summary)
                 changes += own
         with warning_if_unreadable(), closing(Steps()) as store:
-            approved = approved_changes(store, run, list(dict.fromkeys(row.session for row in rows)), look)
-            changes = _joined(changes, with_commands(approved, _writers(rows)), histories)
+            sessions = dict.fromkeys([session, *(row.session for row in rows), run.recorded_as])
+            approved = {each: approved_changes(store, run, each, look) for each in sessions}
+            changes = _joined(changes, with_commands([*chain(*approved.values())], _writers(rows)), histories)
+            undoable = {each.path for each in changes if each.way_back == "undo" and not each.undone}
+            undo_sessions += [each for each, own in approved.items() if any(change.path in undoable for change in own)]
         ended = next((row.details for row in rows if row.details.get("event") == "ended"), {})
         is_recorded = len(summaries) == len(run.workspaces) and not ended.get("checkpoint_missing")
         allowed = decisions.allowed(rows, histories if not warnings else (), is_recorded and not warnings)
 
+    commits: list[str] = []
+    if draft and look:
+        from guardfs.review.drafts import draft_changes
+
+        drafted, commits = draft_changes(draft)
+        changes += drafted
     home = places.home()
     refused = decisions.refused(rows, home)
     left_out = sum(row.details.get("left_out", 0) for row in rows)
@@ -82,6 +95,7 @@ def _review(session: str, unstored: Sequence[Row], look: bool) -> Review:
         run,
         tuple(summaries),
         tuple(changes),
+        tuple(undo_sessions),
         decisions.hosts(rows),
         allowed,
         refused,
@@ -91,6 +105,8 @@ def _review(session: str, unstored: Sequence[Row], look: bool) -> Review:
         _escapes(rows, changes, summaries),
         tuple(dict.fromkeys(warnings)),
         policy_lines(rows, home) if look else "",
+        draft_waits=draft is not None,
+        commits=tuple(commits),
     )
 
 
@@ -134,7 +150,7 @@ def _folders_up_to(path: str, top: str | None) -> Iterator[str]:
 
 def _blind_spots(run: Run, histories: Sequence[History]) -> Iterator[str]:
     """What the review cannot know, so that an empty list is not taken for proof."""
-    if run.workspaces and not histories:
+    if run.workspaces and not histories and not run.draft_id:
         yield tr("There are no checkpoints of this run, so its changes in the workspace are not known.")
     if run.state == "unguarded":
         yield tr("No guard ran, so changes outside the workspace and connections were not recorded.")

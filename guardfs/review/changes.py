@@ -22,17 +22,17 @@ from guardfs.review.model import PathChange, Run, Verb, WorkspaceHistory
 
 def workspace_changes(history: History, run: Run, look: bool) -> tuple[WorkspaceHistory, list[PathChange]]:
     """With `look`, it plans a real rewind, which scans the workspace. Otherwise it goes by the last scan."""
-    start = history.find(run.session)
+    start = history.find(session := run.recorded_as)
     plan = plan_rewind(history, start) if look else None  # its scan also records a live or killed run's last writes
-    remedy = remedy_for(history, run.session)
+    remedy = remedy_for(history, session)
     left = plan.left if plan else remedy.left if remedy else {}
     stepped = {step.path for step in plan.steps} if plan else set()
     pending = stepped | (remedy.restored if remedy else set())
 
-    edits = history.edits.of(run.session)
-    last_edits, commands = {edit.change.path: edit for edit in edits}, history.edits.commands(run.session)
+    edits = history.edits.of(session)
+    last_edits, commands = {edit.change.path: edit for edit in edits}, history.edits.commands(session)
     own = [change for change in net_changes(edits) if history.is_work(change.path, start.git_dirs)]
-    end = history.entries.current if run.state == "running" else history.checkpoints(run.session)[-1].state
+    end = history.entries.current if run.state == "running" else history.checkpoints(session)[-1].state
     others = [
         change
         for change in history.entries.changes(start.state, end)
@@ -40,7 +40,7 @@ def workspace_changes(history: History, run: Run, look: bool) -> tuple[Workspace
     ]
 
     found = []
-    for change in listed(own, history.workspace):
+    for change in listed(own, [history.workspace]):
         path, edit = change.path, last_edits[change.path]
         reason = "" if path in stepped else next((left[each] for each in lineage(path) if each in left), "")
         if change.dependencies:
@@ -57,20 +57,20 @@ def workspace_changes(history: History, run: Run, look: bool) -> tuple[Workspace
                 undone=not reason and path not in pending,
             )
         )
-    found += [replace(change, by="other") for change in listed(others, history.workspace)]
+    found += [replace(change, by="other") for change in listed(others, [history.workspace])]
     summary = WorkspaceHistory(
         history.workspace,
         start.id,
         remedy.line if remedy and pending else None,
         tuple(path for path in left if remedy and path in last_edits),
         git_changed=not all(history.is_work(path, start.git_dirs) for path in last_edits),
-        git_damaged=has_damaged_repository(history, run.session, start, end),
+        git_damaged=has_damaged_repository(history, session, start, end),
         lost_files=bool(deleted_work(leaves(change for change in own if change.gap != Gap.REBUILDABLE))),
     )
     return summary, found
 
 
-def listed(changes: Sequence[Change], workspace: str) -> Iterator[PathChange]:
+def listed(changes: Sequence[Change], workspaces: Sequence[str]) -> Iterator[PathChange]:
     """Those that a review lists, each with the folders that it may be folded under."""
     whole = {change.path for change in changes if change.verb != "changed"}
     for change in leaves(changes):
@@ -80,50 +80,48 @@ def listed(changes: Sequence[Change], workspace: str) -> Iterator[PathChange]:
             change.verb,
             "run",
             recoverable=False,
-            workspace=workspace,
+            workspace=(workspace := _holder(change.path, workspaces)),
             is_folder=entries[-1].is_folder,
             dependencies=all(entry.gap == Gap.REBUILDABLE for entry in entries),
             within=outermost_of(change.path, whole),
-            build_folder=folder_named(change.path, OUTPUT_NAMES, workspace),
+            build_folder=folder_named(change.path, OUTPUT_NAMES, workspace) if workspace else None,
         )
 
 
-def approved_changes(store: Steps, run: Run, sessions: Sequence[str], look: bool) -> list[PathChange]:
+def approved_changes(store: Steps, run: Run, session: str, look: bool) -> list[PathChange]:
     """With `look`, it rehearses an undo against the files as they are now. A move is a deletion and an addition."""
     found: dict[str, PathChange] = {}
-    for session in sessions:
-        steps = store.of(session)
-        pending = [step for step in steps if step.is_pending]
-        left = rehearse(store, session, pending) if look else {}
-        pending_names = {name for step in pending for name in step.names}
-        states: dict[str, tuple[FileState | None, FileState | None]] = {}
-        for each in differences(steps):
-            first, last = each.first, each.last
-            after = file_state(last.path) if last.stage is Stage.OPEN and not last.target else last.after
-            ends = {first.path: (first.before, after)}
-            if first.target is not None:
-                ends = {first.path: (first.before or after, None), first.target: (None, after or first.before)}
-            for path, (old, new) in ends.items():
-                states[path] = states.get(path, (old, new))[0], new
-        verbs = {path: _verb(*pair) for path, pair in states.items() if not same(*pair)}
-        whole, parents = {path for path, verb in verbs.items() if verb != "changed"}, set(map(parent_of, verbs))
-        for path, verb in verbs.items():
-            if path in parents and verb != "changed":
-                continue
-            reason, state = left.get(path, ""), states[path][1] or states[path][0]
-            workspace = max((each for each in run.workspaces if is_within(path, each)), key=len, default=None)
-            found[path] = PathChange(
-                path,
-                verb,
-                "run",
-                recoverable=not reason,
-                way_back=None if reason else "undo",
-                reason=reason,
-                workspace=workspace,
-                is_folder=bool(state and state.is_folder),
-                within=outermost_of(path, whole),
-                undone=path not in pending_names,
-            )
+    steps = store.of(session)
+    pending = [step for step in steps if step.is_pending]
+    left = rehearse(store, session, pending) if look else {}
+    pending_names = {name for step in pending for name in step.names}
+    states: dict[str, tuple[FileState | None, FileState | None]] = {}
+    for each in differences(steps):
+        first, last = each.first, each.last
+        after = file_state(last.path) if last.stage is Stage.OPEN and not last.target else last.after
+        ends = {first.path: (first.before, after)}
+        if first.target is not None:
+            ends = {first.path: (first.before or after, None), first.target: (None, after or first.before)}
+        for path, (old, new) in ends.items():
+            states[path] = states.get(path, (old, new))[0], new
+    verbs = {path: _verb(*pair) for path, pair in states.items() if not same(*pair)}
+    whole, parents = {path for path, verb in verbs.items() if verb != "changed"}, set(map(parent_of, verbs))
+    for path, verb in verbs.items():
+        if path in parents and verb != "changed":
+            continue
+        reason, state = left.get(path, ""), states[path][1] or states[path][0]
+        found[path] = PathChange(
+            path,
+            verb,
+            "run",
+            recoverable=not reason,
+            way_back=None if reason else "undo",
+            reason=reason,
+            workspace=_holder(path, run.workspaces),
+            is_folder=bool(state and state.is_folder),
+            within=outermost_of(path, whole),
+            undone=path not in pending_names,
+        )
     return with_dependencies_folded([found[path] for path in sorted(found)])
 
 
@@ -164,6 +162,10 @@ def folder_named(path: str, names: frozenset[str], top: str) -> str | None:
         if name in names or name == ".git":
             return None if name == ".git" else folder
     return None
+
+
+def _holder(path: str, workspaces: Sequence[str]) -> str | None:
+    return max((each for each in workspaces if is_within(path, each)), key=len, default=None)
 
 
 def _verb(old: FileState | None, new: FileState | None) -> Verb:

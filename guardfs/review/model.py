@@ -3,6 +3,7 @@
 from dataclasses import dataclass, is_dataclass
 from typing import Any, Literal
 
+from guardfs.base.terms import ACCEPT_SESSION_PREFIX
 from guardfs.base.wire import Message
 
 State = Literal["running", "ended", "killed", "unguarded"]  # the end of a run under hooks alone is never seen
@@ -19,6 +20,12 @@ class Run:
     status: int | None = None
     unattended: bool = False
     network: str | None = None
+    draft_id: str | None = None  # of the draft that it wrote to
+
+    @property
+    def recorded_as(self) -> str:
+        """The session under which the history has its changes. A draft's get there when they are accepted."""
+        return ACCEPT_SESSION_PREFIX + self.draft_id if self.draft_id else self.session
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,7 @@ class Review:
     run: Run
     histories: tuple[WorkspaceHistory, ...]
     changes: tuple[PathChange, ...]
+    undo_sessions: tuple[str, ...]  # for `undo --session`. An accept and each call of a hook have their own
     hosts: tuple[Host, ...]
     allowed: tuple[Decision, ...]
     refused: tuple[Decision, ...]
@@ -104,18 +112,21 @@ class Review:
     escapes: tuple[Escape, ...]
     warnings: tuple[str, ...]
     policy: str  # TOML that would have spared the run's questions
-    draft: bool = False  # the run's writes went to a draft
-    draft_id: str | None = None  # until that has been accepted whole or discarded
-    commits: tuple[str, ...] = ()  # those that the draft holds
+    draft_waits: bool = False  # the run's draft has been neither accepted whole nor discarded
+    commits: tuple[str, ...] = ()  # what an accept would do with the draft's branches, in words
 
     @property
     def session(self) -> str:
         return self.run.session
 
+    @property
+    def draft(self) -> bool:
+        return self.run.draft_id is not None
+
     def to_json(self) -> Message:
         fields: Message = _plain(self)
         run: Message = fields.pop("run")
-        return run | fields
+        return run | {"draft": self.draft} | fields
 
 
 def _plain(value: Any) -> Any:

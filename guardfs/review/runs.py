@@ -4,13 +4,15 @@ Under hooks alone the run is only in the history. Each flagged call has a sessio
 """
 
 from contextlib import closing, suppress
+from dataclasses import replace
 
 from guardfs.base import client
 from guardfs.base.errors import GuardGoneError, GuardSilentError, StorageError, UsageError
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within_any
-from guardfs.base.terms import HOOK_SESSION_PREFIX
+from guardfs.base.terms import ACCEPT_SESSION_PREFIX, HOOK_SESSION_PREFIX
 from guardfs.history.checkpoints.history import History
+from guardfs.history.drafts.store import Draft, all_drafts, draft_of
 from guardfs.log.search import Filter
 from guardfs.log.store import Log, Row
 from guardfs.review.model import Run, State
@@ -32,7 +34,10 @@ def latest_run(folder: str) -> str:
         with closing(history):
             for run in history.timeline.runs()[-1:]:
                 newest = history.timeline.newest(run.session)
-                own.setdefault(run.session, max(run.time, newest.time if newest else 0))
+                if not run.session.startswith(ACCEPT_SESSION_PREFIX):
+                    own.setdefault(run.session, max(run.time, newest.time if newest else 0))
+    for draft in (each for each in all_drafts() if is_within_any(folder, each.workspaces)):
+        own.setdefault(draft.runs[-1], draft.created)  # a draft outlives its rows in the log
     own = own or {session: moment for session, moment in active.items() if not workspaces[session]}  # of `mount`
     if own:
         return max(own, key=own.__getitem__)
@@ -47,6 +52,21 @@ def is_under_hooks_alone(session: str) -> bool:
     return "-" in session or session.startswith(HOOK_SESSION_PREFIX)
 
 
+def is_in_history(session: str) -> bool:
+    """Whether a run has checkpoints or a draft."""
+    for history in (histories := History.naming(session)):
+        history.close()
+    return bool(histories or draft_of(session))
+
+
+def recorded_session(session: str) -> str:
+    """`Run.recorded_as`, from the run's first row."""
+    rows: list[Row] = []
+    with suppress(StorageError), closing(Log()) as log:
+        rows += log.rows(Filter(session, kind="session")) if log.exists() else ()
+    return describe_run(session, rows, None, has_ended=True).recorded_as
+
+
 def rows_of(session: str) -> list[Row]:
     """Oldest first."""
     with closing(Log()) as log:
@@ -57,10 +77,9 @@ def rows_of(session: str) -> list[Row]:
         return [row for each in sessions for row in log.rows(Filter(each))]
 
 
-def describe_run(session: str, rows: list[Row], histories: list[History], has_ended: bool) -> Run:
-    """The log may have dropped a run's rows, and the history its checkpoints."""
+def describe_run(session: str, rows: list[Row], draft: Draft | None, has_ended: bool) -> Run:
+    """As far as the log and the run's draft know it."""
     events = {row.details.get("event"): row for row in rows if row.kind == "session" and row.session == session}
-    recorded = [run for history in histories for run in history.timeline.runs() if run.session == session]
     first, last = events.get("started"), events.get("ended")
     facts = first.details if first else {}
     state: State = "ended"
@@ -70,14 +89,25 @@ def describe_run(session: str, rows: list[Row], histories: list[History], has_en
         state = "running" if _is_running(session) else "killed" if first else "ended"
     return Run(
         session,
-        facts.get("command") or (recorded[0].command if recorded else ""),
-        first.time if first else recorded[0].time if recorded else rows[0].time if rows else 0,
+        facts.get("command", ""),
+        first.time if first else draft.created if draft else 0,
         state,
-        tuple(history.workspace for history in histories) or tuple(facts.get("workspaces", ())),
+        tuple(draft.workspaces if draft else facts.get("workspaces", ())),
         last.details.get("status") if last else None,
         facts.get("unattended", False),
         facts.get("network"),
+        draft.id if draft else facts.get("draft"),
     )
+
+
+def with_recorded_facts(run: Run, histories: list[History]) -> Run:
+    """The history also knows a workspace that was added or has moved, and a run whose rows the log lacks."""
+    for recorded in (each for history in histories for each in history.timeline.runs() if each.session == run.session):
+        workspaces = tuple(history.workspace for history in histories)
+        return replace(
+            run, command=run.command or recorded.command, started=run.started or recorded.time, workspaces=workspaces
+        )
+    return run
 
 
 def _is_running(session: str) -> bool:

@@ -7,7 +7,7 @@ import socket
 import tomllib
 
 from tests.e2e.harness import PYTHON, answer, guardfs, wait_for
-from tests.e2e.lived_in import write
+from tests.e2e.lived_in import make_repository, write
 
 
 def review(folder, *words):
@@ -54,6 +54,15 @@ def test_it_tells_who_changed_what_and_its_promises_hold(start, home, workspace)
     assert re.search(r"by command \d+: mv src/a src/b\n +deleted  src/a\n +added    src/b\n", text), text
     assert f"{home}/edited: it has changed since" in text.partition("Cannot be taken back:")[2]
 
+    plain, whole = guardfs("diff", cwd=workspace), guardfs("diff", "--all", cwd=workspace).stdout
+    assert f"`guardfs diff --all --session {after['session']}`" in plain.stderr
+    assert ["src/b" in plain.stdout, "+++ b/src/b" in whole, f"+++ {home}/kept" in whole, "mine" in whole] == [
+        0,
+        1,
+        1,
+        0,
+    ]
+
     left = ""
     for line in re.findall(r"(?m)^  guardfs ((?:rewind|undo) .*?) +#", text.partition("Next:")[2]):
         left += guardfs(*shlex.split(line), "--yes", cwd=workspace).stderr
@@ -74,6 +83,7 @@ def test_a_killed_run_is_reviewed_and_another_projects_is_not_taken_for_it(start
     assert (killed["session"], killed["state"]) == (session, "killed")
     assert changes(killed, workspace) == {"made": ("added", "run", True)}
     assert [each["path"] for each in killed["unanswered"]] == [f"{home}/asked"]
+    assert "no changes" not in guardfs("diff", cwd=workspace).stderr
     assert (nowhere.returncode, "no run in a workspace" in nowhere.stderr) == (1, True)
     assert "There is no run" in guardfs("review", "absent", cwd=workspace).stderr
 
@@ -89,6 +99,7 @@ def test_under_hooks_alone_the_author_is_unknown_and_refusals_belong_to_the_run(
 
     assert (reviewed["state"], changes(reviewed, workspace)) == ("unguarded", {"a": ("added", "unknown", True)})
     assert [each["subject"] for each in reviewed["refused"]] == ["deploy"]
+    assert "# added a" in guardfs("diff", "--all", "--session", reviewed["session"], cwd=workspace).stdout
 
 
 def test_all_refusals_are_listed_and_the_policy_lines_spare_the_questions(run, home, workspace):
@@ -114,3 +125,41 @@ def test_all_refusals_are_listed_and_the_policy_lines_spare_the_questions(run, h
     assert [each["path"] for each in second["refused"]] == [f"{home}/{name}" for name in ("code", ".bashrc", ".netrc")]
     assert [(each["host"], each["port"], each["sent"]) for each in second["hosts"]] == [("localhost", port, 5)]
     assert ((home / ".config" / odd).exists(), second["policy"]) == (True, "")
+
+
+def test_the_policy_lines_spare_what_was_approved_and_no_wider_command(run, home, workspace):
+    write(workspace, {"package.json": "{}"})
+    write(home, {"notes/a": "a", "bin/npm": "#!/bin/sh\n"})
+    (home / "bin/npm").chmod(0o755)
+    script = "sed -i s/a/b/ ~/notes/a; ~/bin/npm install; ~/bin/npm install -g x"
+
+    first = run(script, answer="approve")
+    write(home, {".config/guardfs/policy.toml": review(workspace)["policy"]})
+    second = run(f"{script}; echo > ~/notes/b", answer="deny")
+
+    assert len(first.questions) == 3
+    assert [each["path"] or each["raw_command"].split()[-2] for each in second.questions] == ["-g", f"{home}/notes/b"]
+
+
+def test_a_draft_shows_its_changes_conflicts_commits_and_protected_files(run, home, workspace):
+    write(workspace, {"both": "1\n"})
+    make_repository(home, workspace)
+    script = """echo more >> README; git commit -qam work; echo 2 > both; echo x > .envrc; echo n > ~/note
+        mkdir -p node_modules/x; touch node_modules/x/{a,b}"""
+    assert run(script, "--draft").returncode == 0
+    write(workspace, {"both": "3\n"})
+
+    waiting, text, diff = review(workspace), guardfs("review", cwd=workspace).stdout, guardfs("diff", cwd=workspace)
+
+    verbs = {
+        "README": "changed",
+        "both": "changed",
+        ".envrc": "added",
+        "node_modules": "added",
+        f"{home}/note": "added",
+    }
+    assert changes(waiting, workspace) == {path: (verb, "run", True) for path, verb in verbs.items()}
+    assert (waiting["draft"], waiting["draft_waits"], waiting["warnings"]) == (True, True, [])
+    assert re.search(r"each:\n  added    .envrc\n\n.*\n  both: conflict.*\n\nCommits.*\n.* moves to ", text), text
+    assert f"guardfs accept {waiting['session']}" in text.partition("Next:")[2]
+    assert [line in diff.stdout for line in ("+more\n", "+++ b/.envrc\n", "+n\n")] == [True] * 3

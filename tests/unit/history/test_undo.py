@@ -11,7 +11,7 @@ from guardfs.base.terms import Operation
 from guardfs.core import restore
 from guardfs.core.approval.changes import Change
 from guardfs.history.changes.steps import Steps
-from guardfs.history.changes.undo import last_to_change, last_to_undo, undo
+from guardfs.history.changes.undo import last_to_change, last_to_undo, rehearse, undo
 from guardfs.history.contents import Contents
 from guardfs.history.diffs import step_lines
 from guardfs.history.eviction import prune_changes
@@ -355,3 +355,20 @@ async def test_the_diff_follows_a_file_through_a_move_and_stays_text(run, outsid
         "\\ No newline at end of file",
         f"# moved    {outside}/old -> {outside}/new",
     ]
+
+
+@pytest.mark.parametrize("seed", range(20))
+async def test_a_rehearsal_changes_nothing_and_foresees_what_undo_leaves(run, outside, picture, seed):
+    populate(outside)
+    await change_at_random(run, outside, chance := random.Random(seed))
+    run.end()
+    for path in sorted(picture(outside)):
+        with suppress(OSError):
+            if chance.random() < 0.2 and not os.path.islink(path):
+                Path(path, "mine" * os.path.isdir(path)).write_text("the person's")
+    before = picture(outside)
+
+    foreseen = rehearse(run.store, run.session, run.steps())
+
+    assert picture(outside) == before
+    assert foreseen.keys() == {each.path for each in run.undo().refusals}
