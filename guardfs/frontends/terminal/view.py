@@ -64,7 +64,7 @@ def offers(question: Message) -> dict[str, Scope]:
 
 def page(question: Message, state: State, rows: int, columns: int, now: float) -> Page:
     """The heading and the keys always show. What lies between them scrolls."""
-    body = _rows(_body(question, columns), columns)
+    body = _rows(body_rows(question, columns), columns)
     keys = _rows(_keys(question, state, columns), columns)
     room = rows - 1 - len(keys)
     if room < _MIN_BODY_ROWS:
@@ -126,7 +126,7 @@ def _heading(question: Message, count: int, columns: int, now: float) -> Row:
     return Row(text, _HEADINGS.get(question["severity"], _HEADINGS["high"]))
 
 
-def _body(question: Message, columns: int) -> Iterator[Row]:
+def body_rows(question: Message, columns: int) -> Iterator[Row]:
     yield Row("")
     yield from _prose(question["approval_message"], columns, _BOLD)
     yield Row("")
@@ -181,17 +181,9 @@ def _keys(question: Message, state: State, columns: int, brief: bool = False) ->
         yield Row(f" {tr('Enter denies, and tells the program your reason. Esc goes back.')}", _DIM)
         yield Row(f" {tr('Reason:')} {printable(state.reason)}_", _BOLD)
         return
-    labels = {
-        "once": tr("allow once"),
-        "task": tr("allow this task"),
-        "command": tr("allow for this command"),
-        "session": tr("allow for this session"),
-        "always": tr("always allow"),
-    }
-    if is_connection := question["operation"] == "connect":
-        labels |= {"task": tr("allow for this run"), "always": tr("always, for this project")}
+    labels, is_connection = scope_labels(question), question["operation"] == "connect"
     if scope := state.confirming:
-        yield from _prose(f"{labels[scope]}: {_reach(question, scope, state.folders[scope])}", columns, _BOLD)
+        yield from _prose(f"{labels[scope]}: {scope_reach(question, scope, state.folders[scope])}", columns, _BOLD)
         yield Row(f" [Enter] {tr('confirm')}   [Esc] {tr('go back')}", _BOLD)
         return
     scopes = offers(question)
@@ -205,7 +197,8 @@ def _keys(question: Message, state: State, columns: int, brief: bool = False) ->
         return
     label_columns = max((width(labels[scope]) for scope in scopes.values()), default=0) + 2
     for key, scope in scopes.items():
-        yield Row(f" [{key}] {padded(labels[scope], label_columns)}{_reach(question, scope, state.folders[scope])}")
+        reach = scope_reach(question, scope, state.folders[scope])
+        yield Row(f" [{key}] {padded(labels[scope], label_columns)}{reach}")
     if state.can_widen and question.get("wider"):
         yield Row(f" [+] {tr('similar ones too')}   [-] {tr('only this one')}")
     elif state.can_widen:
@@ -234,7 +227,20 @@ def _shared_keys(first: str, state: State, columns: int, brief: bool) -> Iterato
     yield from _prose(status, columns, _CYAN if state.held_key or state.unsent_text else _DIM)
 
 
-def _reach(question: Message, scope: Scope, folder: str | None) -> str:
+def scope_labels(question: Message) -> dict[str, str]:
+    labels = {
+        "once": tr("allow once"),
+        "task": tr("allow this task"),
+        "command": tr("allow for this command"),
+        "session": tr("allow for this session"),
+        "always": tr("always allow"),
+    }
+    if question["operation"] == "connect":
+        labels |= {"task": tr("allow for this run"), "always": tr("always, for this project")}
+    return labels
+
+
+def scope_reach(question: Message, scope: Scope, folder: str | None) -> str:
     if folder in question.get("wider", ()):
         return wider_label(folder or "")
     if folder is not None and folder not in (question["path"], question.get("target")):
