@@ -86,7 +86,7 @@ def _review(session: str, unstored: Sequence[Row], look: bool) -> Review:
         drafted, commits = draft_changes(draft)
         changes += drafted
     home = places.home()
-    refused = decisions.refused(rows, home)
+    refused = decisions.refused(rows, home, "mount" if run.command.startswith("guardfs mount ") else "run")
     left_out = sum(row.details.get("left_out", 0) for row in rows)
     if look:  # a guard prints these itself
         warnings += [row.details["text"] for row in rows if row.details.get("event") == "warning"]

@@ -54,11 +54,12 @@ def allowed(rows: Sequence[Row], histories: Sequence[History], has_all_checkpoin
     )
 
 
-def refused(rows: Sequence[Row], home: str) -> tuple[Decision, ...]:
+def refused(rows: Sequence[Row], home: str, guard: str) -> tuple[Decision, ...]:
+    """`guard` is the subcommand that takes `--allow`."""
     own = [row for row in rows if is_request(row) and row.decision not in (None, Outcome.ALLOW)]
     unseen = [row for row in own if row.details.get("approver") in NOBODY]
     openings = narrowest((path for row in unseen for path in written_paths(row)), home)
-    return _merged(own, lambda row: _remedy(row, openings, home) if row.details.get("approver") in NOBODY else "")
+    return _merged(own, lambda row: _remedy(row, openings, home, guard) if row.details["approver"] in NOBODY else "")
 
 
 def unanswered(rows: Sequence[Row]) -> tuple[Decision, ...]:
@@ -106,7 +107,7 @@ def _merged(rows: Iterable[Row], remedy: Callable[[Row], str]) -> tuple[Decision
     return tuple(replace(decision, count=count, command=commands[decision]) for decision, count in counts.items())
 
 
-def _remedy(row: Row, openings: dict[str, str], home: str) -> str:
+def _remedy(row: Row, openings: dict[str, str], home: str, guard: str) -> str:
     details = row.details
     if host := destination(row):
         return f"guardfs run --allow-host {shlex.quote(str(host))}"
@@ -121,4 +122,4 @@ def _remedy(row: Row, openings: dict[str, str], home: str) -> str:
         if (meant := folder_meant(row.path, details["command"], home)) == row.path:
             return f"mkdir -p {shlex.quote(meant)}"
         paths = {meant: None}
-    return " ".join(["guardfs run", *(f"--allow {shlex.quote(path)}" for path in paths)])
+    return " ".join([f"guardfs {guard}", *(f"--allow {shlex.quote(path)}" for path in paths)])

@@ -113,7 +113,7 @@ class Review:
     warnings: tuple[str, ...]
     policy: str  # TOML that would have spared the run's questions
     draft_waits: bool = False  # the run's draft has been neither accepted whole nor discarded
-    commits: tuple[str, ...] = ()  # what an accept would do with the draft's branches, in words
+    commits: tuple[str, ...] = ()  # in words, the draft's commits and where an accept would move its branches
 
     @property
     def session(self) -> str:

@@ -161,5 +161,6 @@ def test_a_draft_shows_its_changes_conflicts_commits_and_protected_files(run, ho
     assert changes(waiting, workspace) == {path: (verb, "run", True) for path, verb in verbs.items()}
     assert (waiting["draft"], waiting["draft_waits"], waiting["warnings"]) == (True, True, [])
     assert re.search(r"each:\n  added    .envrc\n\n.*\n  both: conflict.*\n\nCommits.*\n.* moves to ", text), text
+    assert waiting["commits"][1].endswith(" work")
     assert f"guardfs accept {waiting['session']}" in text.partition("Next:")[2]
     assert [line in diff.stdout for line in ("+more\n", "+++ b/.envrc\n", "+n\n")] == [True] * 3
