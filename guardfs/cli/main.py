@@ -72,13 +72,13 @@ def main(argv: list[str] | None = None) -> int:
     except GuardfsError as error:
         return _fail(subcommand, str(error))
     except OSError as error:
-        return _fail(subcommand, _explained(error))
+        return _fail(subcommand, explained(error))
     except UnicodeEncodeError as error:
         return _fail(subcommand, f"This locale cannot spell {error.object!a:.200}. Use a UTF-8 one, or PYTHONUTF8=1.")
     return status
 
 
-def _explained(error: OSError) -> str:
+def explained(error: OSError) -> str:
     import errno
 
     from guardfs.base.language import tr

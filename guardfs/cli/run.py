@@ -3,17 +3,25 @@
 import argparse
 import os
 import signal
+from typing import TYPE_CHECKING
 
 from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
 from guardfs.base.terms import PromptMode
 from guardfs.cli.options import add_network_options, add_policy_options, add_prompt_options, add_sandbox_options
-from guardfs.cli.parsing import Subcommands
+from guardfs.cli.parsing import Parser, Subcommands
+
+if TYPE_CHECKING:
+    from guardfs.runtime.run.prepare import RunOptions
 
 
 def register(commands: Subcommands) -> None:
     parser = commands.add("run", run, tr("run a command under a guard"), usage_status=125)
     parser.usage = "guardfs run [OPTION]... -- COMMAND..."
+    add_run_options(parser)
+
+
+def add_run_options(parser: Parser) -> None:
     add_policy_options(parser, tr("a folder to write freely (default: the current one)"))
     add_sandbox_options(parser)
     exposing = tr("show the sandbox a socket, device or folder of the host")
@@ -36,12 +44,22 @@ def run(options: argparse.Namespace) -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         # Python drops a KeyboardInterrupt that strikes in one of an import's callbacks. The janitor clears up.
         signal.signal(signal.SIGINT, lambda *_: os._exit(128 + signal.SIGINT))
-    from guardfs.runtime.run.prepare import RunOptions, prepare_run
+    from guardfs.runtime.run.prepare import prepare_run
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise UsageError(tr("Name the command to guard, as in: guardfs run -- claude"))
-    run_options = RunOptions(
+    with prepare_run(run_options(options, command)) as prepared:
+        from guardfs.runtime.run.supervisor import RunGuard  # only now, so that bubblewrap starts first
+
+        return RunGuard(prepared).run()
+
+
+def run_options(options: argparse.Namespace, command: list[str]) -> "RunOptions":
+    """What the parsed flags mean. The Python interface reads its keywords through this too."""
+    from guardfs.runtime.run.prepare import RunOptions
+
+    chosen = RunOptions(
         command=tuple(command),
         workspaces=tuple(options.workspace),
         allow=tuple(options.allow),
@@ -64,9 +82,6 @@ def run(options: argparse.Namespace) -> int:
         from guardfs.runtime.run.draft_start import draft_to_resume
 
         draft = draft_to_resume(options.resume_draft)
-        workspaces = tuple(dict.fromkeys((*draft.workspaces, *run_options.workspaces)))
-        run_options = run_options._replace(workspaces=workspaces, draft=True, resumed_draft=draft.id)
-    with prepare_run(run_options) as prepared:
-        from guardfs.runtime.run.supervisor import RunGuard  # only now, so that bubblewrap starts first
-
-        return RunGuard(prepared).run()
+        workspaces = tuple(dict.fromkeys((*draft.workspaces, *chosen.workspaces)))
+        chosen = chosen._replace(workspaces=workspaces, draft=True, resumed_draft=draft.id)
+    return chosen

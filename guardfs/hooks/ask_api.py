@@ -92,7 +92,7 @@ class AskApi:
         limit = message.get("limit", _DEFAULT_REFUSALS)
         if type(limit) is not int or limit < 1:
             raise ProtocolError('"limit" must be a whole number above zero.')
-        return {"refusals": [_refusal(*each) for each in list(self._broker.refusals)[::-1][:limit]]}
+        return {"refusals": [refusal_json(*each) for each in list(self._broker.refusals)[::-1][:limit]]}
 
     async def _answer_within(self, seconds: float, request: Request) -> Answer:
         with trio.move_on_after(seconds):
@@ -112,7 +112,7 @@ def _timeout(message: Message) -> float:
     return seconds
 
 
-def _refusal(request: Request, answer: Answer) -> Message:
+def refusal_json(request: Request, answer: Answer) -> Message:
     from guardfs.base.masking import mask_credentials
     from guardfs.hints.wording import explanation_of
 

@@ -31,8 +31,9 @@ def serve(channel: _socket.socket, job: "dict[str, Any]", wake_up: int, factory:
     launcher.report(channel, "requests", descriptor=guards_end.fileno())
     guards_end.close()
     keepers: set[int] = set()
+    sources: list[Any] = [channel, requests, wake_up, *([factory] if factory else ())]
     while True:
-        ready = select.select([channel, requests, wake_up, *([factory] if factory else ())], [], [])[0]
+        ready = select.select(sources, [], [])[0]
         if factory and factory in ready:
             launcher.make_sockets(factory)
         if wake_up in ready:

@@ -36,8 +36,12 @@ from guardfs.runtime.run.signals import Signals
 from guardfs.runtime.run.unattended import Unattended
 from guardfs.runtime.terminal import attached_terminal
 
+Connect = Callable[[Guard, Sandbox], object]
 
-async def run_command(prepared: PreparedRun, guard: Guard, overlay: CachingOverlay, signals: Signals) -> None:
+
+async def run_command(
+    prepared: PreparedRun, guard: Guard, overlay: CachingOverlay, signals: Signals, connect: Connect
+) -> None:
     """Returns once the sandbox has ended, with the guard's exit status set and its summary complete."""
     options, plan = prepared.options, prepared.plan
     sandbox = Sandbox(prepared.spawned, prepared.job)
@@ -46,6 +50,7 @@ async def run_command(prepared: PreparedRun, guard: Guard, overlay: CachingOverl
     approvals = Approvals()
     jobs: list[list[bytes]] = []
     sandbox.on("job", lambda event: jobs.append(event.values[0]))
+    connect(guard, sandbox)
     Sharing(guard, plan, prepared.sources)
     Limits(guard, sandbox, plan.mounts)
     unattended = Unattended(guard) if options.unattended else None

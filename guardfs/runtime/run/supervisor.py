@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -21,11 +22,16 @@ from guardfs.runtime.overlay.server import serving_overlay
 from guardfs.runtime.run.prepare import PreparedRun
 from guardfs.runtime.run.signals import Interrupted, Signals
 
+if TYPE_CHECKING:
+    from guardfs.runtime.run.command import Connect
+
 _SWITCH_SECONDS = 0.0002
 
 
 class RunGuard(Guard):
-    def __init__(self, prepared: PreparedRun) -> None:
+    """`connect` is called before the sandbox gets its job, and may change that job and listen to its events."""
+
+    def __init__(self, prepared: PreparedRun, connect: "Connect" = lambda guard, sandbox: None) -> None:
         options, policy = prepared.options, prepared.policy
         facts = Facts(
             "run",
@@ -39,7 +45,7 @@ class RunGuard(Guard):
         )
         processes = ProcessTree(profile_names(), options.command)
         super().__init__(facts, policy, prepared.footprint, processes, options.prompt, options.timeout, prepared.plan)
-        self._prepared = prepared
+        self._prepared, self._connect = prepared, connect
 
     def run(self) -> int:
         try:
@@ -70,7 +76,7 @@ class RunGuard(Guard):
             await _import_command_module()
             from guardfs.runtime.run.command import run_command
 
-            await run_command(self._prepared, self, overlay, self._signals)
+            await run_command(self._prepared, self, overlay, self._signals, self._connect)
 
 
 async def _import_command_module() -> None:

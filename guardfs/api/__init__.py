@@ -1,0 +1,1 @@
+"""The Python interface. Programs import its names from `guardfs`, and docs/python.md describes them."""

@@ -1,0 +1,166 @@
+"""`guardfs.Sandbox`."""
+
+import json
+import os
+import subprocess
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import Self
+
+from guardfs.api.approver import Approver, attach
+from guardfs.api.command import Command, CommandLine, Environment, OnOutput, StrPath
+from guardfs.api.errors import IncompleteError
+from guardfs.api.files import FileCommand
+from guardfs.api.guard_process import PYTHON, GuardProcess
+from guardfs.api.values import Change, Result, from_json
+from guardfs.base.errors import UsageError
+from guardfs.base.language import tr
+from guardfs.base.wire import Message
+
+Option = bool | float | StrPath | Iterable[StrPath] | None
+
+
+class Sandbox:
+    """One lasting guard that runs many commands. It starts at once, and any thread may use it.
+
+    `options` are the flags of `guardfs run`, with underscores. With no `approver`, whatever would ask is denied.
+    """
+
+    def __init__(
+        self, workspace: StrPath | Iterable[StrPath] = ".", *, approver: Approver | None = None, **options: Option
+    ) -> None:
+        given = {
+            name: _plain(value) for name, value in {"workspace": workspace, **options}.items() if value is not None
+        }
+        if approver is not None and (not callable(approver) or "prompt" in given or given.get("unattended")):
+            raise UsageError(tr("Give a function as the approver, and leave out `prompt` and `unattended`."))
+        self._options: Message = {"prompt": "none" if approver is None else "socket"} | given
+        self._approver = approver
+        self._folder = os.getcwd()  # where the options' paths start
+        self._lock = threading.RLock()
+        self._is_closed = self._is_between_drafts = False
+        self._start_guard(self._options)
+
+    @property
+    def session(self) -> str:
+        """The run's id, as `guardfs review`, `log` and `rewind` take it."""
+        return self._guard.session
+
+    @property
+    def workspace(self) -> str:
+        """The real path of the first workspace, where commands and relative paths start."""
+        return self._guard.workspace
+
+    def run(
+        self,
+        command: CommandLine,
+        *,
+        input: str | bytes | None = None,
+        cwd: StrPath | None = None,
+        env: Environment | None = None,
+        timeout: float | None = None,
+        on_output: OnOutput | None = None,
+    ) -> Result:
+        """Runs a shell line, or a program with its arguments. `env` adds to the sandbox's variables.
+
+        `on_output` gets the stream's name and each piece of text as it comes. After `timeout` seconds all of the
+        command's processes are killed, and `CommandTimeoutError` is raised.
+        """
+        running = Command(command, input, cwd, env, timeout)
+        return running.result(running.run(self._running_guard(), on_output))
+
+    def read_file(self, path: StrPath) -> bytes:
+        """Reads a file as a command in the sandbox would."""
+        reading = FileCommand(path)
+        return reading.content(reading.run(self._running_guard()))
+
+    def write_file(self, path: StrPath, content: str | bytes) -> None:
+        """Writes a file as a command in the sandbox would, and makes the folders above it."""
+        writing = FileCommand(path, content)
+        writing.content(writing.run(self._running_guard()))
+
+    def changes(self) -> list[Change]:
+        """What has changed since the sandbox was opened, and has not been taken back."""
+        review = json.loads(self._subcommand("review", "--json"))
+        return [from_json(Change, each) for each in review["changes"] if not each["undone"]]
+
+    def rewind(self, *paths: StrPath) -> None:
+        """Takes back what the sandbox's commands did to the workspace, or only to these paths."""
+        self._subcommand("rewind", "--yes", *self._path_flags(paths))
+
+    def accept(self, *paths: StrPath) -> None:
+        """Merges the draft, or only these paths of it, into the real files. It first ends the sandbox's processes."""
+        self._settle_draft("accept", *self._path_flags(paths))
+
+    def discard(self) -> None:
+        """Deletes the draft. It first ends the sandbox's processes."""
+        self._settle_draft("discard")
+
+    def close(self) -> None:
+        """Ends the sandbox's processes and its guard. `changes`, `rewind`, `accept` and `discard` still work."""
+        with self._lock:
+            self._is_closed = True
+        self._end_guard()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _start_guard(self, options: Message) -> None:
+        self._guard = GuardProcess(options, self._folder, self._approver is not None)
+        self._finalizer = weakref.finalize(self, self._guard.close)
+        self._listener = None if self._approver is None else attach(self._approver, self.session)
+
+    def _end_guard(self) -> None:
+        self._finalizer.detach()
+        self._guard.close()
+        if self._listener is not None:
+            self._listener.join()
+
+    def _running_guard(self) -> GuardProcess:
+        """After `accept` or `discard` it starts the next guard, on what is left of the draft or on a new one."""
+        with self._lock:
+            if self._is_between_drafts and not self._is_closed:
+                from guardfs.history.drafts.store import draft_of
+
+                rest = {"resume_draft": self.session} if draft_of(self.session) else {}
+                options = {name: value for name, value in self._options.items() if name != "resume_draft"}
+                self._start_guard(options | {"draft": True} | rest)
+                self._is_between_drafts = False
+            return self._guard
+
+    def _settle_draft(self, subcommand: str, *flags: str) -> None:
+        """The guard must end first, because a draft cannot change while it is mounted."""
+        if not self._options.get("draft") and "resume_draft" not in self._options:
+            raise UsageError(tr("This sandbox has no draft. Open one with draft=True."))
+        with self._lock:
+            self._end_guard()
+            self._is_between_drafts = True
+            self._subcommand(subcommand, "--yes", *flags)
+
+    def _path_flags(self, paths: Iterable[StrPath]) -> list[str]:
+        return [f"--path={os.path.join(self.workspace, os.path.expanduser(path))}" for path in paths]
+
+    def _subcommand(self, name: str, *flags: str) -> str:
+        """Runs one of guardfs's subcommands on this run, and returns its output."""
+        done = subprocess.run(
+            [*PYTHON, "-m", "guardfs", name, self.session, *flags],
+            cwd=self.workspace if os.path.isdir(self.workspace) else "/",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            start_new_session=True,
+        )
+        if done.returncode:
+            raise IncompleteError((done.stderr or done.stdout).strip().removeprefix("guardfs: "))
+        return done.stdout
+
+
+def _plain(value: Option) -> object:
+    """An option's value as JSON can carry it."""
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    return [os.fspath(each) for each in value] if isinstance(value, Iterable) else value
