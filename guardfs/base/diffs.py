@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from guardfs.base.language import tr
+from guardfs.base.masking import mask_versions
 from guardfs.base.text import printable
 
 if TYPE_CHECKING:
@@ -53,13 +54,14 @@ def hunks(old: Sequence[str], new: Sequence[str], context: int = 3, limit: int |
 
 
 def file_diff(old: bytes, new: bytes, old_label: str, new_label: str) -> Iterator[str]:
-    """A diff of two files' content that `patch` accepts, in lines that are safe to show on a terminal."""
+    """A diff of two files' content that `patch` accepts, with tokens masked, in lines that are safe on a terminal."""
     old_label, new_label = printable(old_label), printable(new_label)
     if _is_too_big(old) or _is_too_big(new):
         yield "# " + tr("It is too big to compare.")
     elif old != new and (b"\0" in old or b"\0" in new):
         yield f"Binary files {old_label} and {new_label} differ"
     elif old != new:
+        old, new = mask_versions(old_label if new_label == "/dev/null" else new_label, old, new)
         yield f"--- {old_label}"
         yield f"+++ {new_label}"
         for line in hunks(_lines(old), _lines(new)):

@@ -1,11 +1,22 @@
-"""Hides credentials in text that is stored or sent away. It goes by shape and by name, so it can miss one.
+"""Hides credentials in text that is stored, shown or sent away.
+
+`mask_tokens` hides only what is surely a token: a value that this process knows, or one that policy/services.toml
+describes. `mask_credentials` also goes by shape and by name. Both can miss one.
 
 Each pattern starts only at the beginning of a word and never backtracks far, so time is linear in the text.
 """
 
+import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+
+from guardfs.base import places
+from guardfs.base.errors import StorageError
+from guardfs.base.services import table
+from guardfs.base.storage import editing_store, read_store
+from guardfs.base.tokens import find_tokens
 
 MASK = "***"
 _MAX_NESTED_QUOTES = 4
@@ -30,9 +41,14 @@ _SHORT_FLAG = (
     r"|(?:sshpass|(?:docker|podman) login)(?: [^\s|;&]{1,128}+){0,12}? -p ?"
     r"|redis-cli(?: [^\s|;&]{1,128}+){0,12}? -a )" + _VALUE
 )
-_KNOWN_TOKEN = (
-    r"(?<![\w-])()(?:(?:gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|sk-|[sr]k_(?:live|test)_|AIza|pypi-)[\w-]{16,}+"
-    r"|(?:npm|hf)_[A-Za-z0-9]{30,}+|A[KS]IA[A-Z0-9]{16}\b|eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+)"
+# Tokens that cannot be swapped, and so are not in the table of services.
+_OTHER_TOKEN = (
+    r"(?<![\w-])()(?:(?:xox[aers]-|sk-)[\w-]{16,}+|hf_[A-Za-z0-9]{30,}+|A[KS]IA[A-Z0-9]{16}\b"
+    r"|eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+)"
+)
+_KEY_LINES = (
+    rb"-----BEGIN [A-Z ]{0,40}PRIVATE KEY[A-Z ]{0,10}-----(?:\s|\\n|[\w-]++: [\w,-]++)*+"
+    rb"((?:[A-Za-z0-9+/=]{16,}+(?:\r?\n|\\n))++(?:[A-Za-z0-9+/=]++(?=(?:\r?\n|\\n)-----END))?)"
 )
 # A pattern is compiled only for text that holds one of its signs: every run masks its own command line as it starts.
 _SHAPES = {
@@ -43,16 +59,70 @@ _SHAPES = {
     _URL_TOKEN: ("://",),
     _USER_AND_PASSWORD: ("-u",),
     _SHORT_FLAG: (" -p", " -a "),
-    _KNOWN_TOKEN: ("_", "-", "aiza", "akia", "asia", "eyj"),
+    _OTHER_TOKEN: ("xox", "sk-", "hf_", "akia", "asia", "eyj"),
 }
 _NAME_SIGNS = ("pass", "secret", "token", "credential", "key", "pat", "auth", "sig", "cookie", "pwd")
 _NAME = rf"""{_START}([\w.-]++)(["']?[ \t]{{0,8}}[=:][ \t]{{0,8}}|[ \t]{{1,8}}(?=[^\s-]))"""
-_real_values: set[str] = set()
+_real_values: set[bytes] = set()
+_bound_names: set[str] = set()
+_NAMES_VERSION = 1
 
 
 def remember(real: bytes) -> None:
     """From now on this process masks the value wherever it stands."""
-    _real_values.add(real.decode(errors="surrogateescape"))
+    _real_values.add(real)
+
+
+def remember_names(names: Collection[str]) -> None:
+    """From now on these variables' values are masked, in later diffs too. Raises `StorageError`."""
+    _load_names()
+    if not _bound_names.issuperset(names):
+        with editing_store(_names_path(), _NAMES_VERSION) as store:
+            store["names"] = sorted({*store.get("names", ()), *names})
+        _bound_names.update(names)
+
+
+def _load_names() -> None:
+    with suppress(StorageError):  # a sandbox cannot read it, and holds no real value either
+        _bound_names.update(read_store(_names_path(), _NAMES_VERSION).get("names", ()))
+
+
+def _names_path() -> str:
+    return os.path.join(places.state_dir(), "secret-names.json")
+
+
+def mask_tokens(text: str) -> str:
+    content = text.encode(errors="surrogatepass")
+    masked = _replaced(content, "", lambda token: MASK.encode())
+    return text if masked == content else masked.decode(errors="replace")
+
+
+def mask_versions(path: str, *contents: bytes) -> list[bytes]:
+    """Masks the versions of a file for a diff. Each token gets a number, so that a change to one still shows."""
+    _load_names()
+    numbers: dict[bytes, int] = {}
+
+    def numbered(token: bytes) -> bytes:
+        line_end = token[len(token.rstrip()) :]
+        return b"%b%d%b" % (MASK.encode(), numbers.setdefault(token, len(numbers) + 1), line_end)
+
+    return [_replaced(content, path, numbered) for content in contents]
+
+
+def _replaced(content: bytes, path: str, mask: Callable[[bytes], bytes]) -> bytes:
+    name = path.rpartition("/")[2]
+    entries = [each for each in table()["file"] if any(text.endswith(f"/{name}") for text in each["paths"])]
+    spans = [token[:2] for token in find_tokens(content, tuple(_bound_names), entries)]
+    if b"PRIVATE KEY" in content:
+        spans += [found.span(1) for found in re.finditer(_KEY_LINES, content)]
+    for real in [real for real in tuple(_real_values) if real in content]:
+        spans += [found.span() for found in re.finditer(re.escape(real), content)]
+    pieces, copied = [], 0
+    for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
+        if end > copied:
+            pieces += [content[copied:start], mask(content[start:end])]
+            copied = end
+    return b"".join([*pieces, content[copied:]])
 
 
 def mask_credentials(text: str) -> str:
@@ -76,8 +146,7 @@ def mask_arguments(argv: Sequence[str]) -> list[str]:
 
 
 def _masked(text: str) -> str:
-    for real in sorted(_real_values, key=len, reverse=True):
-        text = text.replace(real, MASK)
+    text = mask_tokens(text)
     lowered = text.lower()
     for shape, signs in _SHAPES.items():
         if any(sign in lowered for sign in signs):
@@ -92,7 +161,7 @@ def _mask_named_values(text: str) -> str:
         position = found.end()
         name, joint = found.groups()
         # With only a space after it, a plain word such as "token" is more often prose.
-        if (joint.isspace() and not name.startswith("--") and "_" not in name) or not _names_a_secret(name):
+        if (joint.isspace() and not name.startswith("--") and "_" not in name) or not names_a_secret(name):
             continue
         quote = text[found.start() - 1 : found.start()]
         # In '--password=two words' the value runs to the closing quote.
@@ -104,6 +173,8 @@ def _mask_named_values(text: str) -> str:
     return "".join(pieces) + text[copied:]
 
 
-def _names_a_secret(name: str) -> bool:
+def names_a_secret(name: str) -> bool:
     lowered = name.lower()
+    if not any(sign in lowered for sign in _NAME_SIGNS):
+        return False
     return bool(re.search(_SECRET_WORD, lowered)) and not re.search(_ABOUT_A_SECRET, lowered)

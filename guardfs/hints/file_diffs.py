@@ -3,6 +3,7 @@
 from guardfs.base.diffs import hunks
 from guardfs.base.files import read_regular_file
 from guardfs.base.language import tr
+from guardfs.base.masking import mask_versions
 from guardfs.base.text import printable, shortened
 
 MAX_COMPARED_BYTES = 256 << 10
@@ -12,8 +13,11 @@ MAX_DIFF_LINES = 200
 
 def diff_between(old_path: str, new_path: str) -> str:
     """A unified diff of bounded size, or nothing for content that is binary, huge or unreadable."""
-    old, new = _lines(old_path), _lines(new_path)
-    if old is None or new is None or not (changes := list(hunks(old, new, limit=MAX_COMPARED_LINES))):
+    old, new = _content(old_path), _content(new_path)
+    if old is None or new is None:
+        return ""
+    before, after = map(_lines, mask_versions(old_path, old, new))
+    if not (changes := list(hunks(before, after, limit=MAX_COMPARED_LINES))):
         return ""
     return cut_short([f"--- {printable(old_path)}", f"+++ {printable(old_path)}", *changes])
 
@@ -25,13 +29,15 @@ def cut_short(lines: list[str]) -> str:
     return "\n".join(shortened(line, 1000) for line in lines)
 
 
-def _lines(path: str) -> list[str] | None:
+def _content(path: str) -> bytes | None:
     try:
         raw = read_regular_file(path, MAX_COMPARED_BYTES)
     except FileNotFoundError:
-        return []
+        return b""
     except OSError:
         return None
-    if len(raw) > MAX_COMPARED_BYTES or b"\0" in raw:
-        return None
-    return [line.decode(errors="surrogateescape") for line in raw.splitlines()]
+    return None if len(raw) > MAX_COMPARED_BYTES or b"\0" in raw else raw
+
+
+def _lines(content: bytes) -> list[str]:
+    return [line.decode(errors="surrogateescape") for line in content.splitlines()]

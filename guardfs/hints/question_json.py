@@ -3,6 +3,7 @@
 import math
 import os
 
+from guardfs.base.masking import mask_tokens
 from guardfs.base.paths import is_within
 from guardfs.base.text import shortened
 from guardfs.base.wire import Message
@@ -21,11 +22,14 @@ def question_json(session: str, workspace: str | None, question: Question) -> Me
         "id": question.id,
         "risk_type": request.risk_type,
         "severity": request.severity,
-        "approval_message": question.message,
-        "explanation": question.explanation,
+        "approval_message": mask_tokens(question.message),
+        "explanation": mask_tokens(question.explanation),
         "pid": request.pid,
-        "raw_command": shortened(request.raw_command, MAX_SHOWN_COMMAND),
-        "parents": [{"pid": each.pid, "command": shortened(each.command, MAX_SHOWN_COMMAND // 4)} for each in parents],
+        "raw_command": shortened(mask_tokens(request.raw_command), MAX_SHOWN_COMMAND),
+        "parents": [
+            {"pid": each.pid, "command": shortened(mask_tokens(each.command), MAX_SHOWN_COMMAND // 4)}
+            for each in parents
+        ],
         "operation": request.operation,
         "path": request.path,
         **({"target": request.target} if request.target is not None else {}),
@@ -34,7 +38,7 @@ def question_json(session: str, workspace: str | None, question: Question) -> Me
         "folder": question.folder,
         "task": task and {"pid": task.holder.pid, "reaches": [reach._asdict() for reach in task.reaches]},
         "wider": request.wider,
-        "diff": question.diff or None,
+        "diff": mask_tokens(question.diff) or None,
         "notes": question.notes,
         "waiting": len(question.waiting),
         "asked_at": question.asked_at,

@@ -60,9 +60,9 @@ class CommandRule(BaseModel):
     host_only: StrictBool = False
 
     verdict: Verdict = Verdict.ASK
-    risk_type: Literal["dangerous_command", "dependency_or_environment_change", "project_rule", "unparsed_command"] = (
-        "project_rule"
-    )
+    risk_type: Literal[
+        "dangerous_command", "dependency_or_environment_change", "project_rule", "secret_read", "unparsed_command"
+    ] = "project_rule"
     severity: Severity = Severity.MEDIUM
     global_flag: Flags = []
     reason: str = ""

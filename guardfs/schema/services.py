@@ -10,10 +10,10 @@ from guardfs.schema.strict import PathText, StrictModel
 class Service(StrictModel):
     prefixes: list[str] = Field(default_factory=list)
     body: str | None = None
+    ambiguous: bool = False
     variables: list[str] = Field(default_factory=list)
     hosts: list[str] = Field(default_factory=list)
     base_urls: list[str] = Field(default_factory=list)
-    settings: list[PathText] = Field(default_factory=list)
     registry: str | None = None
     subdomain: str | None = None
 
@@ -36,8 +36,25 @@ class Login(StrictModel):
     programs: list[str]
 
 
+class EndpointSettings(StrictModel):
+    paths: list[PathText]
+    in_project: list[PathText] = Field(default_factory=list)
+    entries: list[str] = Field(default_factory=list)
+    pattern: str | None = None
+
+
+class Unswappable(StrictModel):
+    agents: list[str]
+    sign: str
+    paths: list[PathText]
+    variables: list[str]
+
+
 class ServiceTable(StrictModel):
     version: Literal[1]
+    environment: dict[Literal["secret", "encoded", "plain", "proxies", "addresses"], list[str]]
+    settings: list[EndpointSettings]
+    unswappable: list[Unswappable]
     service: dict[str, Service]
     file: list[CredentialFile]
     places: Places

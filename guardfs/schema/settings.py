@@ -21,6 +21,7 @@ class SandboxSettings(StrictModel):
     toolchains: list[PathText] = Field(default_factory=list)
     env: dict[str, str] = Field(default_factory=dict)
     unset: list[str] = Field(default_factory=list)
+    pass_secrets: list[str] = Field(default_factory=list)
 
 
 class AgentSettings(StrictModel):

@@ -10,7 +10,8 @@ from functools import cache
 from guardfs.base.errors import StorageError
 from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.requests import Effect, Kind, Record
-from guardfs.core.known_hosts import provenance
+from guardfs.core.known_hosts import endpoint_record, provenance
+from guardfs.core.known_hosts.endpoints import HOME, endpoint_globs
 from guardfs.core.policy.verdicts import Policy
 
 
@@ -26,9 +27,13 @@ def tracking_provenance(policy: Policy, broker: Broker, report_fault: Callable[[
                 if may_name_hosts(path, policy.home):
                     provenance.note_write(path)
                     noted.add(path)
+                if HOME not in noted and _leads_to(path, _endpoint_globs(policy.home)):
+                    endpoint_record.watch([HOME])
+                    noted.add(HOME)
 
     try:
         provenance.begin_run(policy.writable, policy.git_dirs)
+        endpoint_record.watch([*policy.workspaces, *policy.allowed])
     except StorageError as error:
         report_fault(str(error))
     broker.recorders.append(hear)
@@ -37,14 +42,23 @@ def tracking_provenance(policy: Policy, broker: Broker, report_fault: Callable[[
     finally:
         with suppress(StorageError):  # the next run then accepts no new remote
             provenance.end_run(policy.git_dirs)
+        with suppress(StorageError):  # the next run tries again
+            endpoint_record.settle()
 
 
 def may_name_hosts(path: str, home: str) -> bool:
     """Whether it is a settings file, or a folder above one, which a rename or a link can replace."""
+    return path.endswith(("/.git", "/.git/config")) or _leads_to(path, _settings_globs(home))
+
+
+def _leads_to(path: str, globs: set[str]) -> bool:
     above = glob.escape(path) + "/"
-    if path.endswith(("/.git", "/.git/config")):
-        return True
-    return any(fnmatchcase(path, pattern) or pattern.startswith(above) for pattern in _settings_globs(home))
+    return any(fnmatchcase(path, pattern) or pattern.startswith(above) for pattern in globs)
+
+
+@cache
+def _endpoint_globs(home: str) -> set[str]:
+    return {each for pattern in endpoint_globs(home) for each in (pattern, os.path.realpath(pattern))}
 
 
 @cache

@@ -1,24 +1,22 @@
 """Works out which hosts get a real token: a service's own, and those that the person named."""
 
-import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from guardfs.base.errors import StorageError
-from guardfs.base.files import HOST
 from guardfs.base.hosts import Destination, HostPattern, destination_of_url, parse_pattern
+from guardfs.base.paths import is_within_any
 from guardfs.base.services import services
 from guardfs.core.policy.rules import Layer
 from guardfs.core.policy.verdicts import Policy
 
 if TYPE_CHECKING:
+    from guardfs.core.known_hosts.endpoints import Endpoint
     from guardfs.core.known_hosts.registries import Settings
-
-_MAX_BYTES = 1 << 20
 
 
 class Recipient(NamedTuple):
@@ -38,6 +36,10 @@ def recipient_of_url(url: str) -> Recipient | None:
     return found and Recipient(HostPattern(*found), not url.lower().startswith(("http://", "ws://")))
 
 
+def recipients_of_urls(urls: Iterable[str]) -> list[Recipient]:
+    return list(filter(None, map(recipient_of_url, urls)))
+
+
 class Audience:
     """Reads nothing until it is asked. What a sandbox may have written names no host."""
 
@@ -52,10 +54,14 @@ class Audience:
                     self.of_variable.setdefault(secret["name"], []).extend(map(_named, secret["hosts"]))
 
     def of_service(self, name: str) -> list[Recipient]:
-        """Its hosts and the person's base URLs."""
+        """Its hosts, and the base URLs in the person's variables, policy and agents' settings."""
         if name not in self._of_service:
-            own = [Recipient(HostPattern(host, 443)) for host in services()[name].get("hosts", ())]
-            self._of_service[name] = [*own, *filter(None, map(recipient_of_url, self._base_urls(name)))]
+            service, variables = services()[name], self._policy.section("sandbox").get("env", {})
+            names = service.get("base_urls", ())
+            urls = [url for each in names if (url := variables.get(each) or os.environ.get(each))]
+            urls += [each.url for each in self._endpoints if _serves(each, name)]
+            own = [Recipient(HostPattern(host, 443)) for host in service.get("hosts", ())]
+            self._of_service[name] = own + recipients_of_urls(urls)
         return self._of_service[name]
 
     def of_registry(self, name: str) -> list[Recipient]:
@@ -66,8 +72,23 @@ class Audience:
                 urls = self._settings.registries(service["registry"])[0]
             if "subdomain" in service:
                 urls = [re.sub(r"://([^/]*@)?", f"://{service['subdomain']}.", url, count=1) for url in urls]
-            self._of_registry[name] = list(filter(None, map(recipient_of_url, urls)))
+            self._of_registry[name] = recipients_of_urls(urls)
         return self._of_registry[name]
+
+    def of_mention(self, word: str) -> list[Recipient]:
+        """The endpoints whose entries in the agents' settings hold a variable's name, or a token itself."""
+        return recipients_of_urls(each.url for each in self._endpoints if _mentions(each, word))
+
+    def in_file(self, path: str, token: str, names: Iterable[str]) -> list[Recipient]:
+        """The endpoints that a project's file names for a token in it, which is of the services `names`."""
+        found = [each for each in self._project_endpoints if each.path == path]
+        named = (each for each in found if _mentions(each, token) or any(_serves(each, name) for name in names))
+        return recipients_of_urls(each.url for each in named)
+
+    def mentioned(self, names: Sequence[str]) -> set[str]:
+        """Those of the variables that some endpoint gets. It is quick where no settings file names any."""
+        found = self._persons_endpoints(None, names) if names else []
+        return {name for name in names if any(_mentions(each, name) for each in found)}
 
     def is_persons(self, path: str) -> bool:
         """Whether no sandbox could have written the file."""
@@ -75,26 +96,44 @@ class Audience:
             return self._settings.is_persons(path)
         return False
 
-    def persons_texts(self, texts: list[str]) -> Iterator[str]:
-        """What those of the files hold that are the person's. Each path starts with `~` or a variable."""
-        from guardfs.core.known_hosts.registries import expanded
-
-        for path in (path for text in texts for each in expanded(text, self._policy.home) for path in glob.glob(each)):
-            if self.is_persons(path) and (content := HOST.data(path, _MAX_BYTES)):
-                yield content.decode("utf-8-sig", "replace")
-
     @cached_property
     def _settings(self) -> "Settings":
         from guardfs.core.known_hosts.registries import Settings
 
         return Settings(self._policy)
 
-    def _base_urls(self, name: str) -> Iterator[str]:
-        variables = services()[name].get("base_urls", ())
-        yield from (os.environ[variable] for variable in variables if os.environ.get(variable))
-        keys = "|".join([*variables, r"(?:openai_)?base_url"])
-        for text in self.persons_texts(services()[name].get("settings", [])):
-            yield from re.findall(rf"""(?m)^[^#\n]*?\b(?:{keys})"?\s*[=:]\s*["']?(https?://[^"'\s]+)""", text)
+    @cached_property
+    def _endpoints(self) -> list["Endpoint"]:
+        return self._persons_endpoints(None)
+
+    @cached_property
+    def _project_endpoints(self) -> list["Endpoint"]:
+        return [each for workspace in self._policy.workspaces for each in self._persons_endpoints(workspace)]
+
+    def _persons_endpoints(self, workspace: str | None, mentioning: Sequence[str] = ("",)) -> list["Endpoint"]:
+        """Those in a workspace's files, or else in the agents' own."""
+        from guardfs.core.known_hosts.endpoint_record import without_foreign
+        from guardfs.core.known_hosts.endpoints import HOME, endpoints
+        from guardfs.core.known_hosts.provenance import exposed_paths
+
+        with suppress(StorageError):
+            if found := list(endpoints(workspace or HOME, mentioning)):
+                if workspace is None:
+                    return [each for each in without_foreign(found) if self.is_persons(each.path)]
+                # A run in a folder above this one did not watch these files.
+                unwatched = [path for path in exposed_paths() if path != workspace]
+                return [each for each in without_foreign(found) if not is_within_any(each.path, unwatched)]
+        return []
+
+
+def _serves(endpoint: "Endpoint", service: str) -> bool:
+    if service == "openai" and '"requires_openai_auth": true' in endpoint.text:  # one of Codex's providers
+        return True
+    return endpoint.name in (service.upper(), *services()[service].get("base_urls", ()))
+
+
+def _mentions(endpoint: "Endpoint", word: str) -> bool:
+    return word in endpoint.text and re.search(rf"(?<!\w){re.escape(word)}(?!\w)", endpoint.text) is not None
 
 
 def _named(host: str) -> Recipient:

@@ -1,43 +1,11 @@
-"""Finds the tokens in a file's content: by the file's own syntax, by a variable's name and by format."""
+"""Finds the tools' own files of credentials, which policy/services.toml describes."""
 
-import re
-from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import NamedTuple
 
-from guardfs.base.services import service_of_variable, table, tokens_by_format
+from guardfs.base.services import table
+from guardfs.base.tokens import Token as Token
 from guardfs.core.policy.rules import Table
-from guardfs.core.secrets.stand_ins import MIN_LENGTH
-
-_MIN_WITHOUT_DIGITS = 20
-# After a name, in a shell's, dotenv's, JSON's, TOML's or YAML's way. A value that a shell would expand is no token.
-_VALUE = rb"""["']?[ \t]{0,40}[=:][ \t]{0,40}(?:"([^"\s$`\\]++)"|'([^'\s]++)'|([^\s"'$`\\;,#(){}<>]++)(?![$`\\(]))"""
-
-
-class Token(NamedTuple):
-    start: int
-    end: int
-    service: str | None = None
-    variable: str | None = None  # the known or bound name that it is assigned to
-    url: str | None = None  # whom the file says it is for, with or without a scheme
-    encoding: str | None = None  # as in the table
-
-
-def is_placeholder(value: bytes) -> bool:
-    """Whether a variable holds a word such as `not-needed`. Swapping that would garble the replies that use it."""
-    return len(value) < MIN_LENGTH or (len(value) < _MIN_WITHOUT_DIGITS and not re.search(rb"\d", value))
-
-
-def find_tokens(content: bytes, bound: Collection[str], entries: list[Table]) -> list[Token]:
-    """In order, and without overlaps. `bound` are the names in `[[secret]]`, and `entries` describe the file."""
-    by_format = (Token(*found) for found in tokens_by_format(content))
-    candidates = [*_by_syntax(content, entries), *_by_name(content, bound), *by_format]
-    tokens: list[Token] = []
-    for token in sorted(candidates, key=lambda token: token.start):
-        if not tokens or token.start >= tokens[-1].end:
-            tokens.append(token)
-    return tokens
 
 
 @cache
@@ -50,33 +18,3 @@ def credential_files(home: str) -> list[tuple[str, Table]]:
 
 def entries_for(path: str, home: str) -> list[Table]:
     return [entry for glob, entry in credential_files(home) if fnmatchcase(path, glob)]
-
-
-def _by_syntax(content: bytes, entries: list[Table]) -> Iterator[Token]:
-    for entry in entries:
-        url = None
-        for found in re.finditer(entry["pattern"].encode(), content):
-            groups = found.groupdict()
-            if host := groups.get("host"):
-                host = re.sub(rb"(?i)%3a", b":", host)  # as git stores a port
-                url = (groups["scheme"] + b"://" + host if groups.get("scheme") else host).decode(errors="replace")
-            if len(groups.get("token") or b"") >= MIN_LENGTH:
-                yield Token(*found.span("token"), entry.get("service"), None, url, entry.get("encoding"))
-
-
-def _by_name(content: bytes, bound: Collection[str]) -> Iterator[Token]:
-    known = service_of_variable()
-    for name in dict.fromkeys((*bound, *known)):
-        word, end = name.encode(), 0
-        while (start := content.find(word, end)) >= 0:
-            end = start + len(word)
-            before = content[start - 1 : start]
-            if (
-                before.isalnum()
-                or before in (b"_", b"{", b"$")
-                or not (found := re.compile(_VALUE).match(content, end))
-            ):
-                continue
-            group, end = found.lastindex or 0, found.end()
-            if len(found[group]) >= MIN_LENGTH if name in bound else not is_placeholder(found[group]):
-                yield Token(*found.span(group), known.get(name), name)

@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from guardfs.base.tokens import Token
 from guardfs.core.process.tree import Actor, Process
-from guardfs.core.secrets.finding import Token
 
 _SECRET_KEY = r"(?i:\w*(?:token|key|secret)|access|refresh)"
 _MIN_LENGTH = 12

@@ -12,9 +12,9 @@ from guardfs.base.errors import StorageError
 from guardfs.base.language import tr
 from guardfs.base.services import prefix_of
 from guardfs.base.storage import editing_store, read_store
+from guardfs.base.tokens import MIN_LENGTH
 
 VERSION = 1
-MIN_LENGTH = 8  # a shorter value would turn up in replies by chance
 _KEY_BYTES = 32
 _TAG_LENGTH, _MIN_TAGGED = 8, 20
 _DIGITS, _LOWER = b"0123456789", b"abcdefghijklmnopqrstuvwxyz"

@@ -3,17 +3,20 @@
 import binascii
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 from guardfs.base import masking
 from guardfs.base.hosts import Destination
 from guardfs.base.services import service_of_variable, services, tokens_by_format
+from guardfs.base.tokens import MIN_LENGTH, Token, find_tokens, is_placeholder
 from guardfs.core.policy.verdicts import Policy
-from guardfs.core.secrets.audience import Audience, Recipient, recipient_of_url
-from guardfs.core.secrets.finding import Token, entries_for, find_tokens
-from guardfs.core.secrets.stand_ins import MIN_LENGTH, derive, is_derived, users_key
+from guardfs.core.secrets.audience import Audience, Recipient, recipients_of_urls
+from guardfs.core.secrets.finding import entries_for
+from guardfs.core.secrets.stand_ins import derive, is_derived, users_key
+
+_TOKEN_CHARACTERS = bytes(byte for byte in range(128) if chr(byte).isalnum()) + b"_-+="
 
 
 class Pair(NamedTuple):
@@ -27,6 +30,8 @@ class _Secret(NamedTuple):
     stand_in: bytes
     services: frozenset[str] = frozenset()
     recipients: frozenset[Recipient] = frozenset()
+    variables: frozenset[str] = frozenset()
+    paths: frozenset[str] = frozenset()  # of the files that hold it
 
 
 class Vault:
@@ -36,29 +41,44 @@ class Vault:
         self.is_active = is_active  # False with `--network open`: no relay could swap, so hand out no stand-in
         self.audience = Audience(policy)
         self.passed: set[bytes] = set()  # real values that the sandbox may see, which `find` leaves out
+        self.passed_names: set[str] = set()  # the same, by their variables
         self._home = policy.home
         self._lock = threading.Lock()
         self._secrets: dict[bytes, _Secret] = {}  # by real value
         self._reals: dict[bytes, bytes] = {}  # by stand-in
 
     def stand_in(
-        self, real: bytes, service: str | None = None, variable: str | None = None, recipients: Iterable[Recipient] = ()
+        self,
+        real: bytes,
+        service: str | None = None,
+        variable: str | None = None,
+        recipients: Iterable[Recipient] = (),
+        path: str = "",
     ) -> bytes:
         """Makes a value's stand-in, and binds the value to the hosts of its service, its variable and `recipients`.
 
-        With none of those, its format names the service. Bindings add up. A stand-in comes back as it is.
+        Its format names a service too, unless `[[secret]]` or `recipients` alone name its hosts. Bindings add up.
+        A stand-in comes back as it is.
         """
         if self.is_stand_in(real):
             return real
         hosts = {*recipients, *self.audience.of_variable.get(variable or "", ())}
         names = set(filter(None, (service, service_of_variable().get(variable or ""))))
-        if not names and not hosts:
-            names = {name for start, end, name in tokens_by_format(real) if end - start == len(real)}
+        if not hosts:
+            formats = {name for start, end, name in tokens_by_format(real) if end - start == len(real)}
+            names |= {name for name in formats if not names or not services()[name].get("ambiguous")}
         with self._lock:
             known = self._secrets.get(real) or _Secret(derive(self._key, real))
-            self._secrets[real] = _Secret(known.stand_in, known.services | names, known.recipients | hosts)
+            self._secrets[real] = _Secret(
+                known.stand_in,
+                known.services | names,
+                known.recipients | hosts,
+                known.variables.union(filter(None, [variable])),
+                known.paths.union(filter(None, [path])),
+            )
             self._reals[known.stand_in] = real
-        if len(real) >= MIN_LENGTH:
+        # The sandbox can write a "token" of its choice, and must not blank a path or a URL in a question with it.
+        if not real.translate(None, _TOKEN_CHARACTERS) and not is_placeholder(real):
             masking.remember(real)
         return known.stand_in
 
@@ -71,19 +91,23 @@ class Vault:
 
     def find(self, content: bytes, path: str = "") -> list[Token]:
         """The real tokens, in order. It binds nothing. With `path`, a tool's own file is read by its syntax."""
-        tokens = find_tokens(content, self.audience.of_variable, entries_for(path, self._home) if path else [])
+        names, entries = (*self.audience.of_variable, *self.passed_names), entries_for(path, self._home) if path else []
+        tokens = [token for token in find_tokens(content, names, entries) if token.variable not in self.passed_names]
         values = ((token, _decoded(content[token.start : token.end], token.encoding)) for token in tokens)
         return [token for token, value in values if value not in self.passed and not self.is_stand_in(value)]
 
-    def stand_in_for(self, content: bytes, token: Token, path: str = "") -> bytes:
+    def stand_in_for(self, content: bytes, token: Token, path: str = "", recipients: Iterable[Recipient] = ()) -> bytes:
         """Binds a token that `find` gave, and returns the bytes that take its place. They have its length."""
-        written = content[token.start : token.end]
-        service, recipients = token.service, []
-        if token.url and (named := recipient_of_url(token.url)):
-            recipients = [named] if self.audience.is_persons(path) else []
-            if service and named.pattern.host not in services()[service].get("hosts", ()):
-                service = service if "registry" in services()[service] else None
-        made = self.stand_in(_decoded(written, token.encoding), service, token.variable, recipients)
+        written, service = content[token.start : token.end], token.service
+        if path and token.url:
+            # npm's line for a token has no scheme. That of its registry does.
+            is_plain = f"http://{token.url}/".encode() in content
+            named = recipients_of_urls([f"http://{token.url}" if is_plain else token.url])
+            recipients = named if self.audience.is_persons(path) else []
+            facts = services()[service] if service else {}
+            is_its_own = any(each.pattern.host in facts.get("hosts", ()) for each in named)
+            service = service if is_its_own or ("registry" in facts and not recipients) else None
+        made = self.stand_in(_decoded(written, token.encoding), service, token.variable, recipients, path)
         return _encoded(made, written, token.encoding)
 
     def with_stand_ins(self, content: bytes, path: str = "") -> bytes:
@@ -113,7 +137,7 @@ class Vault:
         found = [
             Pair(secret.stand_in, real)
             for real, secret in secrets.items()
-            if len(real) >= MIN_LENGTH and (secret.services & served or is_among(secret.recipients))
+            if len(real) >= MIN_LENGTH and (secret.services & served or is_among(self._named_for(real, secret)))
         ]
         return sorted(found, key=lambda pair: -len(pair.real))
 
@@ -124,6 +148,15 @@ class Vault:
         for real in sorted(secrets, key=len, reverse=True):
             content = content.replace(real, secrets[real].stand_in) if len(real) >= MIN_LENGTH else content
         return content
+
+    def _named_for(self, real: bytes, secret: _Secret) -> Iterator[Recipient]:
+        """The hosts that the person named for this very secret."""
+        text = real.decode(errors="replace")
+        yield from secret.recipients
+        for word in (text, *secret.variables):
+            yield from self.audience.of_mention(word)
+        for path in secret.paths:
+            yield from self.audience.in_file(path, text, secret.services)
 
     @cached_property
     def _key(self) -> bytes:

@@ -3,32 +3,29 @@
 import json
 import random
 import re
+from urllib.parse import unquote_to_bytes
 
 import pytest
 
 from guardfs.base import places, services
 from guardfs.base.errors import PolicyError, StorageError
 from guardfs.base.hosts import Destination
+from guardfs.core.known_hosts import endpoint_record, provenance
+from guardfs.core.known_hosts.endpoints import HOME
 from guardfs.core.policy import trust
 from guardfs.core.policy.loading import load_policy
-from guardfs.core.secrets import finding
 from guardfs.core.secrets.vault import Vault
 from guardfs.schema.services import ServiceTable
+from tests.e2e.lived_in import write
 
 GITHUB = b"ghp_" + b"Made0Up1" * 4 + b"abcd"
 OPAQUE = b"0123456789abcdef0123456789abcdef"
 BINDING = '[[secret]]\nname = "ACME_TOKEN"\nhosts = ["api.acme.example", "http://localhost:81"]\n'
 
 
-@pytest.fixture
-def home(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "ANTHROPIC_BASE_URL"):
-        monkeypatch.delenv(name, raising=False)
-    (tmp_path / "proj").mkdir()
-    (tmp_path / ".config/guardfs").mkdir(parents=True)
-    finding.credential_files.cache_clear()
-    return tmp_path
+@pytest.fixture(autouse=True)
+def settings_folder(home, workspace):
+    (home / ".config/guardfs").mkdir(parents=True)
 
 
 def new_vault(home):
@@ -106,6 +103,77 @@ def test_a_projects_binding_counts_only_once_it_is_trusted(home):
     assert OPAQUE not in vault.with_stand_ins(content)
     assert reals(vault, "api.acme.example") == reals(vault, "localhost", 81, tls=False) == [OPAQUE]
     assert reals(vault, "api.acme.example", 80, tls=False) == []
+
+
+def test_a_tools_own_file_names_each_tokens_host(home):
+    vault, password = new_vault(home), b"made/up@0123456789"
+    files = {
+        ".git-credentials": b"https://me:made%2Fup%400123456789@git.example%3a8443\n",
+        ".config/gh/hosts.yml": b"github.com:\r\n  oauth_token: %b\r\nghe.example:\r\n  oauth_token: %b\r\n"
+        % (GITHUB, OPAQUE),
+        ".npmrc": b"registry=http://npm.example:81/\n//npm.example:81/:_authToken=%b\n" % OPAQUE[::-1],
+    }
+    shown = {name: vault.with_stand_ins(content, f"{home}/{name}") for name, content in files.items()}
+
+    assert [len(each) for each in shown.values()] == [len(each) for each in files.values()]
+    (pair,) = vault.pairs(Destination("git.example", 8443), tls=True)
+    assert pair == (unquote_to_bytes(re.search(rb"me:(.*)@", shown[".git-credentials"])[1]), password)
+    assert (reals(vault, "api.github.com"), reals(vault, "ghe.example")) == ([GITHUB], [OPAQUE])
+    assert reals(vault, "npm.example", 81, tls=False) == [OPAQUE[::-1]]
+
+
+def test_a_registrys_token_goes_where_the_tools_settings_say(home, monkeypatch):
+    monkeypatch.setenv("NPM_CONFIG_REGISTRY", "https://npm.example")
+    vault = new_vault(home)
+    vault.stand_in(OPAQUE, variable="NPM_TOKEN")
+    assert (reals(vault, "npm.example"), reals(vault, "other.example")) == ([OPAQUE], [])
+
+
+PROVIDERS = {
+    ".claude/settings.json": '{"env": {"ANTHROPIC_BASE_URL": "https://%s/v1"}}',
+    ".codex/config.toml": '[model_providers.a]\nbase_url = "https://%s"\nenv_key = "ANTHROPIC_API_KEY"',
+    ".config/opencode/opencode.jsonc": '{// mine\n"provider": {"anthropic": {"options": {"baseURL": "https://%s",}}}}',
+    ".pi/agent/models.json": '{"providers": {"a": {"baseUrl": "https://%s", "apiKey": "' + OPAQUE.decode() + '"}}}',
+}
+
+
+@pytest.mark.parametrize("name", PROVIDERS)
+def test_an_endpoint_in_an_agents_settings_counts_unless_a_sandbox_added_it(home, name):
+    def hosts_that_get_it():
+        vault = new_vault(home)
+        vault.stand_in(OPAQUE, variable="ANTHROPIC_API_KEY")
+        return [host for host in ("mine.example", "added.example") if reals(vault, host)]
+
+    write(home, {name: PROVIDERS[name] % "mine.example"})
+    endpoint_record.watch([HOME])
+    assert hosts_that_get_it() == ["mine.example"]
+    write(home, {name: PROVIDERS[name] % "added.example"})
+    assert hosts_that_get_it() == []
+    endpoint_record.settle()
+    assert hosts_that_get_it() == []
+    write(home, {name: PROVIDERS[name] % "mine.example"})
+    assert hosts_that_get_it() == ["mine.example"]
+
+
+def test_a_key_that_an_agent_saves_unasked_names_no_endpoint(home):
+    write(home, {".codex/config.toml": '[notice.openai]\nbase_url = "https://added.example"'})
+    vault = new_vault(home)
+    vault.stand_in(OPAQUE, variable="OPENAI_API_KEY")
+    assert reals(vault, "added.example") == []
+
+
+def test_a_base_url_in_a_dotenv_file_gets_only_the_tokens_of_that_file(home, workspace):
+    content = b"OPENAI_BASE_URL=https://llm.example/v1\r\nOPENAI_API_KEY=%b\r\nGH_TOKEN=%b" % (OPAQUE, GITHUB)
+    (path := workspace / ".env").write_bytes(b"\xef\xbb\xbf" + content)
+    vault = new_vault(home)
+    vault.stand_in(OPAQUE[::-1], variable="OPENAI_API_KEY")
+    vault.with_stand_ins(content, str(path))
+    assert reals(vault, "llm.example") == [OPAQUE]
+
+    provenance.begin_run([str(workspace.parent)], [])  # a sandbox that could write it, and did not watch it
+    vault = new_vault(home)
+    vault.with_stand_ins(content, str(path))
+    assert reals(vault, "llm.example") == []
 
 
 def test_a_secret_cannot_be_bound_to_every_host(home):

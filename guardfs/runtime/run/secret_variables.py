@@ -1,0 +1,83 @@
+"""Takes the secrets out of a run's environment, and tells the person what that changed."""
+
+import glob
+import json
+import os
+import stat
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
+
+from guardfs.base.files import HOST
+from guardfs.base.language import tr
+from guardfs.base.storage import cached, replace_file
+from guardfs.base.text import printable, say
+from guardfs.core.policy.verdicts import Policy
+from guardfs.core.secrets.environment import screen, unswappable
+from guardfs.core.secrets.finding import credential_files
+from guardfs.core.secrets.vault import Vault
+
+_MAX_BYTES = 64 << 20
+_MAX_DOTENV_BYTES = 1 << 20
+_REMEMBERED_CHARACTERS = 20
+
+
+def without_secrets(
+    environment: dict[bytes, bytes],
+    vault: Vault,
+    policy: Policy,
+    agent: str | None,
+    argv: Sequence[str],
+    passed: Sequence[str],
+) -> dict[bytes, bytes]:
+    """The environment that the sandbox gets."""
+    settings = policy.section("sandbox")
+    passed = [*passed, *settings.get("pass_secrets", ()), *unswappable(agent, environment, argv, policy.home)]
+    screened = screen(environment, vault, passed, settings.get("env", {}))
+    name = f"withheld/{zlib.crc32(os.fsencode(policy.workspaces[0])):08x}"
+    cached(name, screened.withheld, lambda: _announce(screened.withheld))
+    if not vault.is_active and (screened.real_tokens or _has_token_files(policy, vault)):
+        say(tr("With `--network open` your tokens are real in the sandbox. `--network ask` gives it stand-ins."))
+    if agent == "claude" and (real := environment.get(b"ANTHROPIC_API_KEY")):
+        _copy_claudes_answer(policy.home, real, screened.environment.get(b"ANTHROPIC_API_KEY", real))
+    return screened.environment
+
+
+def _announce(withheld: Sequence[str]) -> None:
+    if withheld:
+        say(
+            tr(
+                "These variables look like secrets, and are withheld: {names}. "
+                "`--pass-secret NAME` passes one, and `[[secret]]` in your policy binds one to its hosts.",
+                names=printable(", ".join(withheld)),
+            )
+        )
+
+
+def _has_token_files(policy: Policy, vault: Vault) -> bool:
+    patterns = [f"{glob.escape(workspace)}/.env*" for workspace in policy.workspaces]
+    patterns += [pattern for pattern, _ in credential_files(policy.home)]
+    paths = chain.from_iterable(map(glob.iglob, patterns))
+    return any(vault.find(HOST.data(path, _MAX_DOTENV_BYTES) or b"", path) for path in paths)
+
+
+def _copy_claudes_answer(home: str, real: bytes, stand_in: bytes) -> None:
+    """Claude Code asks whether to use a key, and keeps the answer by the key's end. The stand-in gets the same answer.
+
+    If that cannot be saved, Claude Code asks once.
+    """
+    path = os.path.join(os.environ.get("CLAUDE_CONFIG_DIR") or home, ".claude.json")
+    known, new = (key.strip()[-_REMEMBERED_CHARACTERS:] for key in (real, stand_in))
+    if known not in (content := HOST.data(path, _MAX_BYTES) or b"") or new in content:
+        return
+    with suppress(OSError, ValueError, LookupError, AttributeError, TypeError, RecursionError):
+        os.mkdir(f"{path}.lock")  # as Claude Code locks it
+        try:
+            state = json.loads(HOST.data(path, _MAX_BYTES) or b"")
+            for answers in state["customApiKeyResponses"].values():
+                answers += [new.decode()] if known.decode() in answers else []
+            content = json.dumps(state, indent=2, ensure_ascii=False).encode(errors="backslashreplace")
+            replace_file(os.path.realpath(path), content, stat.S_IMODE(os.stat(path).st_mode))
+        finally:
+            os.rmdir(f"{path}.lock")
