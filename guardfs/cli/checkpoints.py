@@ -18,6 +18,7 @@ from guardfs.cli.parsing import Subcommands, confirmed, real_name
 
 if TYPE_CHECKING:
     from guardfs.core.policy.verdicts import Policy
+    from guardfs.history.changes.steps import Step, Steps
     from guardfs.history.checkpoints.history import History
     from guardfs.history.checkpoints.model import Checkpoint
 
@@ -104,18 +105,27 @@ def rewind_workspace(options: argparse.Namespace) -> int:
     if inside := client.ask_socket():
         return _ask_for_rewind(inside, options, [_named_path(path, os.getcwd()) for path in options.path])
 
+    from guardfs.history.changes.steps import Steps
     from guardfs.history.checkpoints import reports
     from guardfs.history.checkpoints.requests import protected_in
     from guardfs.history.checkpoints.rewind import plan_rewind, rewind
+    from guardfs.history.diffs import step_lines
+    from guardfs.history.drafts.rewinding import steps_outside
     from guardfs.history.progress import now_and_then
 
     with ExitStack() as stack:
         plans, targets = [], _targets(options.checkpoint, stack)
         everywhere = [history.workspace for history, _ in targets]
+        # An accept's changes to the home go back with the rest.
+        store, session = stack.enter_context(closing(Steps())), targets[0][1].session
+        named = [_named_path(path, everywhere[0]) for path in options.path]
+        outside = steps_outside(store, *targets[0], named) if options.number is None else []
         for history, target in targets:
             workspace = history.workspace
             paths = [_named_path(path, workspace) for path in options.path]
-            own = [path for path in paths if is_within(path, workspace) or not is_within_any(path, everywhere)]
+            own = [
+                path for path in paths if is_within(path, workspace) or not (outside or is_within_any(path, everywhere))
+            ]
             if paths and not own:
                 continue
             plan = plan_rewind(history, target, own, options.git, options.force, options.number)
@@ -126,7 +136,10 @@ def rewind_workspace(options: argparse.Namespace) -> int:
             for line in reports.plan_lines(plan, workspace, is_protected, limit):
                 print(line)
             plans.append((history, plan, is_protected))
-        if not any(plan.steps for _, plan, _ in plans):
+        if outside:
+            print(tr("Outside the workspace, this takes back:"))
+            print(*(f"  {line}" for line in step_lines(store, session, outside, fold=True, stat=True)), sep="\n")
+        if not outside and not any(plan.steps for _, plan, _ in plans):
             print(tr("There is nothing to take back."))
         elif not options.dry_run and not options.yes and not confirmed():
             print(tr("Nothing was changed. `--yes` skips the question."), file=sys.stderr)
@@ -140,13 +153,30 @@ def rewind_workspace(options: argparse.Namespace) -> int:
                 print(reports.outcome_line(plan, result))
                 left = result.left
             lines += reports.left_lines(left, history.workspace)
+        if outside:
+            lines += reports.left_lines(_undo(store, session, outside, options.dry_run), everywhere[0])
     return _report_left(lines)
+
+
+def _undo(store: "Steps", session: str, steps: list["Step"], is_dry_run: bool) -> dict[str, str]:
+    """Returns the paths that stay, with the reasons."""
+    from guardfs.history.changes.undo import rehearse, undo
+
+    if is_dry_run:
+        return rehearse(store, session, steps)
+    result = undo(store, session, steps, lambda done: None)
+    print(tr("Paths taken back: {count}.", count=len(result.restored)))
+    if result.displaced:
+        print(tr("What this replaced or removed stays in {folder} for now.", folder=printable(result.displaced)))
+    return {refusal.path: refusal.reason for refusal in result.refusals}
 
 
 def _targets(name: str | None, stack: ExitStack) -> list[tuple["History", "Checkpoint"]]:
     """A checkpoint belongs to one workspace, and a run to each that it had. Both are found from any folder."""
     from guardfs.history.checkpoints.history import History
+    from guardfs.history.drafts.rewinding import accept_of
 
+    name = name and (accept_of(name) or name)
     if here := History.holding(real_folder(".")):  # this also finds a workspace that has moved
         here.close()
     found = History.naming(name) if name else []

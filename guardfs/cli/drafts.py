@@ -2,16 +2,14 @@
 
 import argparse
 import os
-import shlex
 import sys
-from collections import Counter
 from typing import TYPE_CHECKING
 
 from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within_any
-from guardfs.base.rebuildable import is_in_rebuildable
 from guardfs.base.text import printable
+from guardfs.cli.checkpoints import real_folder
 from guardfs.cli.parsing import Subcommands, confirmed, real_name, require_outside_sandbox
 
 if TYPE_CHECKING:
@@ -82,37 +80,22 @@ def _chosen(run: str | None, must_be_idle: bool) -> "Draft":
     """Never an older draft in place of the latest run's: `--yes` would act on what the person did not have in mind."""
     from guardfs.history import disk_room
     from guardfs.history.drafts.store import Draft, all_drafts, draft_of, drafts_folder
+    from guardfs.review.runs import latest_run
 
     require_outside_sandbox()
     disk_room.use_reserve_if_full()
-    here = [each for each in all_drafts() if is_within_any(os.path.realpath("."), each.workspaces)]
-    if (run := run or _latest_run(here)) and run in (
-        os.listdir(drafts_folder()) if os.path.isdir(drafts_folder()) else ()
-    ):
-        draft: Draft | None = Draft(run)  # which says what is wrong with a damaged one
-    else:
-        draft = draft_of(run) if run else None
+    folder = real_folder(".")
+    here = [each.id for each in all_drafts() if is_within_any(folder, each.workspaces)]
+    run = latest_run(folder) if run is None else printable(run)
+    # Opening a damaged draft says what is wrong with it.
+    draft = Draft(run) if run.isalnum() and os.path.isdir(drafts_folder(run)) else draft_of(run)
     if draft is None:
-        text = tr("Run {session} has no draft.", session=run) if run else tr("There is no draft of this folder.")
-        others = tr("Name one of these drafts: {ids}.", ids=", ".join(each.id for each in here))
+        text = tr("Run {session} has no draft.", session=run)
+        others = tr("Name one of these drafts: {ids}.", ids=", ".join(here))
         raise UsageError(f"{text} {others if here else tr('`guardfs run --draft` makes one.')}")
     if must_be_idle and draft.is_in_use():
         raise UsageError(tr("Draft {id} is in use. Wait for its run to end, or stop it.", id=draft.id))
     return draft
-
-
-def _latest_run(drafts: list["Draft"]) -> str | None:
-    from contextlib import closing, suppress
-
-    from guardfs.base.errors import StorageError
-    from guardfs.base.terms import HOOK_SESSION_PREFIX
-    from guardfs.log.store import Log
-
-    with suppress(StorageError), closing(Log()) as log:
-        for session, workspaces in (log.runs() if log.exists() else {}).items():
-            if is_within_any(os.path.realpath("."), workspaces) and not session.startswith(HOOK_SESSION_PREFIX):
-                return session
-    return drafts[-1].id if drafts else None  # a draft outlives its rows in the log
 
 
 def _with_confirmed_files(plan: "Plan") -> "Plan":
@@ -138,40 +121,10 @@ def _with_confirmed_files(plan: "Plan") -> "Plan":
 
 
 def _report_left(plan: "Plan", left: dict[str, str]) -> int:
-    from guardfs.history.checkpoints.reports import left_lines
+    from guardfs.history.drafts.reports import left_lines
 
-    seen: Counter[str] = Counter()
     sys.stdout.flush()
-    for path, reason in left.items():
-        seen[reason] += 1
-        if seen[reason] <= _LISTED or (path in plan.left and not is_in_rebuildable(path)):
-            print(*left_lines({path: reason}, plan.change_set.workspace), file=sys.stderr)
-        if (
-            path in plan.left
-            and seen[reason] <= _LISTED
-            and (entry := plan.change_set.upper.get(path))
-            and entry.is_file
-        ):
-            layer = plan.change_set.draft.layer_of(path)
-            print(
-                "  " + tr("The draft's version is {path}", path=printable(layer.upper_path(path) if layer else "")),
-                file=sys.stderr,
-            )
-    for reason, count in seen.items():
-        if count > _LISTED:
-            print(tr("Left alone, {count} paths in all: {reason}.", count=count, reason=reason), file=sys.stderr)
-    if plan.protected:
-        example = f"guardfs accept {plan.change_set.draft.id} --path {shlex.quote(plan.protected[0].path)}"
-        print(
-            printable(
-                tr(
-                    "{count} protected file(s) stay in the draft. Name each, as in: {example}",
-                    count=len(plan.protected),
-                    example=example,
-                )
-            ),
-            file=sys.stderr,
-        )
+    sys.stderr.writelines(f"{line}\n" for line in left_lines(plan, left))
     return 1 if left or plan.protected else 0
 
 

@@ -25,6 +25,7 @@ MODULES = {
     "log": ("log",),
     "undo": ("diff", "undo"),
     "checkpoints": ("checkpoints", "rewind"),
+    "drafts": ("accept", "discard"),
     "hook": ("hook",),
     "mcp": ("mcp",),
     "approvers": ("web", "daemon"),

@@ -40,17 +40,6 @@ def overwrite(fd: int, content: bytes) -> None:
     os.ftruncate(fd, written)
 
 
-def with_real_values(policy: Policy, path: str, new: bytes, *olds: bytes) -> bytes:
-    """A file's new content, with the real value for each stand-in that has kept the key it had in an old content.
-
-    `olds` are what the real file held. It needs no running guard. Raises `StorageError` if the user's key is damaged.
-    """
-    files = TokenFiles(policy, Vault(policy))
-    for old in olds:
-        files.shown(path, old)
-    return files.restored(path, new)
-
-
 class TokenFiles:
     """Any thread may use it. Paths are real, and contents keep their length."""
 
@@ -93,6 +82,10 @@ class TokenFiles:
         """What the host's file gets when the sandbox saves this content."""
         swaps = self._swaps.get(path)
         return restored(content, swaps) if swaps else content
+
+    def loses_token(self, path: str, content: bytes) -> bool:
+        """Whether a restored content has a stand-in in a real token's place."""
+        return orphaned(content, self._swaps.get(path, frozenset()))
 
     def is_wholly_swapped(self, path: str) -> bool:
         """Whether a file holds tokens, and nothing else that looks like a secret. A login never counts."""

@@ -3,8 +3,10 @@
 A rewind acts on this, and each promise that a rewind takes something back is checked against it.
 """
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 
 from guardfs.base.errors import StorageError
 from guardfs.base.language import tr
@@ -36,7 +38,7 @@ class Reversal:
             else:
                 series[path].append([old, new])
         for path, own in series.items():
-            state = present(path)
+            state = own[-1][-1] if _is_copied_later(path, own[-1][-1], present(path)) else present(path)
             try:
                 for states in reversed(own):
                     state = self._before(path, state, states)
@@ -103,6 +105,14 @@ class Obstacles:
             text = tr("guardfs cannot keep a copy of what is there now, because {cause}", cause=cause)
             return text if old.is_folder else text + tr(". `--force` replaces it for good")
         return None
+
+
+def _is_copied_later(path: str, listed: Entry | None, now: Entry | None) -> bool:
+    """Whether a file that was only listed, for lack of room, is unchanged although a later scan has copied it."""
+    if listed and now and listed.gap == Gap.NO_ROOM and not now.gap and listed[:2] == now[:2]:
+        with suppress(OSError):
+            return listed.digest == b"%d" % os.lstat(path).st_mtime_ns
+    return False
 
 
 def conflict() -> str:

@@ -13,6 +13,8 @@ from guardfs.core.policy.loading import load_policy
 from guardfs.core.policy.rules import Decision
 from guardfs.core.policy.rules import Layer as RuleLayer
 from guardfs.core.policy.verdicts import Policy
+from guardfs.core.secrets.token_files import MAX_BYTES, TokenFiles
+from guardfs.core.secrets.vault import Vault
 from guardfs.git.layout import GIT_SETTINGS, is_git_folder
 from guardfs.history.checkpoints.model import Change, Entry, Gap, ancestors, parent_of
 from guardfs.history.checkpoints.scanner import MAX_DEPTH, statuses_in
@@ -37,6 +39,8 @@ class ChangeSet:
         for layer in draft.layers:
             with closing_descriptor(os.open(layer.upper, LISTING)) as top:
                 self._read_folder(layer, top, layer.root)
+        self.losing_tokens: set[str] = set()  # a stand-in stays in these, because its key was changed
+        self._put_tokens_back()
 
     @cached_property
     def changes(self) -> list[Change]:
@@ -92,6 +96,23 @@ class ChangeSet:
             content = self.read(new, MAX_JUDGED_BYTES)
             return not is_harmless(decision.content, self.policy, path, b"", content)  # as `git init` writes it
         return True
+
+    def _put_tokens_back(self) -> None:
+        """The sandbox saw stand-ins, and the draft's files hold those."""
+        files = TokenFiles(self.policy, Vault(self.policy))
+        for path, new in self.upper.items():
+            if (
+                new
+                and new.is_file
+                and new.size <= MAX_BYTES
+                and (old := self.versions.base(path))
+                and files.paths.at(path)
+            ):
+                files.shown(path, self.read(old))
+                files.remember(path)
+                if (content := files.restored(path, drafted := self.read(new))) != drafted:
+                    self.upper[path] = self.versions.made(new.mode, content)
+                self.losing_tokens.update([path] if files.loses_token(path, content) else [])
 
     def _goes_with_a_folder(self, path: str) -> bool:
         gone = [each for each in ancestors(path) if each in self.upper and self.upper[each] is None]

@@ -1,7 +1,6 @@
 """Plans an accept: merges a draft's changes with what the person has done since. It changes nothing."""
 
 import os
-import stat
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -153,10 +152,10 @@ class _Planner:
             if found and found.is_folder:
                 self._steps |= {each.path: each for each in missing}
                 return
-            if found or self._set.draft.layer_of(folder) is None:
+            if found or folder not in self._set.upper:
                 self._leave(step.path, tr("conflict: {path} is not a folder", path=folder))
                 return
-            missing.append(Change(folder, None, self._set.upper.get(folder) or Entry(stat.S_IFDIR | 0o755)))
+            missing.append(Change(folder, None, self._set.upper[folder]))
 
     def _leave(self, path: str, reason: str) -> None:
         del self._steps[path]

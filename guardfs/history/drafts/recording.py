@@ -27,6 +27,7 @@ from guardfs.history.checkpoints.journal import Claim
 from guardfs.history.checkpoints.model import Change, Limits, parent_of
 from guardfs.history.checkpoints.scanner import TooManyFilesError
 from guardfs.history.drafts.plan import Plan
+from guardfs.history.drafts.rewinding import note_accept
 from guardfs.log.limits import undo_limits
 
 TEMPORARY_NAME = ".guardfs-accept"
@@ -37,6 +38,7 @@ class Recording:
     def __init__(self, plan: Plan) -> None:
         draft, self._policy = plan.change_set.draft, plan.change_set.policy
         self._session, self._command = ACCEPT_SESSION_PREFIX + draft.id, f"guardfs accept {draft.id}"
+        self._runs = draft.runs
         self._histories: list[tuple[History, list[str]]] = []
         self._unkept: dict[str, str] = {}
         steps = [*plan.steps, *(step for each in plan.repositories for step in each.steps)]
@@ -99,6 +101,7 @@ class Recording:
         )
         start = history.begin_run(session, self._command, repository, limits, is_heard=True)
         stack.callback(self._end, history)
+        note_accept(history, self._runs, session)
         if first:
             history.timeline.begin_run(session, self._command, first._replace(time=time.time()), is_heard=True)
         self._histories.append((history, roots := history.roots(start.git_dirs)))

@@ -1,8 +1,17 @@
 """A plan to accept a draft, in words. Every line is safe to show on a terminal."""
 
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
 from guardfs.base.language import tr
+from guardfs.base.rebuildable import is_in_rebuildable
+from guardfs.base.text import printable
+from guardfs.history.checkpoints import reports
 from guardfs.history.checkpoints.reports import change_lines, relative
 from guardfs.history.drafts.plan import Plan
+
+_NAMED_ALIKE = 40
 
 
 def plan_lines(plan: Plan, limit: int) -> list[str]:
@@ -11,6 +20,11 @@ def plan_lines(plan: Plan, limit: int) -> list[str]:
     lines = change_lines(plan.steps, workspace, limit, labels)
     for path in sorted(plan.merged):
         lines.append("  " + tr("{path} keeps the other changes to it.", path=relative(path, workspace)))
+    for path in (step.path for step in plan.steps if step.path in plan.change_set.losing_tokens):
+        text = tr(
+            "{path} gets a stand-in in place of your token, whose key was changed.", path=relative(path, workspace)
+        )
+        lines.append(f"  {text}")
     for repository in plan.repositories:
         notes = repository.notes or ([tr("The index and objects are updated.")] if repository.steps else [])
         lines += [f"  {relative(repository.folder, workspace)}: {note}" for note in notes]
@@ -21,3 +35,21 @@ def plan_lines(plan: Plan, limit: int) -> list[str]:
         lines.append(tr("Protected files, which land only if you name or confirm each:"))
         lines += change_lines(plan.protected, workspace, len(plan.protected), labels)
     return lines
+
+
+def left_lines(plan: Plan, left: Mapping[str, str]) -> Iterator[str]:
+    """What stays in the draft, and why. Each conflict is named, unless there are many in a dependency folder."""
+    change_set, seen = plan.change_set, Counter[str]()
+    for path, reason in left.items():
+        seen[reason] += 1
+        if seen[reason] <= _NAMED_ALIKE or (path in plan.left and not is_in_rebuildable(path)):
+            yield from reports.left_lines({path: reason}, change_set.workspace)
+            entry, layer = change_set.upper.get(path), change_set.draft.layer_of(path)
+            if path in plan.left and layer and entry and entry.is_file:
+                yield "  " + tr("The draft's version is {path}", path=printable(layer.upper_path(path)))
+    for reason, count in seen.items():
+        if count > _NAMED_ALIKE:
+            yield tr("Left alone, {count} paths in all: {reason}.", count=count, reason=reason)
+    if count := len(plan.protected):
+        line = printable(f"guardfs accept {change_set.draft.id} --path {shlex.quote(plan.protected[0].path)}")
+        yield tr("{count} protected file(s) stay in the draft. Name each, as in: {example}", count=count, example=line)

@@ -7,7 +7,7 @@ import pytest
 
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.secrets.logins import is_blanked
-from guardfs.core.secrets.token_files import TokenFiles, with_real_values
+from guardfs.core.secrets.token_files import TokenFiles
 from guardfs.core.secrets.vault import Vault
 
 TOKEN = "ghp_madeUp0123456789abcdefghijKLMNOPqrst"
@@ -41,7 +41,9 @@ def test_a_stand_in_becomes_real_only_under_its_key(policy, files, home, old, ne
     path = f"{home}/project/.env"
     stand_in = files.shown(path, TOKEN.encode()).decode()
 
-    saved = with_real_values(policy, path, new.format(stand_in).encode(), old.format(TOKEN).encode())
+    later = TokenFiles(policy, Vault(policy))  # as when a draft is accepted, after its guard has ended
+    later.shown(path, old.format(TOKEN).encode())
+    saved = later.restored(path, new.format(stand_in).encode())
 
     assert stand_in != TOKEN
     assert saved.decode() == new.format(TOKEN if is_real else stand_in)

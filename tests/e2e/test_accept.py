@@ -1,0 +1,68 @@
+"""`guardfs accept` and `discard`, after real draft runs."""
+
+import subprocess
+
+from tests.e2e.harness import GUARDFS, guardfs, snapshot
+from tests.e2e.lived_in import write
+from tests.e2e.terminals import terminal  # noqa: F401
+
+GIT = "git -c user.name=t -c user.email=t@example.invalid"
+LINES = "".join(f"{number}\n" for number in range(1, 10))
+
+
+def shell(script, folder):
+    return subprocess.run(["sh", "-ec", script], cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def test_a_night_of_work_is_merged_and_then_rewound(run, home, workspace):
+    write(workspace, {"both": LINES, "src/a": "a\n"})
+    write(home, {"notes": LINES, "old": "old\n"})
+    shell(f"git init -qb main; git add -A; {GIT} commit -qm base", workspace)
+    assert guardfs("accept", "--yes", cwd=workspace).returncode == 1
+    script = f"""sed -i s/1/agent/ both ~/notes; git mv src lib; {GIT} commit -qam night; rm ~/old
+        mkdir ~/made; echo x > ~/made/x; {GUARDFS} accept --yes; {GUARDFS} discard --yes"""
+    assert run(script, "--draft").stderr.count("not possible from inside a guard") == 2
+    shell("sed -i s/9/me/ both ../notes", workspace)
+    look = "git log --format=%s; git status --short; ls . ..; cat both ../notes"
+    before = shell(look, workspace)
+
+    shown = guardfs("accept", "--dry-run", cwd=workspace)
+    assert (shown.returncode, "main moves to" in shown.stdout) == (0, True)
+    assert guardfs("accept", cwd=workspace, input="n\n").returncode == 1
+    assert shell(look, workspace) == before
+
+    done = guardfs("accept", "--yes", cwd=workspace)
+    assert done.returncode == 0, done
+    assert shell("git log --format=%s; git status --short; ls . ../made", workspace).split() == (
+        ["night", "base", "M", "both", ".:", "both", "lib", "../made:", "x"]
+    )
+    assert (workspace / "both").read_text() == (home / "notes").read_text() == f"agent{LINES[1:-2]}me\n"
+    assert not (home / "old").exists()
+    assert "has no draft" in guardfs("accept", "--yes", cwd=workspace).stderr
+
+    back = guardfs("rewind", "--yes", cwd=workspace)
+    assert back.returncode == 0, back
+    assert shell(look, workspace) == before
+
+
+def test_protected_files_are_confirmed_one_by_one_and_the_rest_is_discarded(run, terminal, home, workspace):  # noqa: F811
+    write(home, {".bashrc": "mine\n"})
+    assert run("echo agent >> ~/.bashrc; echo x | tee .envrc plain", "--draft").returncode == 0
+    done = guardfs("accept", "--yes", cwd=workspace)
+    assert (done.returncode, "2 protected file(s)" in done.stderr) == (1, True)
+    assert [path.name for path in workspace.iterdir()] == ["plain"]
+
+    asked = terminal([GUARDFS, "accept"])
+    for line, key in (("+agent", "n"), ("+x", "y")):
+        asked.expect(line)
+        asked.expect("[y/N]")
+        asked.send(f"{key}\n")
+    asked.expect("keeps the rest")
+    asked.finish()
+    assert (workspace / ".envrc").exists()
+
+    before = snapshot(home)
+    assert guardfs("discard", cwd=workspace, input="n\n").returncode == 1
+    assert guardfs("discard", "--yes", cwd=workspace).returncode == 0
+    assert (snapshot(home), (home / ".bashrc").read_text()) == (before, "mine\n")
+    assert [*(home / ".local/state/guardfs/drafts").iterdir()] == []
