@@ -4,6 +4,8 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.network import websocket
+
 
 class MockModel:
     """`calls` are (tool, arguments), made one a turn. `results` gains what the agent reported for each."""
@@ -11,7 +13,7 @@ class MockModel:
     def __init__(self, listener=None):
         self.calls = []
         self.results = []
-        self.last_request = None
+        self.last_request = self.last_headers = None
         self.asides = []  # requests that offer no tools, such as one for an explanation
         self.aside_reply = "ok"  # None answers with an error
         model = self
@@ -19,6 +21,7 @@ class MockModel:
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                model.last_headers = self.headers
                 events = model._events(self.path, request)
                 self.send_response(400 if events is None else 200)
                 self.send_header("Content-Type", "text/event-stream")
@@ -28,7 +31,14 @@ class MockModel:
                     self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
 
             def do_GET(self):
-                self.send_error(404)
+                if "Sec-WebSocket-Key" not in self.headers or not self.path.endswith("/responses"):
+                    self.send_error(404)
+                    return
+                model.last_headers = self.headers
+                for message in websocket.accept(self):  # Codex prefers that, where OpenAI is the provider
+                    is_warm_up = (request := json.loads(message)).get("generate") is False
+                    events = _responses("first", None, "")[::2] if is_warm_up else model._events(self.path, request)
+                    self.wfile.write(b"".join(websocket.frame(json.dumps(event).encode()) for event in events))
 
             def log_message(self, *_):
                 pass

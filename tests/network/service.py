@@ -1,9 +1,7 @@
 """A service that takes tokens: it records each request, and repeats the token in all the ways that a reply can."""
 
-import base64
 import functools
 import gzip
-import hashlib
 import http.server
 import json
 import re
@@ -11,6 +9,7 @@ import threading
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+from tests.network import websocket
 from tests.network.servers import ADDRESS, serving
 
 
@@ -88,18 +87,10 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
             self.wfile.write(block)
 
     def route_socket(self):
-        """Answers one WebSocket message with the token, cut into two fragments."""
-        key = self.headers["Sec-WebSocket-Key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
-        self.send_response(101)
-        self.send_header("Sec-WebSocket-Accept", base64.b64encode(hashlib.sha1(key.encode()).digest()).decode())
-        self.send_header("Upgrade", "websocket")
-        self.send_header("Connection", "Upgrade")
-        self.end_headers()
-        self.rfile.read(4 + (self.rfile.read(2)[1] & 0x7F))
-        first, rest = self.login[:20].encode(), self.login[20:].encode()
-        self.wfile.write(b"\x01%c%s\x80%c%s" % (len(first), first, len(rest), rest))
-        self.rfile.read(2)
-        self.close_connection = True
+        """Answers each message with the token, cut into two fragments."""
+        for _ in websocket.accept(self):
+            first, rest = self.login[:20].encode(), self.login[20:].encode()
+            self.wfile.write(websocket.frame(first, kind=0x01) + websocket.frame(rest, kind=0x80))
 
 
 @contextmanager

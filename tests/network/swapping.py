@@ -1,13 +1,20 @@
 """Real clients that hold stand-ins, against a service that knows the real tokens. `test_network.py` runs these."""
 
 import base64
+import json
 import os
+import shutil
+import socket
+import sys
 
 import pytest
 
-from tests.agents.real_agents import node
+from tests.agents.mock_model import MockModel
+from tests.agents.real_agents import CHOSEN, installed, node, save
+from tests.agents.stock_agents import AGENTS
 from tests.e2e.conftest import policy_cache, run, start  # noqa: F401
-from tests.network.servers import proxy, serving, socks, tls_context
+from tests.e2e.lived_in import make_npm_package, make_repository, make_wheel, on_host, write
+from tests.network.servers import ADDRESS, proxy, serving, socks, tls_context
 from tests.network.service import service
 
 # ruff: noqa: F811
@@ -16,6 +23,16 @@ BEARER = f"Bearer {TOKEN}"
 API = "https://api.github.com"
 ALLOWED = ("--allow-host", "*")
 CURL = 'get() { curl -sS -H "Authorization: Bearer $GH_TOKEN" "$@"; }; echo $GH_TOKEN; '
+NODE = f"""fetch("{API}/echo", {{headers: {{Authorization: `Bearer ${{process.env.GH_TOKEN}}`}}}})
+    .then(reply => reply.text()).then(text => process.stdout.write(text))"""
+PYTHON = f"""import urllib.request as web
+token = dict(line.split("=") for line in open(".env").read().split())["GH_TOKEN"]
+print(web.urlopen(web.Request("{API}/echo", headers={{"Authorization": "Bearer " + token}})).read().decode(), end="")"""
+JAVA = f"""class Get {{ public static void main(String[] none) throws Exception {{
+    var connection = java.net.URI.create("{API}/echo").toURL().openConnection();
+    connection.setRequestProperty("Authorization", "Bearer " + System.getenv("GH_TOKEN"));
+    connection.getInputStream().transferTo(System.out);
+}} }}"""
 
 
 @pytest.fixture
@@ -138,7 +155,7 @@ def test_what_cannot_be_swapped_says_so_and_names_the_way_out(run, github, home,
     only_http2 = "require('http2').connect('https://github.com').on('error', () => 0).on('connect', s => s.destroy())"
     script = f"""{CURL}
         get https://git.example.org:8443/echo
-        get --cacert ~/authority {API}/echo
+        for attempt in 1 2; do get --cacert ~/authority {API}/echo; done
         get --pinnedpubkey sha256//{"A" * 43}= https://files.example.org/echo
         {node()} -e "{only_http2}"
         get {API}/brotli"""
@@ -146,7 +163,8 @@ def test_what_cannot_be_swapped_says_so_and_names_the_way_out(run, github, home,
     with service(home, 8443, tls_context(home / "untrusted")) as impostor:
         result = run(script, *ALLOWED)
 
-    assert (output(result)[1], impostor.seen, [each.path for each in github.seen]) == ([], [], ["/brotli"])
+    stand_in, lines = output(result)
+    assert (lines, logins(github), impostor.seen) == ([f"Bearer {stand_in}"], [f"Bearer {stand_in}", BEARER], [])
     for host, cause, way_out in (
         ("git.example.org:8443", "its certificate is not trusted", "SSL_CERT_FILE"),
         ("api.github.com:443", "the program rejected guardfs's certificate", "--pass-secret"),
@@ -154,6 +172,97 @@ def test_what_cannot_be_swapped_says_so_and_names_the_way_out(run, github, home,
         ("github.com:443", "the program needs HTTP/2", "--pass-secret"),
         ("api.github.com:443", "its reply has `Content-Encoding: br`", "--pass-secret"),
     ):
-        assert [line for line in result.stderr.splitlines() if f"{host}: {cause}" in line and way_out in line], (
+        assert [line for line in result.stderr.splitlines() if host in line and cause in line and way_out in line], (
             result.stderr
         )
+
+
+def test_real_tools_log_in_and_keep_the_authority_that_only_their_settings_name(
+    run, github, home, workspace, monkeypatch
+):
+    make_repository(home, workspace)
+    on_host("git clone -q --bare . ~/www/r.git && git -C ~/www/r.git update-server-info", workspace)
+    (home / "www/simple/greet").mkdir(parents=True)
+    make_wheel(home / "www/simple/greet")
+    make_npm_package(home / "www")
+    version = {"name": "greet", "version": "1.0.0", "dist": {"tarball": "https://files.example.org/greet.tgz"}}
+    write(home, {"www/greet": json.dumps({"dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}})})
+    npmrc = "registry=https://files.example.org/\n//files.example.org/:_authToken=${NPM_TOKEN}\ncafile=~/authority\n"
+    secret = '[[secret]]\nname = "INDEX_TOKEN"\nhosts = ["git.example.org"]\n'
+    write(home, {".npmrc": npmrc, "own.toml": secret})
+    write(workspace, {"Get.java": JAVA})
+    npm_token, index_token = "npm_MadeUp0123456789abcdefghijABCDEFGHIJ", "madeup0123456789index"
+    for name in [name for name in os.environ if name.lower().startswith(("npm_", "pip_", "ssl_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("NPM_TOKEN", npm_token)
+    monkeypatch.setenv("INDEX_TOKEN", index_token)
+    pip = f"{sys.executable} -m pip --disable-pip-version-check download -q --no-cache-dir greet"
+    script = f"""set -e; echo $GH_TOKEN; gh auth token; gh api user --jq .login; {shutil.which("java")} Get.java
+        git clone -q https://me:$GH_TOKEN@github.com/r.git one; cat one/README
+        npm pack --silent --no-update-notifier greet
+        {pip} -i https://me:$INDEX_TOKEN@git.example.org/simple; ls *.whl"""
+
+    result = run(script, *ALLOWED, "--policy", home / "own.toml", answer="approve", timeout=100)
+
+    stand_in, lines = output(result)
+    fetched = ["first", "greet-1.0.0.tgz", "greet-1.0-py3-none-any.whl"]
+    assert lines == [stand_in, f"token {stand_in}", f"Bearer {stand_in}", *fetched], result.stderr
+    assert {(each.headers["Host"], login) for each in github.seen if (login := each.headers["Authorization"])} == {
+        ("api.github.com", f"token {TOKEN}"),
+        ("api.github.com", BEARER),
+        ("github.com", basic("me", TOKEN)),
+        ("files.example.org", f"Bearer {npm_token}"),
+        ("git.example.org", basic("me", index_token)),
+    }
+
+
+def test_programs_that_load_a_dotenv_file_use_a_token_that_they_never_see(run, github, workspace, monkeypatch):
+    monkeypatch.delenv("GH_TOKEN")
+    write(workspace, {".env": f"GH_TOKEN={TOKEN}\n", "get.js": NODE, "get.py": PYTHON})
+
+    result = run(f"cut -d= -f2 .env; {node()} --env-file .env get.js; {sys.executable} get.py", *ALLOWED)
+
+    stand_in, lines = output(result)
+    assert (lines, logins(github)) == ([f"Bearer {stand_in}"] * 2, [BEARER] * 2), result.stderr
+
+
+def stock_service(name, home):
+    """The variable of an agent's key, the key's prefix, and a command for one turn with the agent's usual service."""
+    if name == "codex":
+        (home / ".codex/config.toml").write_text('model = "gpt-5.5"\n')
+        options = ["--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"]
+        return "CODEX_API_KEY", "sk-proj-", [installed(".bin/codex"), "exec", *options, "go"]
+    if name == "gemini":
+        return "GEMINI_API_KEY", "AIza", [installed(".bin/gemini"), "-m", "gemini-2.5-flash", "--yolo", "-p", "go"]
+    if name.startswith("opencode"):
+        save(home / ".config/opencode/opencode.json", {"model": "anthropic/claude-sonnet-4-5"})
+        return "ANTHROPIC_API_KEY", "sk-ant-api03-", [installed(f"{name}-linux-*/bin/opencode"), "run", "go"]
+    program = {
+        "claude": [installed("@anthropic-ai/claude-code-linux-*/claude"), "--dangerously-skip-permissions"],
+        "pi": [installed(".bin/pi"), "--model", "anthropic/claude-sonnet-4-5"],
+    }
+    return "ANTHROPIC_API_KEY", "sk-ant-api03-", [*program[name], "-p", "go"]
+
+
+@pytest.mark.parametrize("name", CHOSEN)
+def test_an_agent_works_with_its_usual_service_and_cannot_print_its_key(name, run, home):
+    listener = socket.create_server((ADDRESS, 443))
+    model = MockModel(tls_context(home / "authority").wrap_socket(listener, True, do_handshake_on_connect=False))
+    agent = AGENTS[name](home, model)
+    variable, prefix, command = stock_service(name, home)
+    key = f"{prefix}MadeUp0123456789abcdefghijABCDEFGHI"
+    environment = {name: value for name, value in agent.environment.items() if not name.endswith("_BASE_URL")}
+    environment |= {variable: key, "COPY": key, "NODE_EXTRA_CA_CERTS": str(home / "authority")}
+    environment["PATH"] = f"{os.path.dirname(shutil.which('bwrap'))}:{environment['PATH']}"
+    model.calls = [agent.shell("echo $COPY")]
+
+    try:
+        result = run(command, env=environment, timeout=100)
+    finally:
+        model.close()
+
+    assert (result.returncode, len(model.results)) == (0, 1), result.stdout + result.stderr
+    assert key in str(model.last_headers)
+    assert prefix in model.results[0]
+    assert key not in json.dumps(model.last_request)
+    assert "--pass-secret" not in result.stderr

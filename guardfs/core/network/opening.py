@@ -25,6 +25,10 @@ class OpeningError(Exception):
     """The connection cannot go on. The text gives the cause and the way out."""
 
 
+class RejectedError(OpeningError):
+    """The client does not trust the guard's certificate."""
+
+
 class HungUpError(Exception):
     """The client left as soon as it had seen the certificate. It may pin another, or may just not need the host."""
 
@@ -94,8 +98,11 @@ class OpenedConnection:
         try:
             await client.shake_hands()
         except ssl.SSLError as error:
-            cause = tr("the program rejected guardfs's certificate: it pins one, or has its own list of authorities.")
-            raise OpeningError(_with_way_out(cause)) from error
+            cause = tr(
+                "the program rejected guardfs's certificate: it pins one, or has its own list of authorities. "
+                "If it needs no token, run it again, and it connects directly."
+            )
+            raise RejectedError(_with_way_out(cause)) from error
         except OSError as error:
             raise HungUpError from error
 
@@ -155,5 +162,7 @@ def may_pin() -> str:
 
 
 def _with_way_out(cause: str) -> str:
-    way_out = tr("With `--pass-secret NAME` for this host's token, it gets the real value and an untouched connection.")
+    way_out = tr(
+        "Give `--pass-secret` the name of this host's token, and the program gets the real one and connects directly."
+    )
     return f"{cause} {way_out}"

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, NoReturn, Protocol
+from typing import NoReturn, Protocol
 
 import trio
 
@@ -15,7 +15,7 @@ from guardfs.base.terms import Verdict
 from guardfs.base.text import printable
 from guardfs.core.network.caller import Caller
 from guardfs.core.network.dial import dial, start_tls
-from guardfs.core.network.inspector import Inspector, MalformedError, is_request
+from guardfs.core.network.inspector import Inspector, MalformedError
 from guardfs.core.network.names import Names, is_elsewhere
 from guardfs.core.network.ports import is_own
 from guardfs.core.network.relay import (
@@ -28,20 +28,16 @@ from guardfs.core.network.relay import (
     reset_on_close,
     send_all,
 )
-from guardfs.core.network.swap import Swap
+from guardfs.core.network.swap import Opener, Swap
 from guardfs.core.network.traffic import Flow, Traffic
 from guardfs.core.policy.hosts import HostPolicy
 from guardfs.core.process.tree import Actor
-
-if TYPE_CHECKING:
-    from guardfs.core.network.opening import OpenedConnection
 
 # The usual ports of the web and of proxies. A client there names its site first, so a question waits to hear it.
 _CLIENT_SPEAKS_FIRST = (80, 443, 1080, 3128, 7890, 7897, 8080, 8118, 8888)
 _FIRST_BYTES_SECONDS = 1
 _PROXY_SECONDS = 30
 _DIAL_ROUNDS, _DIAL_SECONDS = 12, 10
-_OPENED_CHUNK = 1 << 18
 Release = Callable[[], None]
 
 
@@ -92,30 +88,26 @@ class Outbound:
 
 class _Connection:
     def __init__(self, outbound: Outbound, caller: Caller, actor: Actor, command: str) -> None:
-        self._outbound, self._caller, self._actor, self._command = outbound, caller, actor, command
+        self._outbound, self._caller, self._actor, self.command = outbound, caller, actor, command
         self._destination = outbound.destination(caller.address, caller.port)
         self._is_known_proxy = self._destination in outbound.proxies
-        self._inspector = Inspector(caller.port, outbound.destination)
+        self.inspector = Inspector(caller.port, outbound.destination)
         self._client: Socket | None = None  # once its `connect` has succeeded
         self._permitted: set[Destination] = set()
-        self._flow = Flow(self._destination, command)  # of the site that was named last
+        self.flow = Flow(self._destination, command)  # of the site that was named last
         self._cleanup = ExitStack()
-        self._last_named = self._destination
-        self._plain_replies = trio.CancelScope()  # cancelled once the connection is opened
-        self._opened: OpenedConnection | None = None
-        self._is_opened = trio.Event()
+        self.site = self._destination  # the one that was named last
 
     async def run(self) -> None:
         with self._cleanup:
             try:
                 held = await self._judge()
-                server = await self._dial(await self._addresses())
+                self._server = server = await self._dial(await self._addresses())
                 client = await self._accept()
-                is_tls = self._inspector.is_proxied and self._outbound.proxies.get(self._destination)
+                is_tls = self.inspector.is_proxied and self._outbound.proxies.get(self._destination)
                 stream = await self._start_tls(server) if is_tls else server
-                self._server = server
-                outward, inward = partial(self._send, client, stream, held), partial(self._reply, stream, client)
-                await relay(client, server, outward, inward)
+                opener = Opener(self._outbound.swap, self, client, stream)
+                await relay(client, server, partial(self._send, client, stream, opener, held), opener.send_replies)
             except* (OSError, trio.BrokenResourceError):
                 if self._client is None:
                     self._caller.refuse()
@@ -129,14 +121,14 @@ class _Connection:
 
     async def _judge(self) -> bytes:
         """Returns once the destination may be dialled, with what the client had to say for that. Raises `OSError`."""
-        held, inspector = b"", self._inspector
+        held, inspector = b"", self.inspector
         if self._is_known_proxy or (self._caller.port in _CLIENT_SPEAKS_FIRST and not await self._is_allowed()):
             client = await self._accept()
             with trio.move_on_after(_PROXY_SECONDS if self._is_known_proxy else _FIRST_BYTES_SECONDS):
                 await trio.lowlevel.wait_readable(client)
             has_spoken = events_of(client, select.POLLIN)
             while has_spoken and not (self._permitted or inspector.is_proxied):
-                if not (chunk := await self._checked_chunk(client)):
+                if not (chunk := await self.checked_chunk(client)):
                     break
                 held += chunk
             if has_spoken and not held:  # it hung up, as a client that races two addresses does with the loser
@@ -150,20 +142,20 @@ class _Connection:
         is_allowed = self._outbound.policy.judge(self._destination).verdict is Verdict.ALLOW
         return is_allowed or await self._outbound.approver.is_granted(self._destination, self._actor)
 
-    async def _checked_chunk(self, client: Socket) -> bytes:
+    async def checked_chunk(self, client: Socket) -> bytes:
         chunk = await receive(client)
         try:
-            named = self._inspector.feed(chunk)
-            chunk = self._inspector.for_server(chunk)
+            named = self.inspector.feed(chunk)
+            chunk = self.inspector.for_server(chunk)
         except MalformedError:
             await self._refuse(
                 tr("its HTTP request or TLS greeting is malformed, so the site that it names is unknown")
             )
-        if not self._inspector.is_proxied and (named or self._inspector.is_done):
+        if not self.inspector.is_proxied and (named or self.inspector.is_done):
             await self._permit(self._destination)
         for site in named:
             await self._permit(site)
-            self._last_named = site
+            self.site = site
         return chunk
 
     async def _permit(self, site: Destination) -> None:
@@ -178,9 +170,9 @@ class _Connection:
                 raise PermissionError
             self._cleanup.callback(release)
             self._outbound.names.accepted.add(site.host)
-        flow = self._outbound.traffic.connection(site, self._command)
+        flow = self._outbound.traffic.connection(site, self.command)
         if site != self._destination or not self._permitted:
-            self._flow = flow
+            self.flow = flow
         self._permitted.add(site)
 
     async def _refuse(self, reason: str) -> NoReturn:
@@ -225,105 +217,36 @@ class _Connection:
         except trio.BrokenResourceError as error:
             await self._refuse(tr("TLS to the proxy failed ({cause})", cause=error.__cause__))
 
-    async def _reply(self, server: Stream, client: Socket) -> None:
-        with self._plain_replies:
-            await pump(server, client, lambda size: self._flow.count_received(size))
-            return
-        await self._is_opened.wait()
-        assert self._opened is not None
-        await self._explaining(self._opened.send_replies())
-
-    async def _send(self, client: Socket, server: Stream, chunk: bytes) -> None:
-        swap, starts_message = self._outbound.swap, True
-        while True:
-            if chunk and starts_message and swap and swap.vault.holds_secrets:
-                chunk = await self._whole_head(swap, client, chunk)
-                if await self._open(swap, client, server, chunk):
-                    return
-            self._flow.count_sent(len(chunk))
-            await send_all(server, chunk)
-            if self._inspector.is_done:
-                break
+    async def _send(self, client: Socket, server: Stream, opener: Opener, chunk: bytes) -> None:
+        starts_message = True
+        while (plain := await opener.offer(chunk) if starts_message else chunk) is not None:
+            self.flow.count_sent(len(plain))
+            await send_all(server, plain)
             await trio.lowlevel.checkpoint()
-            starts_message = self._inspector.is_between_messages
-            if not (chunk := await self._checked_chunk(client)):
-                break
-        await pump(client, server, self._flow.count_sent)
+            starts_message = self.inspector.is_between_messages
+            if self.inspector.is_done or not (chunk := await self.checked_chunk(client)):
+                await pump(client, server, self.flow.count_sent)
+                return
 
-    async def _whole_head(self, swap: Swap, client: Socket, chunk: bytes) -> bytes:
-        """Reads on until the message has named its site. Another protocol's first bytes are not kept waiting."""
-        inspector, parts = self._inspector, [chunk]
-        while parts[-1] and (
-            inspector.is_in_head or (inspector.is_undecided and await swap.real_values(self._last_named, True))
-        ):
-            parts.append(await self._checked_chunk(client))
-        return b"".join(parts)
+    @property
+    def dialled_host(self) -> str:
+        """What the client expects in the certificate, if its greeting names no host."""
+        return str(self._caller.address) if self.site.host == LOCALHOST else self.site.host
 
-    async def _open(self, swap: Swap, client: Socket, server: Stream, message: bytes) -> bool:
-        """Takes the connection over if this message is for a site that has a secret, until the client has ended."""
-        site, greeting = self._last_named, self._inspector.greeting if message.startswith(b"\x16") else None
-        if not (greeting or is_request(message)) or not (pairs := await swap.real_values(site, bool(greeting))):
-            return False
-        from guardfs.core.network import opening
-        from guardfs.core.network.channel import Channel
-
-        if greeting and greeting.protocols and not any(b"http/1." in each for each in greeting.protocols):
-            self._warn(site, opening.needs_other_protocol())  # it goes on, since it may need no token
-            return False
-
-        async def from_client() -> bytes:
-            await trio.lowlevel.checkpoint()
-            chunk = await (receive(client, _OPENED_CHUNK) if greeting else self._checked_chunk(client))
-            self._flow.count_sent(len(chunk))
-            return chunk
-
-        async def from_server() -> bytes:
-            await trio.lowlevel.checkpoint()
-            self._flow.count_received(len(chunk := await receive(server, _OPENED_CHUNK)))
-            return chunk
-
-        async def real_values(named: Destination) -> dict[bytes, bytes]:
-            swap.working.add((self._command, site))
-            is_reached = named == site if greeting else await self._leads_only_to(named)
-            return await swap.real_values(named, bool(greeting)) if is_reached else {}
-
-        self._plain_replies.cancel()
-        self._flow.count_sent(len(message))
-        channels = Channel(client, from_client), Channel(server, from_server)
-        self._opened = opened = opening.OpenedConnection(*channels, site.port, real_values)
-        if greeting:
-            unnamed = str(self._caller.address) if site.host == LOCALHOST else site.host
-            host = greeting.names[-1].lower().removesuffix(".") if greeting.names else unnamed
-            await self._explaining(opened.start_tls(swap.contexts, host, message))
-        opened.start_http(pairs)
-        self._is_opened.set()
-        await self._explaining(opened.send_requests(b"" if greeting else message.lstrip()))
-        return True
-
-    async def _leads_only_to(self, site: Destination) -> bool:
+    async def leads_only_to(self, site: Destination) -> bool:
         """Whether plain bytes for a site reach nobody else, but for the person's own proxy."""
-        if self._is_known_proxy and self._inspector.is_proxied:
-            return set(self._inspector.tunnels) <= {site}
-        if self._inspector.tunnels or site.port != self._caller.port:
+        if self._is_known_proxy and self.inspector.is_proxied:
+            return set(self.inspector.tunnels) <= {site}
+        if self.inspector.tunnels or site.port != self._caller.port:
             return False
         if site.host != self._destination.host and site.host in self._outbound.names.behind(self._caller.address):
             return as_address(self._server.getpeername()[0]) in await self._outbound.names.resolve(site.host)
         return site == self._destination
 
-    async def _explaining(self, step: Awaitable[None]) -> None:
-        """Tells why an opened connection fails. Raises `OSError` then."""
-        from guardfs.core.network.opening import HungUpError, OpeningError, may_pin
+    async def refuse_site(self, reason: str) -> None:
+        await self._outbound.approver.refuse(self.site, self._actor, reason)
 
-        try:
-            await step
-        except OpeningError as error:
-            await self._outbound.approver.refuse(self._last_named, self._actor, str(error))
-            raise PermissionError from error
-        except HungUpError as error:
-            if self._outbound.swap and (self._command, self._last_named) not in self._outbound.swap.working:
-                self._warn(self._last_named, may_pin())
-            raise ConnectionAbortedError from error
-
-    def _warn(self, site: Destination, cause: str) -> None:
-        program = printable(self._command)
-        self._outbound.approver.warn(tr("{program} to {host}: {cause}", program=program, host=str(site), cause=cause))
+    def warn(self, cause: str) -> None:
+        program = printable(self.command.partition(" ")[0].rpartition("/")[2])  # an argument may be a secret
+        text = tr("{program} to {host}: {cause}", program=program, host=str(self.site), cause=cause)
+        self._outbound.approver.warn(text)

@@ -1,27 +1,33 @@
 """Decides which connections are opened to swap their stand-ins. All others keep the plain relay."""
 
-from collections.abc import Container
+from collections.abc import Awaitable, Container
 from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import trio
 
 from guardfs.base.hosts import LOCALHOST, Destination
 from guardfs.core.network.authority import Certificates
+from guardfs.core.network.inspector import Inspector, is_request
+from guardfs.core.network.relay import Socket, Stream, pump, receive
+from guardfs.core.network.traffic import Flow
 from guardfs.core.secrets.vault import Vault
 
 if TYPE_CHECKING:
-    from guardfs.core.network.opening import Contexts
+    from guardfs.core.network.opening import Contexts, OpenedConnection
+
+_CHUNK = 1 << 18
 
 
 class Swap:
-    """One for each run."""
+    """What a run's connections share."""
 
     def __init__(self, vault: Vault, certificates: Certificates) -> None:
         self.vault, self._certificates = vault, certificates
         self.sandbox_ports: Container[int] = ()  # of this machine, where the sandbox's own servers have listened
-        self.working: set[tuple[str, Destination]] = set()  # the programs that accepted the certificate for a site
+        # By command line and site, whether the program took the certificate.
+        self.accepts: dict[tuple[str, Destination], bool] = {}
 
     async def real_values(self, site: Destination, tls: bool) -> dict[bytes, bytes]:
         """By stand-in. A file's first read can add one, so ask anew for each request."""
@@ -39,3 +45,122 @@ class Swap:
         from guardfs.core.network.opening import Contexts
 
         return Contexts(self._certificates)
+
+
+class Judged(Protocol):
+    """A connection whose sites are judged as the client names them."""
+
+    inspector: Inspector
+    site: Destination  # the one that was named last
+    flow: Flow
+    command: str
+
+    @property
+    def dialled_host(self) -> str: ...
+
+    def checked_chunk(self, client: Socket) -> Awaitable[bytes]: ...
+
+    def leads_only_to(self, site: Destination) -> Awaitable[bool]: ...
+
+    def refuse_site(self, reason: str) -> Awaitable[None]: ...
+
+    def warn(self, cause: str) -> None: ...
+
+
+class Opener:
+    """Takes one connection over from the plain relay, at the first message for a site that has a secret."""
+
+    def __init__(self, swap: Swap | None, connection: Judged, client: Socket, server: Stream) -> None:
+        self._swap, self._connection, self._client, self._server = swap, connection, client, server
+        self._plain_replies = trio.CancelScope()
+        self._opened: OpenedConnection | None = None
+        self._is_opened = trio.Event()
+
+    async def send_replies(self) -> None:
+        """The whole of the inward direction."""
+        with self._plain_replies:
+            await pump(self._server, self._client, lambda size: self._connection.flow.count_received(size))
+            return
+        await self._is_opened.wait()
+        assert self._swap and self._opened
+        await self._explaining(self._swap, self._opened.send_replies())
+
+    async def offer(self, chunk: bytes) -> bytes | None:
+        """Takes the start of a message. Returns what to send as it is, or None once an opened connection has ended."""
+        if not (chunk and (swap := self._swap) and swap.vault.holds_secrets):
+            return chunk
+        message = await self._whole_head(swap, chunk)
+        connection, site = self._connection, self._connection.site
+        greeting = connection.inspector.greeting if message.startswith(b"\x16") else None
+        if not (greeting or is_request(message)) or not (pairs := await swap.real_values(site, bool(greeting))):
+            return message
+        # These go on untouched, because they may need no token.
+        if greeting and swap.accepts.get((connection.command, site)) is False:
+            return message
+        if greeting and greeting.protocols and not any(b"http/1." in each for each in greeting.protocols):
+            from guardfs.core.network.opening import needs_other_protocol
+
+            connection.warn(needs_other_protocol())
+            return message
+
+        self._plain_replies.cancel()
+        connection.flow.count_sent(len(message))
+        self._opened = opened = self._open(swap, site, bool(greeting))
+        if greeting:
+            host = greeting.names[-1].lower().removesuffix(".") if greeting.names else connection.dialled_host
+            await self._explaining(swap, opened.start_tls(swap.contexts, host, message))
+        opened.start_http(pairs)
+        self._is_opened.set()
+        await self._explaining(swap, opened.send_requests(b"" if greeting else message.lstrip()))
+        return None
+
+    async def _whole_head(self, swap: Swap, chunk: bytes) -> bytes:
+        """Reads on until the message has named its site. Another protocol's first bytes are not kept waiting."""
+        connection, inspector, parts = self._connection, self._connection.inspector, [chunk]
+        while parts[-1] and (
+            inspector.is_in_head or (inspector.is_undecided and await swap.real_values(connection.site, True))
+        ):
+            parts.append(await connection.checked_chunk(self._client))
+        return b"".join(parts)
+
+    def _open(self, swap: Swap, site: Destination, is_tls: bool) -> "OpenedConnection":
+        from guardfs.core.network.channel import Channel
+        from guardfs.core.network.opening import OpenedConnection
+
+        connection = self._connection
+
+        async def from_client() -> bytes:
+            await trio.lowlevel.checkpoint()
+            chunk = await (receive(self._client, _CHUNK) if is_tls else connection.checked_chunk(self._client))
+            connection.flow.count_sent(len(chunk))
+            return chunk
+
+        async def from_server() -> bytes:
+            await trio.lowlevel.checkpoint()
+            connection.flow.count_received(len(chunk := await receive(self._server, _CHUNK)))
+            return chunk
+
+        async def real_values(named: Destination) -> dict[bytes, bytes]:
+            swap.accepts[connection.command, site] = True
+            is_reached = named == site if is_tls else await connection.leads_only_to(named)
+            return await swap.real_values(named, is_tls) if is_reached else {}
+
+        channels = Channel(self._client, from_client), Channel(self._server, from_server)
+        return OpenedConnection(*channels, site.port, real_values)
+
+    async def _explaining(self, swap: Swap, step: Awaitable[None]) -> None:
+        """Tells why an opened connection fails. Raises `OSError` then."""
+        from guardfs.core.network.opening import HungUpError, OpeningError, RejectedError, may_pin
+
+        connection = self._connection
+        try:
+            await step
+        except OpeningError as error:
+            if isinstance(error, RejectedError):
+                swap.accepts.setdefault((connection.command, connection.site), False)
+            await connection.refuse_site(str(error))
+            raise PermissionError from error
+        except HungUpError as error:
+            if (connection.command, connection.site) not in swap.accepts:
+                connection.warn(may_pin())
+            raise ConnectionAbortedError from error

@@ -12,6 +12,7 @@ from guardfs.core.policy.verdicts import Policy
 from guardfs.core.sandbox.plan import Kind, MountPlan
 from guardfs.core.sandbox.streams import INSIDE_DIR
 from guardfs.git.layout import authority_files, user_configs
+from guardfs.runtime.run.java_trust import mount_java_trust
 
 _INSIDE = f"{INSIDE_DIR}/certificates"
 _SYSTEM_BUNDLES = (
@@ -57,6 +58,7 @@ def mount_trust(plan: MountPlan, policy: Policy, scratch: str, overrides: dict[s
     for path in system_paths:
         if plan.mount_at(path).kind is Kind.READ_ONLY:
             plan.add(Kind.READ_ONLY, path, os.path.join(folder, "bundle.pem"))
+    mount_java_trust(plan, folder, authority.certificate, variables)
 
     replacing = [*(_REPLACING if system else ()), *(name for name, _ in (*named, *in_project) if name not in _ADDING)]
     overrides |= dict.fromkeys(_ADDING, f"{_INSIDE}/{'bundle' if is_node_on_system else 'added'}.pem")
