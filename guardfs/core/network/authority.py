@@ -75,4 +75,6 @@ class Certificates(NamedTuple):
     """What the relay needs to open TLS."""
 
     authority: Identity
-    trusted: tuple[bytes, ...]  # the certificates that vouch for real hosts, as they were before the sandbox started
+    # The certificates that vouch for real hosts, as they were before the sandbox started.
+    system: bytes
+    persons: tuple[bytes, ...]

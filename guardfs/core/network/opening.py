@@ -18,6 +18,7 @@ from guardfs.core.network.http_relay import HttpRelay, NotHttpError
 from guardfs.core.network.rewriting import UnreadableReplyError
 
 RealValues = Callable[[Destination], Awaitable[Mapping[bytes, bytes]]]
+_MANY_AUTHORITIES = 50  # a few hashed names may be an administrator's additions to the bundle
 _UNUSED_SECONDS = 0.5  # a client that drops a spare connection keeps it for longer
 
 
@@ -45,9 +46,13 @@ class Contexts:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         context.set_alpn_protocols(["http/1.1"])
-        if folder := ssl.get_default_verify_paths().capath:
-            context.load_verify_locations(capath=folder)
-        for certificates in self._certificates.trusted:
+        paths, trusted = ssl.get_default_verify_paths(), [self._certificates.system, *self._certificates.persons]
+        if paths.capath:
+            context.load_verify_locations(capath=paths.capath)
+            # Parsing the system's bundle takes 50 ms. Its folder of hashed names holds the same, and is read on demand.
+            if os.path.realpath(paths.capath) == os.path.realpath(paths.openssl_capath) and _is_hashed(paths.capath):
+                del trusted[0]
+        for certificates in trusted:
             with suppress(ssl.SSLError):  # a damaged file vouches for nobody
                 _load(certificates, context.load_verify_locations)
         return context
@@ -60,6 +65,10 @@ class Contexts:
             _load(b"".join(identity_for(self._certificates.authority, host)), context.load_cert_chain)
             self._for_client[host] = context
         return self._for_client[host]
+
+
+def _is_hashed(folder: str) -> bool:
+    return sum(name.endswith(".0") for name in os.listdir(folder)) >= _MANY_AUTHORITIES
 
 
 def _load(content: bytes, load: Callable[[str], None]) -> None:

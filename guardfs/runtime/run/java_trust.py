@@ -14,7 +14,7 @@ from guardfs.core.sandbox.plan import Kind, MountPlan
 
 _SYSTEM_STORES = ("/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts")
 _JKS_HEAD, _DIGEST_BYTES = b"\xfe\xed\xfe\xed\0\0\0\2", 20
-_DIGEST_SALT = "changeit".encode("utf-16-be") + b"Mighty Aphrodite"  # the stock password, and the format's constant
+_DIGEST_SALT = b"\0c\0h\0a\0n\0g\0e\0i\0tMighty Aphrodite"  # the stock password in UTF-16, and the format's constant
 # In a PKCS #12 store without a password, as JDK 18 and later have: the type x509Certificate, and then the length.
 _CERTIFICATE_BAG = rb"(?s)\x2a\x86\x48\x86\xf7\x0d\x01\x09\x16\x01\xa0\x82..\x04\x82(..)"
 _MAX_BYTES = 4 << 20

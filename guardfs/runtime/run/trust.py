@@ -2,7 +2,7 @@
 
 import glob
 import os
-import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 
 from guardfs.base.files import HOST
@@ -30,7 +30,13 @@ _REPLACING_IF_SET = (
     *("CURL_CA_BUNDLE", "NIX_SSL_CERT_FILE", "HTTPLIB2_CA_CERTS", "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE"),
     *("CODEX_CA_CERTIFICATE", "npm_config_cafile", "NPM_CONFIG_CAFILE", "YARN_HTTPS_CA_FILE_PATH"),
 )
-_SETTING = r"""(?m)^[ \t]*(cafile|cert|cainfo|ssl_verify)[ \t]*[=:][ \t]*["']?([^"'\r\n]*[^"'\s])"""
+# The keys of npm, pip, cargo and conda that name such a file, each with the variable that outranks it.
+_SETTINGS = {
+    b"cafile": "npm_config_cafile",
+    b"cert": "PIP_CERT",
+    b"cainfo": "CARGO_HTTP_CAINFO",
+    b"ssl_verify": "REQUESTS_CA_BUNDLE",
+}
 _BEGIN, _END = b"-----BEGIN CERTIFICATE-----", b"-----END CERTIFICATE-----"
 _MAX_BYTES = 4 << 20
 
@@ -63,7 +69,7 @@ def mount_trust(plan: MountPlan, policy: Policy, scratch: str, overrides: dict[s
     replacing = [*(_REPLACING if system else ()), *(name for name, _ in (*named, *in_project) if name not in _ADDING)]
     overrides |= dict.fromkeys(_ADDING, f"{_INSIDE}/{'bundle' if is_node_on_system else 'added'}.pem")
     overrides |= dict.fromkeys(replacing, f"{_INSIDE}/bundle.pem")
-    return Certificates(authority, (system, *persons))
+    return Certificates(authority, system, tuple(persons))
 
 
 def _persons_settings(home: str) -> list[str]:
@@ -80,9 +86,10 @@ def _in_settings(files: list[str], git_configs: list[str]) -> list[tuple[str, st
     """Each file of authorities that these settings name, after the variable that outranks the setting."""
     found = [("GIT_SSL_CAINFO", path) for path in authority_files(git_configs)]
     for content in filter(None, (HOST.data(path, _MAX_BYTES) for path in files)):
-        if any(word in content for word in (b"cafile", b"cert", b"cainfo", b"ssl_verify")):
-            for key, path in re.findall(_SETTING, content.decode("utf-8-sig", "replace")):
-                found.append(("npm_config_cafile" if key == "cafile" else "REQUESTS_CA_BUNDLE", path))
+        for line in content.removeprefix(BOM_UTF8).splitlines():
+            key, _, value = line.partition(b"=" if b"=" in line else b":")
+            if (variable := _SETTINGS.get(key.strip())) and (path := value.partition(b" #")[0].strip(b" \t\"'")):
+                found.append((variable, os.fsdecode(path)))
     return found
 
 

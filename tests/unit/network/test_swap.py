@@ -155,7 +155,7 @@ class Peer:
 async def opened():
     """A client and a server, each with TLS to the relay between them."""
     authority = load_authority()
-    contexts = Contexts(Certificates(authority, (authority.certificate,)))
+    contexts = Contexts(Certificates(authority, b"", (b"damaged", authority.certificate)))
     ends = [trio.socket.from_stdlib_socket(each) for _ in range(2) for each in socket.socketpair()]
     client, inner, outer, server = (Channel(each, partial(receive, each)) for each in ends)
     client, server = TlsChannel(client, contexts.for_server, "h"), TlsChannel(server, contexts.for_client("h"))
