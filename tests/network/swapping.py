@@ -134,7 +134,7 @@ def test_plain_http_gets_it_only_at_the_persons_own_address(run, github, monkeyp
     monkeypatch.setenv("GITHUB_API_URL", "http://git.example.org")
     monkeypatch.setenv("HTTPS_PROXY", "http://proxy.example.com:3128")
     script = f"""{CURL} url=http://git.example.org/echo
-        get $url $url
+        get --http2 $url $url
         get -p -x $HTTPS_PROXY $url
         get -p -x $HTTPS_PROXY http://other.example.net/echo -H 'Host: git.example.org'
         get http://six.example.org/echo -H 'Host: git.example.org'

@@ -230,7 +230,7 @@ class _Connection:
 
     @property
     def dialled_host(self) -> str:
-        """What the client expects in the certificate, if its greeting names no host."""
+        """The site's host, or for this machine the address that the client used."""
         return str(self._caller.address) if self.site.host == LOCALHOST else self.site.host
 
     async def leads_only_to(self, site: Destination) -> bool:

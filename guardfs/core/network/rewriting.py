@@ -105,7 +105,8 @@ class Exchange:
         changes: dict[bytes, bytes | None] = {}
         has_body = self._has_body and status not in (204, 304)
         is_framed = _value(reply, b"content-length") or _value(reply, b"transfer-encoding")
-        if reply.http_version < b"1.1" or (has_body and not is_framed):
+        is_last = b"close" in _value(self.request, b"connection") or reply.http_version < b"1.1"
+        if is_last or (has_body and not is_framed):
             changes[b"Connection"] = b"close"
         codings = re.findall(rb"[\w-]+", encoding := _value(reply, b"content-encoding"))
         # Some servers call a .tar.gz file an encoding. A client that asked for none wants the file's own bytes.

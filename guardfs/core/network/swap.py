@@ -1,5 +1,6 @@
 """Decides which connections are opened to swap their stand-ins. All others keep the plain relay."""
 
+import re
 from collections.abc import Awaitable, Container
 from functools import cached_property
 from importlib import import_module
@@ -107,7 +108,9 @@ class Opener:
         connection.flow.count_sent(len(message))
         self._opened = opened = self._open(swap, site, bool(greeting))
         if greeting:
-            host = greeting.names[-1].lower().removesuffix(".") if greeting.names else connection.dialled_host
+            # All of this machine's names are one site, but a certificate is for the one that the client used.
+            name = "".join(greeting.names[-1:]).lower()
+            host = name if re.fullmatch(r"([\w-]+\.)*localhost", name, re.ASCII) else connection.dialled_host
             await self._explaining(swap, opened.start_tls(swap.contexts, host, message))
         opened.start_http(pairs)
         self._is_opened.set()

@@ -135,7 +135,9 @@ def test_only_authentication_headers_get_the_real_value():
 def test_a_body_whose_end_a_server_might_misread_cannot_swallow_the_next_request():
     both = exchange(("Content-Length", "99"), ("Transfer-Encoding", "chunked"), method="POST").request
     assert b"content-length" not in dict(both.headers)
-    assert dict(exchange(("Content-Length", "99")).request.headers)[b"connection"] == b"close"
+    made = exchange(("Content-Length", "99"))
+    reply = made.head(h11.Response(status_code=204, headers=[]))
+    assert [dict(each.headers)[b"connection"] for each in (made.request, reply)] == [b"close"] * 2
 
 
 class Peer:
