@@ -11,6 +11,7 @@ from guardfs.base.kernel import syscall
 from guardfs.hints.agents import find_agent
 
 _FLAGS = ("--acp", "--experimental-acp")
+_ADAPTERS = {"claude-agent-acp": "claude", "claude-code-acp": "claude", "codex-acp": "codex"}
 _PEEK_BYTES = 1 << 16
 _WAIT_MILLISECONDS = 2000
 _SPLICE_F_NONBLOCK = 2
@@ -37,6 +38,14 @@ def _started_by_editor(command: Sequence[str]) -> bool:
     if poller.poll(_WAIT_MILLISECONDS if mentions_acp else 0) != [(0, select.POLLIN)]:
         return False
     return is_opening(_peek(stat.S_ISSOCK(modes[0])))
+
+
+def adapted_agent(command: Sequence[str]) -> str | None:
+    """The profile of the agent behind an adapter, which the command names as a program or a package."""
+    if find_agent(command):
+        return None
+    names = (part.partition("@")[0] for word in command for part in word.split("/"))
+    return next((_ADAPTERS[name] for name in names if name in _ADAPTERS), None)
 
 
 def is_opening(sent: bytes) -> bool:

@@ -17,7 +17,7 @@ from guardfs.frontends.acp.approver import SESSION_SECONDS, EditorApprover
 from guardfs.frontends.acp.mcp_servers import screen_servers
 from guardfs.frontends.acp.messages import encode
 from guardfs.frontends.acp.proxy import Proxy
-from guardfs.frontends.acp.recognition import is_opening
+from guardfs.frontends.acp.recognition import adapted_agent, is_opening
 from guardfs.hints.question_json import question_json
 from tests.unit.approval.test_broker import write
 
@@ -230,3 +230,9 @@ def test_only_an_editors_unanswered_first_message_is_recognised():
     assert not is_opening(opening.replace(b": 1}", b': "2025-06-18"}'))
     assert not is_opening(opening + b'{"id": 0, "result": {}}\n')
     assert not is_opening(b"see " + opening)
+
+
+def test_an_adapter_gets_its_agents_profile():
+    assert adapted_agent(["npx", "-y", "@agentclientprotocol/claude-agent-acp@latest"]) == "claude"
+    assert adapted_agent(["/opt/bin/codex-acp"]) == "codex"
+    assert adapted_agent(["opencode", "acp", "--cwd", "/src/codex-acp"]) is None
