@@ -14,6 +14,7 @@ from guardfs.base.text import printable, shortened
 from guardfs.frontends.summary import listed
 from guardfs.history.checkpoints.model import Counts
 from guardfs.history.checkpoints.reports import counted, named, relative
+from guardfs.review.build import CLOSING_REMEDIES
 from guardfs.review.model import Decision, PathChange, Review, Run, WorkspaceHistory
 
 _VERBS = ("deleted", "changed", "added")
@@ -60,7 +61,7 @@ def short_lines(review: Review, to_a_person: bool) -> list[str]:
             lines.append(tr("`guardfs undo` takes the approved file changes back."))
     lines += listed(tr("Approved tasks changed these protected files:"), [*review.protected_by_tasks], _LONG_LIST)
     passed = [f"{shortened(each.subject, _WIDTH)}  →  {each.remedy}" for each in review.allowed if each.remedy]
-    lines += listed(tr("Let through unattended, each with the command that takes it back:"), passed, _LONG_LIST)
+    lines += listed(tr("Let through unattended, each with the command that takes it back:"), passed, CLOSING_REMEDIES)
     remedies = [f"{_described(each)}  →  {each.remedy}" for each in unattended]
     lines += listed(tr("Refused unattended, each with what would allow it:"), remedies, _LONG_LIST)
     lines += (

@@ -1,5 +1,6 @@
 """Puts a run's review together."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -19,6 +20,8 @@ from guardfs.review.changes import approved_changes, with_commands, workspace_ch
 from guardfs.review.model import Escape, PathChange, Review, Run, WorkspaceHistory
 from guardfs.review.policy_lines import policy_lines
 from guardfs.review.runs import describe_run, rows_of, with_recorded_facts
+
+CLOSING_REMEDIES = 50  # the closing summary lists no more
 
 
 def review_of(session: str) -> Review:
@@ -77,7 +80,8 @@ def _review(session: str, unstored: Sequence[Row], look: bool) -> Review:
             undo_sessions += [each for each, own in approved.items() if any(change.path in undoable for change in own)]
         ended = next((row.details for row in rows if row.details.get("event") == "ended"), {})
         is_recorded = len(summaries) == len(run.workspaces) and not ended.get("checkpoint_missing")
-        allowed = decisions.allowed(rows, histories if not warnings else (), is_recorded and not warnings)
+        limit = math.inf if look else CLOSING_REMEDIES
+        allowed = decisions.allowed(rows, histories if not warnings else (), is_recorded and not warnings, limit)
 
     commits: list[str] = []
     if draft and look:

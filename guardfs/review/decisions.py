@@ -4,6 +4,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import count
 
 from guardfs.base.hosts import Destination
 from guardfs.base.language import tr
@@ -35,10 +36,17 @@ def destination(row: Row) -> Destination | None:
     return Destination(row.details["host"], row.details["port"]) if "host" in row.details else None
 
 
-def allowed(rows: Sequence[Row], histories: Sequence[History], has_all_checkpoints: bool) -> tuple[Decision, ...]:
+def allowed(
+    rows: Sequence[Row], histories: Sequence[History], has_all_checkpoints: bool, limit: float
+) -> tuple[Decision, ...]:
+    """Only the first `limit` commands that an unattended run let through get their way back, which is slow to find."""
+    found_so_far = count(1)
+
     def way_back(row: Row) -> str:
         if "number" not in row.details:
             return ""
+        if next(found_so_far) > limit:
+            return f"guardfs review {row.session}"
         number, index = row.details["number"], row.details.get("tool") == "git"
         remedies = ((remedy_for(each, row.session, number, index), each.workspace) for each in histories)
         if found := [(remedy, workspace) for remedy, workspace in remedies if remedy]:
@@ -104,7 +112,7 @@ def _merged(rows: Iterable[Row], remedy: Callable[[Row], str]) -> tuple[Decision
         )
         counts[decision] += 1
         commands.setdefault(decision, details["command"])
-    return tuple(replace(decision, count=count, command=commands[decision]) for decision, count in counts.items())
+    return tuple(replace(decision, count=times, command=commands[decision]) for decision, times in counts.items())
 
 
 def _remedy(row: Row, openings: dict[str, str], home: str, guard: str) -> str:

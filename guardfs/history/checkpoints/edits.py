@@ -71,6 +71,11 @@ class Edits:
             return self._select("session = ?", session)
         return self._select("session = ? AND after >= ?", session, after)
 
+    def first_of(self, session: str, command: int | None = None) -> Edit | None:
+        """The first edit of a run, or of one of its commands."""
+        condition = "session = ?2 AND (?3 IS NULL OR command = ?3) ORDER BY id LIMIT 1"
+        return next(iter(self._select(condition, session, command, in_order=False)), None)
+
     def has_deletion(self, session: str, after: int) -> bool:
         """Whether a run has deleted anything since the checkpoint of that number."""
         condition = "session = ? AND after >= ? AND new_mode IS NULL LIMIT 1"

@@ -20,8 +20,8 @@ class Remedy(NamedTuple):
 
 def remedy_for(history: History, session: str, command: int | None = None, index: bool = False) -> Remedy | None:
     """As of the last scan. None if there is nothing to take back. With `index`, a change to git's index counts too."""
-    own = [edit for edit in history.edits.of(session) if command in (None, edit.command)]
-    earlier = [each for each in history.checkpoints(session) if own and each.number <= own[0].after]
+    first = history.edits.first_of(session, command)
+    earlier = [each for each in history.checkpoints(session) if each.number <= first.after] if first else []
     if not earlier:
         return None
     target, state = earlier[0 if command is None else -1], history.entries.current
