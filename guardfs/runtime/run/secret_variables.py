@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
+from typing import Any
 
 from guardfs.base.files import HOST
 from guardfs.base.language import tr
@@ -23,15 +24,9 @@ _MAX_DOTENV_BYTES = 1 << 20
 _REMEMBERED_CHARACTERS = 20
 
 
-def without_secrets(
-    environment: dict[bytes, bytes],
-    vault: Vault,
-    policy: Policy,
-    agent: str | None,
-    argv: Sequence[str],
-    passed: Sequence[str],
-) -> dict[bytes, bytes]:
-    """The environment that the sandbox gets."""
+def hide_secrets(job: dict[str, Any], vault: Vault, policy: Policy, agent: str | None, passed: Sequence[str]) -> None:
+    """Changes the environment in the launcher's job."""
+    environment, argv = job["environment"], list(map(os.fsdecode, job["argv"]))
     settings = policy.section("sandbox")
     passed = [*passed, *settings.get("pass_secrets", ()), *unswappable(agent, environment, argv, policy.home)]
     screened = screen(environment, vault, passed, settings.get("env", {}))
@@ -41,7 +36,7 @@ def without_secrets(
         say(tr("With `--network open` your tokens are real in the sandbox. `--network ask` gives it stand-ins."))
     if agent == "claude" and (real := environment.get(b"ANTHROPIC_API_KEY")):
         _copy_claudes_answer(policy.home, real, screened.environment.get(b"ANTHROPIC_API_KEY", real))
-    return screened.environment
+    job["environment"] = screened.environment
 
 
 def _announce(withheld: Sequence[str]) -> None:

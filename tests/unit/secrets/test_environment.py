@@ -10,7 +10,7 @@ from guardfs.base.hosts import Destination
 from guardfs.core.policy.loading import load_policy
 from guardfs.core.secrets.vault import Vault
 from guardfs.hints.file_diffs import diff_between
-from guardfs.runtime.run.secret_variables import without_secrets
+from guardfs.runtime.run.secret_variables import hide_secrets
 from tests.e2e.lived_in import write
 
 GITHUB = "ghp_" + "Made0Up2" * 4 + "abcd"
@@ -57,8 +57,8 @@ def inside(workspace):
         policy = load_policy([str(workspace)])
         screened.vault = Vault(policy, is_active)
         given = {name.encode(): value.encode() for name, value in variables.items()}
-        result = without_secrets(given, screened.vault, policy, agent, argv, passed)
-        return {name.decode(): value.decode() for name, value in result.items()}
+        hide_secrets(job := {"environment": given, "argv": argv}, screened.vault, policy, agent, passed)
+        return {name.decode(): value.decode() for name, value in job["environment"].items()}
 
     return screened
 
