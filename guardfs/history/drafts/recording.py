@@ -13,7 +13,8 @@ from guardfs.base.language import tr
 from guardfs.base.paths import is_within_any
 from guardfs.base.rebuildable import is_in_rebuildable
 from guardfs.base.terms import ACCEPT_SESSION_PREFIX
-from guardfs.core.known_hosts import provenance
+from guardfs.core.known_hosts import endpoint_record, provenance
+from guardfs.core.known_hosts.endpoints import HOME
 from guardfs.core.known_hosts.tracking import may_name_hosts
 from guardfs.core.restore import Place
 from guardfs.git.layout import find_repository
@@ -46,6 +47,8 @@ class Recording:
             # What a sandbox wrote makes no host known, however late it lands.
             provenance.begin_run(self._policy.workspaces, self._policy.git_dirs)
             stack.callback(provenance.end_run, self._policy.git_dirs)
+            endpoint_record.watch([HOME, *self._policy.workspaces])
+            stack.callback(endpoint_record.settle)
             for path in (step.path for step in steps if step.new and not step.new.is_folder):
                 if not is_within_any(path, self._policy.workspaces) and may_name_hosts(path, self._policy.home):
                     provenance.note_write(path)
