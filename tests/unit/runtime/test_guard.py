@@ -38,3 +38,18 @@ def test_a_status_masks_the_credentials_in_its_command():
 
     assert status["command"][0] == "curl"
     assert "made-up-secret" not in str(status)
+
+
+def test_what_trio_and_pyfuse3_load_late_is_the_real_thing():
+    program = """
+import sys
+from guardfs.compat.quick_imports import import_trio_and_pyfuse3
+import_trio_and_pyfuse3()
+assert not {"ssl", "idna", "importlib.metadata", "trio._dtls"} & set(sys.modules)
+import importlib.metadata, pyfuse3, trio
+from trio import Path, SSLStream
+assert pyfuse3.__version__ == importlib.metadata.version("pyfuse3")
+assert trio.run(Path("/").exists) and issubclass(SSLStream, trio.abc.Stream) and not hasattr(trio, "absent")
+assert trio._socket._idna.encode("bücher.example") == b"xn--bcher-kva.example"
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
