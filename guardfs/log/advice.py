@@ -25,11 +25,8 @@ def narrowest(paths: Iterable[str], home: str) -> dict[str, str]:
     by_folder = defaultdict(set)
     for path in paths:
         by_folder[os.path.dirname(path)].add(path)
-    return {
-        path: folder if len(group) > 1 and not is_shared(folder, home) else path
-        for folder, group in by_folder.items()
-        for path in group
-    }
+    opened = {folder for folder, group in by_folder.items() if len(group) > 1 and not is_shared(folder, home)}
+    return {path: folder if folder in opened else path for folder, group in by_folder.items() for path in group}
 
 
 def folder_meant(path: str, command: str, home: str) -> str:

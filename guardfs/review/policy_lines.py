@@ -35,7 +35,10 @@ def policy_lines(rows: Sequence[Row], home: str) -> str:
             if (host := destination(row)) and normal_host(host.host) == host.host and not details.get("rule"):
                 hosts[str(host)] = verdict
         elif _is_plain_write(row):
-            meant = (folder_meant(path, details["command"], home) for path in written_paths(row))
+            meant = (
+                folder_meant(path, details["command"], home) if is_shared(path, home) else path
+                for path in written_paths(row)
+            )
             # A rule for a folder opens all in it, which is too much for one that was only touched or moved.
             narrow = (path for path in meant if details.get("makes_folder") or not os.path.isdir(path))
             paths |= {path: verdict for path in narrow if not is_shared(path, home)}

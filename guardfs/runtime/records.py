@@ -38,7 +38,11 @@ class Records(ChangeObserver):
         self._guard = guard
         self._token = trio.lowlevel.current_trio_token()
         self._log = Log()
-        facts = {"unattended": guard.facts.unattended, "network": guard.facts.network}
+        facts = {
+            "unattended": guard.facts.unattended,
+            "network": guard.facts.network,
+            "draft": guard.facts.draft or None,
+        }
         self.run_log = RunLog(self._log, guard.session, guard.command, guard.policy.workspaces, self._stored, **facts)
         names = guard.plan.watched_only if guard.plan else ()
         mounts = guard.plan.mounts if guard.plan and guard.facts.exec_gate else ()

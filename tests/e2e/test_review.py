@@ -164,3 +164,12 @@ def test_a_draft_shows_its_changes_conflicts_commits_and_protected_files(run, ho
     assert waiting["commits"][1].endswith(" work")
     assert f"guardfs accept {waiting['session']}" in text.partition("Next:")[2]
     assert [line in diff.stdout for line in ("+more\n", "+++ b/.envrc\n", "+n\n")] == [True] * 3
+
+    guardfs("accept", "--yes", cwd=workspace)
+    assert (discarded := guardfs("discard", "--yes", cwd=workspace)).returncode == 0, discarded
+    after = review(workspace)
+
+    ways = {each["path"]: each["way_back"] for each in after["changes"] if each["recoverable"]}
+    assert (after["session"], after["draft"], after["draft_waits"]) == (waiting["session"], True, False)
+    assert ways == {f"{workspace}/README": "rewind", f"{home}/note": "undo"}
+    assert {"+more", "+n"} <= set(guardfs("diff", "--all", cwd=workspace).stdout.splitlines())
