@@ -5,6 +5,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 
 from guardfs.base import places
 from guardfs.base.paths import is_within
@@ -15,9 +16,13 @@ _HOME_FOLDERS = (".local/bin", ".local/lib", "Desktop", "Documents", "Downloads"
 
 def is_shared(folder: str, home: str) -> bool:
     """Whether many programs keep their files in or beneath a folder, as they do in the home and in `~/.config`."""
+    return any(is_within(each, folder) for each in _shared_folders(home))
+
+
+@cache
+def _shared_folders(home: str) -> list[str]:
     shared = [os.path.join(home, name) for name in (*XDG_DEFAULTS.values(), *_HOME_FOLDERS)]
-    shared += [places.xdg_dir(variable, default) for variable, default in XDG_DEFAULTS.items()]
-    return any(is_within(each, folder) for each in shared)
+    return shared + [places.xdg_dir(variable, default) for variable, default in XDG_DEFAULTS.items()]
 
 
 def narrowest(paths: Iterable[str], home: str) -> dict[str, str]:
