@@ -46,14 +46,20 @@ def test_a_night_of_work_is_merged_and_then_rewound(run, home, workspace):
 
 
 def test_protected_files_are_confirmed_one_by_one_and_the_rest_is_discarded(run, terminal, home, workspace):  # noqa: F811
-    write(home, {".bashrc": "mine\n"})
-    assert run("echo agent >> ~/.bashrc; echo x | tee .envrc plain", "--draft").returncode == 0
+    rule = 'version = 1\n[[path]]\nglob = ["~/zone"]\nwrite = "ask"\n'
+    write(home, {".bashrc": "mine\n", "rules.toml": rule})
+    assert (
+        run(
+            "echo agent >> ~/.bashrc; echo x | tee .envrc plain ~/zone", "--draft", "--policy", home / "rules.toml"
+        ).returncode
+        == 0
+    )
     done = guardfs("accept", "--yes", cwd=workspace)
-    assert (done.returncode, "2 protected file(s)" in done.stderr) == (1, True)
+    assert (done.returncode, "3 protected file(s)" in done.stderr) == (1, True)
     assert [path.name for path in workspace.iterdir()] == ["plain"]
 
     asked = terminal([GUARDFS, "accept"])
-    for line, key in (("+agent", "n"), ("+x", "y")):
+    for line, key in (("+agent", "n"), ("+x", "y"), ("+x", "n")):
         asked.expect(line)
         asked.expect("[y/N]")
         asked.send(f"{key}\n")

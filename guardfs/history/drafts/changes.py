@@ -31,7 +31,9 @@ class ChangeSet:
 
     def __init__(self, draft: Draft, policy: Policy | None = None) -> None:
         self.draft, self.workspace = draft, draft.workspaces[0]
-        self.policy = policy or load_policy(draft.workspaces)
+        policy_file = draft.policy_file if draft.policy_file and os.path.exists(draft.policy_file) else None
+        self.policy = policy or load_policy(draft.workspaces, policy_file=policy_file)
+        self.decision = cache(self._decision)
         self.versions = Versions(draft.bases)
         self.upper: dict[str, Entry | None] = {}  # by real path. None is a whiteout, or a device, socket or FIFO.
         self.hiding: set[str] = set()  # the paths beneath which the real files do not show through
@@ -72,7 +74,7 @@ class ChangeSet:
             return self.versions.read(entry, limit)
         return b""
 
-    def decision(self, change: Change) -> Decision:
+    def _decision(self, change: Change) -> Decision:
         path, old, new = change
         is_folder = all(entry.is_folder for entry in (old, new) if entry)
         is_link = bool(new and new.is_link)  # a link can bring any name beneath it

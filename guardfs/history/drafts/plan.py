@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from guardfs.base.errors import UsageError
@@ -57,6 +58,7 @@ class _Planner:
         self._plan = Plan(change_set, paths, confirmed, [], set(), [], [], {}, [])
         self._named = {*paths, *confirmed}
         self._steps: dict[str, Change] = {}
+        self._real_folder = cache(on_disk)
 
     def plan(self) -> Plan:
         plan = self._plan
@@ -148,7 +150,7 @@ class _Planner:
     def _add_folders_above(self, step: Change) -> None:
         missing: list[Change] = []
         for folder in ancestors(step.path) if step.new else ():
-            found = self._steps[folder].new if folder in self._steps else on_disk(folder)
+            found = self._steps[folder].new if folder in self._steps else self._real_folder(folder)
             if found and found.is_folder:
                 self._steps |= {each.path: each for each in missing}
                 return

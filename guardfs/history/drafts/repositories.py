@@ -21,7 +21,7 @@ from guardfs.git import objects
 from guardfs.git.layout import is_git_folder
 from guardfs.git.refs import OBJECT_ID
 from guardfs.git.scratch import GitError, ScratchRepository, scratch_repository
-from guardfs.history.checkpoints.model import Change, Entry, ancestors
+from guardfs.history.checkpoints.model import Change, Entry, ancestors, parent_of
 from guardfs.history.drafts.branches import Branches
 from guardfs.history.drafts.changes import ChangeSet
 from guardfs.history.drafts.versions import location, on_disk, opened
@@ -54,9 +54,11 @@ class _RefusedError(Exception):
 def plan_repositories(change_set: ChangeSet, paths: Sequence[str], named: Collection[str]) -> list[RepositoryPlan]:
     """With `paths`, a repository is chosen whole, by its git folder or one above that."""
     is_common = cache(lambda folder: is_git_folder(folder) and not os.path.lexists(f"{folder}/commondir"))
+    holder = cache(lambda folder: next(filter(is_common, (folder, *ancestors(folder))), None))
     groups: defaultdict[str, list[Change]] = defaultdict(list)
     for change in change_set.changes:
-        if folder := next(filter(is_common, (change.path, *ancestors(change.path))), None):
+        was_folder = change.old and change.old.is_folder
+        if folder := change.path if was_folder and is_common(change.path) else holder(parent_of(change.path)):
             groups[folder].append(change)
     plans = []
     for folder, changes in groups.items():

@@ -1,6 +1,6 @@
 """A stored draft: a folder in the state folder, which nothing but `accept` and `discard` removes.
 
-drafts/ID/draft.json    its workspaces, runs and the roots of its layers
+drafts/ID/draft.json    its workspaces, runs, policy file and the roots of its layers
 drafts/ID/bases         the merge bases
 drafts/ID/N/upper, work the Nth layer, as the kernel's overlayfs keeps it with `userxattr`
 """
@@ -83,6 +83,12 @@ class Draft:
             stored["runs"].append(session)
         self._load()
 
+    def note_policy_file(self, path: str) -> None:
+        """A run's `--policy`, whose rules still say at the accept which files are protected."""
+        with editing_store(self._file, VERSION) as stored:
+            stored["policy_file"] = path
+        self._load()
+
     def add_layers(self, roots: Sequence[str]) -> list[Layer]:
         """The layers over these real folders. Those that the draft lacks are made."""
         if new := [root for root in dict.fromkeys(roots) if root not in [layer.root for layer in self.layers]]:
@@ -137,6 +143,7 @@ class Draft:
         self.created: float = stored["created"]
         self.workspaces: list[str] = stored["workspaces"]
         self.runs: list[str] = stored["runs"]
+        self.policy_file: str | None = stored.get("policy_file")
         self.layers = [self._layer(number, root) for number, root in enumerate(stored["roots"])]
 
 

@@ -3,6 +3,7 @@
 Each is an `Entry` whose digest says where the content lies, so that nothing is read until it is needed.
 """
 
+import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -99,12 +100,13 @@ def entry_of(path: str, status: os.stat_result) -> Entry:
 def on_disk(path: str) -> Entry | None:
     """What is at a path now. Behind a link there is nothing."""
     try:
+        os.lstat(path)  # most of a draft's paths are new, and this finds that out in one call
         with opened_parent(path) as (folder, name):
             return entry_of(path, os.lstat(name, dir_fd=folder))
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except PermissionError:
-        return Entry(stat.S_IFREG, gap=Gap.UNREADABLE)
+    except OSError as error:
+        return None if error.errno == errno.ELOOP else Entry(stat.S_IFREG, gap=Gap.UNREADABLE)
 
 
 def is_current(entry: Entry, status: os.stat_result) -> bool:

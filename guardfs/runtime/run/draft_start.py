@@ -10,7 +10,8 @@ from guardfs.base import places
 from guardfs.base.errors import SetupError, UsageError
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within_any
-from guardfs.core.policy.loading import setting_paths
+from guardfs.core.policy.loading import setting_paths, user_policy_file
+from guardfs.core.policy.rules import Layer
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.sandbox.layers import LayerKeeper, add_layers, roots_for
 from guardfs.core.sandbox.plan import MountPlan
@@ -44,6 +45,9 @@ def drafting(resumed: str | None, policy: Policy, plan: MountPlan, footprint: Fo
             draft.take_up(footprint.session)
         try:
             _require_attributes(draft.folder)
+            for each in policy.documents:
+                if each.layer is Layer.USER and not each.shipped and each.source != user_policy_file():
+                    draft.note_policy_file(each.source)
             undrafted = [os.path.realpath(path) for path in setting_paths(policy, "sandbox", "undrafted")]
             layers = draft.add_layers(roots_for(policy, undrafted, [layer.root for layer in draft.layers]))
             add_layers(plan, policy, layers, undrafted)
