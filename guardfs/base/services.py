@@ -53,9 +53,15 @@ def tokens_by_format(content: bytes) -> Iterator[tuple[int, int, str]]:
     """The start, end and service of each token, in no order. A pattern is compiled only if its prefix is there."""
     starts = set[int]()
     for prefix, body, name in _formats():
-        if prefix in content:
-            literal = re.escape(prefix)
-            for found in re.finditer(rb"%b(?<![A-Za-z0-9_]%b)(?:%b)" % (literal, literal, body), content):
-                if found.start() not in starts:
-                    starts.add(found.start())
-                    yield found.start(), found.end(), name
+        end = 0
+        while (start := content.find(prefix, end)) >= 0:
+            end = start + len(prefix)
+            if start not in starts and starts_word(content, start) and (rest := re.compile(body).match(content, end)):
+                starts.add(start)
+                yield start, (end := rest.end()), name
+
+
+def starts_word(content: bytes, offset: int) -> bool:
+    """An escape, as in JSON's `\\n`, ends a word too."""
+    before = content[max(offset - 2, 0) : offset]
+    return not (before[-1:].isalnum() or before.endswith(b"_")) or before in (b"\\n", b"\\t")

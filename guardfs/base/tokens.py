@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from guardfs.base.services import service_of_variable, tokens_by_format
+from guardfs.base.services import service_of_variable, starts_word, tokens_by_format
 
 MIN_LENGTH = 8  # a shorter value would turn up in replies by chance
 _MIN_WITHOUT_DIGITS = 20
@@ -60,8 +60,7 @@ def _by_name(content: bytes, bound: Collection[str]) -> Iterator[Token]:
         word, end = name.encode(), 0
         while (start := content.find(word, end)) >= 0:
             end = start + len(word)
-            before = content[start - 1 : start]
-            if before.isalnum() or before in (b"_", b"$") or content.endswith(b"${", 0, start):
+            if not starts_word(content, start) or content.endswith((b"$", b"${"), 0, start):
                 continue
             if found := re.compile(_VALUE).match(content, end):
                 group, end = found.lastindex or 0, found.end()

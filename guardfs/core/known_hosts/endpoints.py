@@ -45,9 +45,10 @@ def texts_of(paths: Sequence[str], home: str) -> Iterator[tuple[str, str]]:
 
 def endpoints(scope: str, mentioning: Sequence[str] = ("",)) -> Iterator[Endpoint]:
     """Whoever wrote them. A file that holds none of the words `mentioning` is not parsed."""
+    home = places.home()
     for settings in table()["settings"]:
         in_project = [f"{glob.escape(scope)}/{name}" for name in settings.get("in_project", ())]
-        for path, text in texts_of(settings["paths"] if scope == HOME else in_project, places.home()):
+        for path, text in texts_of(settings["paths"] if scope == HOME else in_project, home):
             if any(word in text for word in mentioning):
                 with suppress(ValueError, RecursionError):  # its agent cannot read it either
                     found = islice(_in_file(path, text, settings), _MAX_ENDPOINTS)
@@ -56,7 +57,7 @@ def endpoints(scope: str, mentioning: Sequence[str] = ("",)) -> Iterator[Endpoin
 
 def _in_file(path: str, text: str, settings: Table) -> Iterator[tuple[str, str, str]]:
     if "pattern" in settings:
-        for found in re.finditer(settings["pattern"], text):
+        for found in re.finditer(settings["pattern"], text) if "//" in text else ():
             url = f"http://{found['url']}" if f"http://{found['url']}/" in text else found["url"]
             yield found.groupdict().get("name", "").upper(), url, found[0]
         return

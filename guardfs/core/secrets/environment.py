@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from guardfs.base import masking
@@ -36,10 +37,12 @@ def screen(environment: dict[bytes, bytes], vault: Vault, passed: Collection[str
     for name in suspects:
         if not is_placeholder(variables[name]):
             masking.remember(variables[name])
+    everything = b"\n".join(variables.values())  # one search is quicker than one for each variable
+    spotted = {everything[token.start : token.end] for token in vault.find(everything)}
     for name, value in variables.items():
         if name in passed:
             kept[name] = value
-        elif tokens := _tokens(name, value, vault, name in mentioned):
+        elif tokens := _tokens(name, value, vault, name in mentioned, spotted):
             kept[name] = _with_stand_ins(value, tokens, vault) if vault.is_active else value
             real_tokens += [] if vault.is_active else [name]
             if name not in chosen and name in suspects and _leaves_a_secret(name, value, tokens):
@@ -70,7 +73,7 @@ def unswappable(agent: str | None, environment: dict[bytes, bytes], argv: Sequen
     return needed
 
 
-def _tokens(name: str, value: bytes, vault: Vault, is_mentioned: bool) -> list[Token]:
+def _tokens(name: str, value: bytes, vault: Vault, is_mentioned: bool, spotted: set[bytes]) -> list[Token]:
     """The parts of a value that can be swapped."""
     if name in vault.audience.of_variable:
         is_token = len(value) >= MIN_LENGTH
@@ -82,7 +85,7 @@ def _tokens(name: str, value: bytes, vault: Vault, is_mentioned: bool) -> list[T
         logins = [found for found in re.finditer(_URL_LOGIN, value) if len(found[2]) >= MIN_LENGTH]
         urls = {found: os.fsdecode(b"%b://%b" % (found[1], found[3])) for found in logins}
         return [Token(*found.span(2), url=url, encoding="url") for found, url in urls.items()]
-    return [] if len(value) < 2 * MIN_LENGTH or _is_listed(name, "encoded") else vault.find(value)
+    return vault.find(value) if any(each in value for each in spotted) and not _is_listed(name, "encoded") else []
 
 
 def _with_stand_ins(value: bytes, tokens: list[Token], vault: Vault) -> bytes:
@@ -116,8 +119,13 @@ def _has_remote_password(value: bytes) -> bool:
 
 
 def _is_listed(name: str, kind: str) -> bool:
-    name = name.upper()
-    return any(
-        name == each or (each[0] == "*" and name.endswith(each[1:])) or (each[-1] == "*" and name.startswith(each[:-1]))
-        for each in table()["environment"][kind]
-    )
+    whole, starts, ends = _names(kind)
+    return (name := name.upper()) in whole or name.startswith(starts) or name.endswith(ends)
+
+
+@cache
+def _names(kind: str) -> tuple[set[str], tuple[str, ...], tuple[str, ...]]:
+    """Whole names, starts and ends. Compiling them as globs would take milliseconds."""
+    listed = table()["environment"][kind]
+    starts = tuple(each[:-1] for each in listed if each.endswith("*"))
+    return set(listed), starts, tuple(each[1:] for each in listed if each.startswith("*"))

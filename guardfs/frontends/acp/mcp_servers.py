@@ -7,9 +7,9 @@ from contextlib import suppress
 from guardfs.base.errors import GuardfsError
 from guardfs.base.language import tr
 from guardfs.base.masking import mask_credentials
+from guardfs.base.tokens import MIN_LENGTH
 from guardfs.base.wire import Message
 from guardfs.core.secrets.audience import recipient_of_url
-from guardfs.core.secrets.stand_ins import MIN_LENGTH
 from guardfs.core.secrets.vault import Vault
 from guardfs.frontends.acp.messages import fields, items
 
