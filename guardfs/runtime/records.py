@@ -46,7 +46,7 @@ class Records(ChangeObserver):
         self.run_log = RunLog(self._log, guard.session, guard.command, guard.policy.workspaces, self._stored, **facts)
         names = guard.plan.watched_only if guard.plan else ()
         mounts = guard.plan.mounts if guard.plan and guard.facts.exec_gate else ()
-        heard = [mount.path for mount in mounts if mount.kind is Kind.NATIVE]
+        heard = [mount.path for mount in mounts if mount.kind in (Kind.NATIVE, Kind.LAYER)]
         self._watcher = Watcher(guard.policy, self._escaped, self._warn, names, self._content_at_start, heard)
         self._undo_recorder: UndoRecorder | None = None
         self._pruner = threading.Thread(target=self._start_log_and_prune, daemon=True)
@@ -160,6 +160,8 @@ class Records(ChangeObserver):
             self._pruner.start()
 
     def _escaped(self, path: str, operation: Operation) -> None:
+        if self._guard.plan and self._guard.plan.layer_at(path):
+            return  # the sandbox writes to its draft there, so this is the person's own change
         self._escapes.setdefault(path, operation)
         try:
             self.run_log.escape(path, operation)
