@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 # Each module has `register(commands: Subcommands)`, which adds these subcommands.
 MODULES = {
-    "run": ("run",),
+    "run": ("run", "acp"),
     "mount": ("mount",),
     "questions": ("prompt", "pending", "approve", "deny"),
     "grants": ("grants", "grant", "revoke"),
@@ -31,8 +31,8 @@ MODULES = {
     "approvers": ("web", "daemon"),
     "install": ("install", "uninstall", "doctor"),
 }
-_MUST_START_FAST = ("run", "hook")
-_FAILURE_STATUS = {"run": 125, "check": 2, "hook": 2}
+_MUST_START_FAST = ("run", "acp", "hook")
+_FAILURE_STATUS = {"run": 125, "acp": 125, "check": 2, "hook": 2}
 
 
 def build_parser(subcommand: str | None = None) -> "ArgumentParser":

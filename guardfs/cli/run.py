@@ -1,8 +1,9 @@
-"""`guardfs run`."""
+"""`guardfs run` and `guardfs acp`."""
 
 import argparse
 import os
 import signal
+from functools import partial
 from typing import TYPE_CHECKING
 
 from guardfs.base.errors import UsageError
@@ -16,9 +17,12 @@ if TYPE_CHECKING:
 
 
 def register(commands: Subcommands) -> None:
-    parser = commands.add("run", run, tr("run a command under a guard"), usage_status=125)
-    parser.usage = "guardfs run [OPTION]... -- COMMAND..."
-    add_run_options(parser)
+    for_editors = tr("run an agent under a guard, for an editor that speaks the Agent Client Protocol")
+    for name, summary in (("run", tr("run a command under a guard")), ("acp", for_editors)):
+        parser = commands.add(name, run, summary, usage_status=125)
+        parser.usage = f"guardfs {name} [OPTION]... -- COMMAND..."
+        parser.set_defaults(for_editor=name == "acp")
+        add_run_options(parser)
 
 
 def add_run_options(parser: Parser) -> None:
@@ -44,15 +48,31 @@ def run(options: argparse.Namespace) -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         # Python drops a KeyboardInterrupt that strikes in one of an import's callbacks. The janitor clears up.
         signal.signal(signal.SIGINT, lambda *_: os._exit(128 + signal.SIGINT))
+    from guardfs.frontends.acp.recognition import started_by_editor
     from guardfs.runtime.run.prepare import prepare_run
 
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise UsageError(tr("Name the command to guard, as in: guardfs run -- claude"))
+    if options.for_editor or started_by_editor(command):
+        return _run_for_editor(options, command)
     with prepare_run(run_options(options, command)) as prepared:
         from guardfs.runtime.run.supervisor import RunGuard  # only now, so that bubblewrap starts first
 
         return RunGuard(prepared).run()
+
+
+def _run_for_editor(options: argparse.Namespace, command: list[str]) -> int:
+    from guardfs.frontends.acp.recognition import adapted_agent
+    from guardfs.frontends.acp.streams import EditorStreams
+    from guardfs.runtime.run.prepare import prepare_run
+
+    options.profile = options.profile or adapted_agent(command)
+    with EditorStreams() as streams, prepare_run(run_options(options, command)) as prepared:
+        from guardfs.runtime.run.editor import connect_editor
+        from guardfs.runtime.run.supervisor import RunGuard
+
+        return RunGuard(prepared, partial(connect_editor, streams, prepared.vault, ())).run()
 
 
 def run_options(options: argparse.Namespace, command: list[str]) -> "RunOptions":

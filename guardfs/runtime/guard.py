@@ -9,7 +9,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -72,6 +72,7 @@ class Guard(ABC):
         self.before_change: BeforeChange = lambda change, tid: None  # of the overlay
         self.record_workspace: Callable[[str], None] = lambda folder: None  # blocks for its first checkpoint
         self.summary_parts: list[Callable[[], list[str]]] = []  # each is called once the guard has ended
+        self.frontend: AbstractAsyncContextManager[None] | None = None  # takes the terminal's place, as an editor does
         self.exit_status: int | None = None
         self._faults: list[str] = []
 

@@ -31,6 +31,10 @@ _LAST_OUTPUT_SECONDS = 2.0
 @asynccontextmanager
 async def attached_terminal(guard: Guard, sandbox: Sandbox, inheritance: Inheritance) -> AsyncIterator[None]:
     """Relays the sandbox's terminal. With `--prompt auto`, questions are asked there too."""
+    if guard.frontend is not None:  # an editor that runs in a terminal keeps that terminal to itself
+        async with guard.frontend:
+            yield
+        return
     device = find_terminal()
     if device is None:
         guard.broker.listeners.append(_print_progress)

@@ -64,8 +64,15 @@ class _Outbox:
         os.close(self._descriptor)
 
 
+def connect_editor(
+    streams: EditorStreams, vault: Vault, passed: Collection[str], guard: Guard, sandbox: Sandbox
+) -> None:
+    """`passed` names the secrets that the agent may have."""
+    guard.frontend = _attached_editor(guard, sandbox, streams, vault, passed)
+
+
 @asynccontextmanager
-async def attached_editor(
+async def _attached_editor(
     guard: Guard, sandbox: Sandbox, streams: EditorStreams, vault: Vault, passed: Collection[str]
 ) -> AsyncIterator[None]:
     """Relays the protocol while the block runs. With `--prompt auto`, questions are asked in the editor too."""
@@ -116,7 +123,7 @@ async def attached_editor(
             nursery.start_soon(task)
         async with trio.open_nursery() as output:
             output.start_soon(read_agent)
-            output.start_soon(_in_thread, _copy_log, streams.agent_log)
+            output.start_soon(_in_thread, _copy, streams.agent_log, streams.log)
             yield
             streams.close_agent_ends()
             nursery.cancel_scope.deadline = trio.current_time() + _LAST_OUTPUT_SECONDS
@@ -147,6 +154,6 @@ def _write(descriptor: int, data: bytes) -> bool:
     return True
 
 
-def _copy_log(descriptor: int) -> None:
-    while chunk := _read(descriptor):
-        _write(2, chunk)
+def _copy(source: int, target: int) -> None:
+    while chunk := _read(source):
+        _write(target, chunk)
