@@ -10,6 +10,8 @@ from contextlib import suppress
 from guardfs.core.network.relay import Stream, send_all, send_eof
 
 _RECORD = 1 << 14
+# Once glibc has freed a block this large, it reuses the buffers of a stream, and no longer maps each anew.
+bytes(8 << 20)
 
 
 class Channel:
