@@ -33,7 +33,7 @@ class HttpRelay:
         self._client, self._server, self._real_values, self._stand_ins = client, server, real_values, stand_ins
         self._inner, self._outer = h11.Connection(h11.SERVER, _MAX_HEAD), h11.Connection(h11.CLIENT, _MAX_HEAD)
         self._exchange: Exchange | None = None
-        self._replied, self._has_ended = trio.Event(), False
+        self._replied, self.server_has_ended = trio.Event(), False
 
     async def send_requests(self, first: bytes) -> None:
         """Starts with what the client has sent already. Raises `OSError` or `NotHttpError`."""
@@ -54,14 +54,16 @@ class HttpRelay:
                 elif inner.their_state is h11.SWITCHED_PROTOCOL:
                     await _copy(inner.trailing_data[0], self._client, self._server, Replacer({}))
                     break
-                elif self._has_ended:
+                elif self.server_has_ended:
                     break
                 else:
                     await replied.wait()
         except h11.ProtocolError as error:
             if self._exchange is None and not inner.trailing_data[1]:
                 raise NotHttpError from error
-            if not (inner.trailing_data[1] or self._has_ended):  # a client may give up half way, and await the reply
+            if not (
+                inner.trailing_data[1] or self.server_has_ended
+            ):  # a client may give up half way, and await the reply
                 raise ConnectionAbortedError from error
         await _flush(ready, self._server)
         await self._server.close(self._client.has_said_goodbye)
@@ -96,7 +98,7 @@ class HttpRelay:
         except (h11.ProtocolError, zlib.error) as error:
             if not outer.trailing_data[1]:  # if the server has closed, the client sees that for itself
                 raise ConnectionAbortedError from error
-        self._has_ended = True
+        self.server_has_ended = True
         self._wake_requests()
         await _flush(ready, self._client)
         await self._client.close(self._server.has_said_goodbye or self._inner.our_state is h11.MUST_CLOSE)

@@ -19,7 +19,6 @@ from guardfs.core.network.rewriting import UnreadableReplyError
 
 RealValues = Callable[[Destination], Awaitable[Mapping[bytes, bytes]]]
 _MANY_AUTHORITIES = 50  # a few hashed names may be an administrator's additions to the bundle
-_UNUSED_SECONDS = 0.5  # a client that drops a spare connection keeps it for longer
 
 
 class OpeningError(Exception):
@@ -31,7 +30,7 @@ class RejectedError(OpeningError):
 
 
 class HungUpError(Exception):
-    """The client left as soon as it had seen the certificate. It may pin another, or may just not need the host."""
+    """The client saw the certificate, and left with no request. It may pin another, or may just not need the host."""
 
 
 class Contexts:
@@ -40,6 +39,12 @@ class Contexts:
     def __init__(self, certificates: Certificates) -> None:
         self._certificates = certificates
         self._for_client: dict[str, ssl.SSLContext] = {}
+
+    async def both(self, host: str) -> tuple[ssl.SSLContext, ssl.SSLContext]:
+        """For the client, and for the real host."""
+        if host not in self._for_client:
+            await trio.to_thread.run_sync(lambda: (self.for_server, self.for_client(host)), abandon_on_cancel=True)
+        return self.for_client(host), self.for_server
 
     @cached_property
     def for_server(self) -> ssl.SSLContext:
@@ -84,51 +89,33 @@ class OpenedConnection:
 
     def __init__(self, client: Channel, server: Channel, port: int, real_values: RealValues) -> None:
         self._client, self._server, self._port, self._real_values = client, server, port, real_values
-        self.was_used = False
+        self._was_used = False
 
     async def start_tls(self, contexts: Contexts, host: str, greeting: bytes) -> None:
-        """The real host comes first, so that a client never sees a good certificate in place of a bad one."""
-        inner, outer = await trio.to_thread.run_sync(
-            lambda: (contexts.for_client(host), contexts.for_server), abandon_on_cancel=True
-        )
+        """Both handshakes run at once, so the client's costs no time. Nothing is relayed until both have succeeded."""
+        inner, outer = await contexts.both(host)
         self._server = server = TlsChannel(self._server, outer, host=host)
         self._client = client = TlsChannel(self._client, inner, greeting=greeting)
         try:
-            await server.shake_hands()
-        except ssl.SSLCertVerificationError as error:
-            cause = tr(
-                "its certificate is not trusted ({cause}), so it gets no token. If you trust its issuer, "
-                "name that certificate's file in SSL_CERT_FILE before `guardfs run`.",
-                cause=error.verify_message.rstrip("."),
-            )
-            raise OpeningError(cause) from error
-        except ssl.SSLError as error:
-            raise OpeningError(_with_way_out(tr("TLS to it failed ({cause}).", cause=error.reason))) from error
-        try:
-            await client.shake_hands()
-        except ssl.SSLError as error:
-            cause = tr(
-                "the program rejected guardfs's certificate: it pins one, or has its own list of authorities. "
-                "If it needs no token, run it again, and it connects directly."
-            )
-            raise RejectedError(_with_way_out(cause)) from error
-        except OSError as error:
-            raise HungUpError from error
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(_greet_client, client)
+                await _greet_server(server)
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from group
 
     def start_http(self, pairs: Mapping[bytes, bytes]) -> None:
         stand_ins = {real: stand_in for stand_in, real in pairs.items()}
         self._relay = HttpRelay(self._client, self._server, self._real_values_for, stand_ins)
 
     async def send_requests(self, first: bytes) -> None:
-        began = trio.current_time()
         try:
             await self._relay.send_requests(first)
         except NotHttpError as error:
             raise OpeningError(needs_other_protocol()) from error
         except OSError:
-            if self.was_used:
+            if self._was_used:
                 raise
-        if not self.was_used and trio.current_time() - began < _UNUSED_SECONDS:
+        if not (self._was_used or self._relay.server_has_ended):
             raise HungUpError
 
     async def send_replies(self) -> None:
@@ -141,9 +128,36 @@ class OpenedConnection:
             raise OpeningError(_with_way_out(tr("TLS to it failed ({cause}).", cause=error.reason))) from error
 
     async def _real_values_for(self, request: h11.Request) -> Mapping[bytes, bytes]:
-        self.was_used = True
+        self._was_used = True
         site = _site_of(request, self._port)
         return await self._real_values(site) if site else {}
+
+
+async def _greet_server(server: TlsChannel) -> None:
+    try:
+        await server.shake_hands()
+    except ssl.SSLCertVerificationError as error:
+        cause = tr(
+            "its certificate is not trusted ({cause}), so it gets no token. If you trust its issuer, "
+            "name that certificate's file in SSL_CERT_FILE before `guardfs run`.",
+            cause=error.verify_message.rstrip("."),
+        )
+        raise OpeningError(cause) from error
+    except ssl.SSLError as error:
+        raise OpeningError(_with_way_out(tr("TLS to it failed ({cause}).", cause=error.reason))) from error
+
+
+async def _greet_client(client: TlsChannel) -> None:
+    try:
+        await client.shake_hands()
+    except ssl.SSLError as error:
+        cause = tr(
+            "the program rejected guardfs's certificate: it pins one, or has its own list of authorities. "
+            "If it needs no token, run it again, and it connects directly."
+        )
+        raise RejectedError(_with_way_out(cause)) from error
+    except OSError as error:
+        raise HungUpError from error
 
 
 def _site_of(request: h11.Request, port: int) -> Destination | None:

@@ -29,12 +29,17 @@ class Swap:
         self.sandbox_ports: Container[int] = ()  # of this machine, where the sandbox's own servers have listened
         # By command line and site, whether the program took the certificate.
         self.accepts: dict[tuple[str, Destination], bool] = {}
+        self._known: dict[tuple[Destination, bool], tuple[int, dict[bytes, bytes]]] = {}  # with the vault's generation
 
     async def real_values(self, site: Destination, tls: bool) -> dict[bytes, bytes]:
         """By stand-in. A file's first read can add one, so ask anew for each request."""
         if site.host == LOCALHOST and site.port in self.sandbox_ports:
             return {}
-        return await trio.to_thread.run_sync(self._look_up, site, tls, abandon_on_cancel=True)
+        generation, known = self.vault.generation, self._known.get((site, tls))
+        if known is None or known[0] != generation:
+            pairs = await trio.to_thread.run_sync(self._look_up, site, tls, abandon_on_cancel=True)
+            known = self._known[site, tls] = generation, pairs
+        return known[1]
 
     def _look_up(self, site: Destination, tls: bool) -> dict[bytes, bytes]:
         if pairs := self.vault.pairs(site, tls):

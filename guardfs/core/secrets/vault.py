@@ -45,6 +45,7 @@ class Vault:
         self._home = policy.home
         self._lock = threading.Lock()
         self._secrets: dict[bytes, _Secret] = {}  # by real value
+        self.generation = 0  # what `pairs` gave holds until this changes
         self._reals: dict[bytes, bytes] = {}  # by stand-in
 
     def stand_in(
@@ -77,6 +78,7 @@ class Vault:
                 known.paths.union(filter(None, [path])),
             )
             self._reals[known.stand_in] = real
+            self.generation += 1
         # The sandbox can write a "token" of its choice, and must not blank a path or a URL in a question with it.
         if not real.translate(None, _TOKEN_CHARACTERS) and not is_placeholder(real):
             masking.remember(real)
