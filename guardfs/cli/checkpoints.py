@@ -5,12 +5,12 @@ import json
 import os
 import sys
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 from guardfs.base import client, own_changes
-from guardfs.base.errors import PolicyError, UsageError
+from guardfs.base.errors import PolicyError, StorageError, UsageError
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within, is_within_any
 from guardfs.base.text import printable, say, shortened
@@ -183,9 +183,29 @@ def _targets(name: str | None, stack: ExitStack) -> list[tuple["History", "Check
     if not found:
         with closing(history_here()) as history:
             target = history.find(name)
+        if not name:
+            _refuse_after_draft(target.time)
         name = name or target.session
         found = History.naming(name)
     return [(stack.enter_context(closing(history)), history.find(name)) for history in found]
+
+
+def _refuse_after_draft(since: float) -> None:
+    """A draft's run has no checkpoints, so a rewind that means it would take back the run before."""
+    from guardfs.log.search import Filter
+    from guardfs.log.store import Log
+    from guardfs.review.runs import latest_run
+
+    rows = []
+    with suppress(StorageError, UsageError), closing(Log()) as log:
+        rows = list(log.rows(Filter(latest_run(real_folder(".")), kind="session"))) if log.exists() else []
+    if any(row.details.get("draft") and row.time > since for row in rows):
+        text = tr(
+            "The latest run, {run}, wrote only to a draft, which `guardfs discard` drops. "
+            "To rewind an earlier run, name it: `guardfs checkpoints` lists them.",
+            run=rows[0].session,
+        )
+        raise UsageError(text)
 
 
 def _named_path(path: str, workspace: str) -> str:
