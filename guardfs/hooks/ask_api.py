@@ -30,7 +30,7 @@ class AskApi:
     """The requests of the ask socket. `keep` copies what an approved call would destroy."""
 
     def __init__(self, broker: Broker, policy: Policy, processes: ProcessTree, facts: Facts, keep: Keep) -> None:
-        self.stays_in_draft: Callable[[Finding], bool] = lambda finding: False
+        self.is_excused: Callable[[Finding], bool] = lambda finding: False
         self._control = ControlApi(broker, facts)
         self._has_exec_gate = bool(facts.exec_gate)
         self._broker, self._policy, self._processes, self._keep = broker, policy, processes, keep
@@ -102,7 +102,7 @@ class AskApi:
 
     async def _report(self, call: ToolCall) -> Report:
         report = await trio.to_thread.run_sync(self._judge.report, call, limiter=self._one_thread)
-        return report._replace(findings=tuple(each for each in report.findings if not self.stays_in_draft(each)))
+        return report._replace(findings=tuple(each for each in report.findings if not self.is_excused(each)))
 
 
 def _timeout(message: Message) -> float:

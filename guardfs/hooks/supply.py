@@ -1,8 +1,9 @@
 """Gives an agent guardfs's hook for one run, and changes none of its settings.
 
-The hook has two halves. Before a tool writes a file, it asks, so that a refusal becomes the tool's result. After any
-tool, it tells the model what was refused meanwhile. Shell commands are left to the exec gate and the overlay, which
-see what a command really does and so ask less often than a reading of its text would.
+The hook has two halves. Before a tool writes a file, it asks, so that a refusal becomes the tool's result, and before
+one reads, it keeps it from the agent's login. After any tool, it tells the model what was refused meanwhile. Shell
+commands are left to the exec gate and the overlay, which see what a command really does and so ask less often than a
+reading of its text would.
 """
 
 import json
@@ -46,10 +47,7 @@ def supply_for(agent: str | None, exec_gate: bool, environment: dict[str, str]) 
     """The hook's files and settings for an agent. `environment` is the one that it would otherwise start with."""
     if agent not in _SUPPLIERS:
         return Supply()
-    # opencode 1 runs no hook after a tool that failed, so there a read is asked about beforehand too.
-    left_out = {"shell"} if exec_gate else set()
-    left_out |= set() if agent == "opencode" else {"reads"}
-    tools = [name for name, tool in TOOLS[agent].items() if tool.kind not in left_out]
+    tools = [name for name, tool in TOOLS[agent].items() if not (exec_gate and tool.kind == "shell")]
     return _SUPPLIERS[agent](tools, environment)
 
 

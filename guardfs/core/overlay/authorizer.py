@@ -20,6 +20,7 @@ from guardfs.core.overlay.intents import Intent, Judge
 from guardfs.core.overlay.requests import exempt_request, request_for
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Actor, ProcessTree
+from guardfs.core.secrets.token_files import TokenFiles
 
 Plan = Callable[[Judge], Intent]  # describes a handler's operation, from the paths that its files have now
 # Called with a change and its thread before it is made. It may return a step to await first, which can refuse it.
@@ -104,7 +105,9 @@ class Authorizer:
         observer: ChangeObserver,
         hints: Hints,
         before_change: BeforeChange = lambda change, tid: None,
+        tokens: TokenFiles | None = None,
     ) -> None:
+        self.tokens = tokens  # None where the sandbox sees real tokens
         self.processes = processes
         self.pauses = pauses
         self.hints = hints
@@ -197,7 +200,7 @@ class Authorizer:
             self._logged_exemptions.add((program, access, path))
 
     def _judge(self, tid: int) -> Judge:
-        return Judge(self.policy, self.processes.actor(tid), self.hints)
+        return Judge(self.policy, self.processes.actor(tid), self.hints, self.tokens)
 
     def _request(self, tid: int, plan: Plan) -> Request | None:
         judge = self._judge(tid)

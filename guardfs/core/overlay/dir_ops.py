@@ -17,6 +17,7 @@ from guardfs.core.overlay.intents import Intent, Judge
 from guardfs.core.overlay.read_ops import handler
 from guardfs.core.overlay.staging import callers_umask, put_copy_in_place
 from guardfs.core.overlay.write_ops import FORWARDED_FLAGS, WriteOps, file_info
+from guardfs.core.secrets.token_files import content_of, overwrite
 
 
 class Overlay(WriteOps):
@@ -60,6 +61,7 @@ class Overlay(WriteOps):
         if not self.locks.take(node, fd, flags):  # a program on the host locked the new file first
             self._close(fd)
             return await self._open_what_appeared(parent, name, flags, ctx.pid)
+        file.view = self.view_of(node, fd, ctx.pid)
         if authorization.intent.judges_writes:
             file.judged_whole = file.remove_if_empty = True
         node.lookups += 1
@@ -128,6 +130,7 @@ class Overlay(WriteOps):
             self.staging.drop(parent, name)
             return
         with suppress(DiscardError), await self._admit_removal(parent, name, ctx.pid, folder=False):
+            self._remember_tokens(parent, name)
             os.unlink(name, dir_fd=self.nodes.fd(parent))
 
     @handler
@@ -175,8 +178,15 @@ class Overlay(WriteOps):
             raise OSError(errno.EBUSY, "a mount of the sandbox lies beneath it")
         with await self.authorizer.admit(ctx.pid, plan, bounce_at) as authorization:
             source, target = self.nodes.fd(old_parent), self._real_folder(new_parent)
-            if authorization.intent.judged is None:
+            for parent, name in ends:
+                self._remember_tokens(parent, name)
+            if self._keeps_login(self.nodes.path_in(old_parent, old_name), new_parent, new_name):
+                if not exchange:
+                    os.unlink(old_name, dir_fd=source)
+            elif authorization.intent.judged is None:
                 renameat2(source, old_name, target, new_name, flags)
+                for parent, name in ends[not exchange :]:
+                    self._restore_tokens(parent, name)
             else:
                 mode = os.lstat(old_name, dir_fd=source).st_mode
                 self._land_judged(authorization.intent, mode, target, new_name, flags)
@@ -209,6 +219,7 @@ class Overlay(WriteOps):
             source, target = self.nodes.fd(node), self._real_folder(parent)
             if authorization.intent.judged is None:
                 os.link(proc_path(source), new_name, dst_dir_fd=target, follow_symlinks=True)
+                self._restore_tokens(parent, new_name)
             else:
                 self._land_judged(authorization.intent, os.fstat(source).st_mode, target, new_name, RENAME_NOREPLACE)
         authorization.note_new_name()
@@ -231,11 +242,41 @@ class Overlay(WriteOps):
             raise
         with authorization:
             folder = self._real_folder(parent)
+            self._remember_tokens(parent, name)
+            if self._keeps_login(proc_path(self.nodes.fd(node)), parent, name):
+                return
             if authorization.intent.judged is not None:
                 self._land_judged(authorization.intent, os.fstat(node.fd).st_mode, folder, name, flags)
                 return
             self.staging.land(node, parent, name, replace=not flags & RENAME_NOREPLACE)
+            self._restore_tokens(parent, name)
             self.follow_move(authorization)
+
+    def _remember_tokens(self, parent: Node, name: bytes) -> None:
+        if self.tokens:
+            self.tokens.remember(self.nodes.path_in(parent, name))
+
+    def _keeps_login(self, holder: str, parent: Node, name: bytes) -> bool:
+        """Whether the content at `holder` must not take this name."""
+        file = self.tokens and self.tokens.paths.at(path := self.nodes.path_in(parent, name))
+        return bool(self.tokens and file and file.agents and self.tokens.keeps_login(path, content_of(holder)))
+
+    def _restore_tokens(self, parent: Node, name: bytes) -> None:
+        """Puts the real values into a file that has just got this name. Its open handles go on seeing stand-ins."""
+        if self.tokens is None or not self.tokens.paths.at(path := self.nodes.path_in(parent, name)):
+            return
+        node, found = self.nodes.find(parent, name)
+        handles = [file for file in self.files.values() if file.node is node]
+        for file in handles:
+            file.view = file.view if file.view and file.view.is_real else self.view_of(node, file.fd, 0)
+        content = content_of(path) if node.kind == stat.S_IFREG else b""
+        if (real := self.tokens.restored(path, content)) != content:
+            # Another hard link must not get them.
+            if writers := [file for file in handles if file.writable and found.st_nlink == 1]:
+                overwrite(writers[0].fd, real)
+            else:
+                put_copy_in_place(real, found.st_mode, self.nodes.fd(parent), name, 0)
+        self.nodes.forget(node, 0)
 
     def _land_judged(self, intent: Intent, mode: int, folder: int, name: bytes, flags: int) -> None:
         assert intent.judged is not None

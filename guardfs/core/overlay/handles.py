@@ -9,6 +9,7 @@ from guardfs.base import kernel
 from guardfs.core.approval.requests import Effect
 from guardfs.core.overlay.authorizer import Authorization
 from guardfs.core.overlay.inodes import Node
+from guardfs.core.overlay.token_view import TokenView
 
 
 @dataclass(eq=False, slots=True)
@@ -30,6 +31,7 @@ class OpenFile(Handle):
     command: str = ""  # of the program that opened it, if it is judged whole
     moved: bool = False  # another process gave the file a name that asks, so each write is judged
     remove_if_empty: bool = False
+    view: TokenView | None = None  # of a file that may hold tokens
 
     @property
     def writable(self) -> bool:
@@ -47,9 +49,19 @@ class OpenFile(Handle):
 
     def write(self, offset: int, data: bytes) -> int:
         # The kernel's idea of the end is stale if the host has appended since.
-        written = kernel.append(self.fd, data) if self._appends(offset) else os.pwrite(self.fd, data, offset)
+        appends, written = self._appends(offset), len(data)
+        if self.view and self.view.takes_writes:
+            self.view.write(None if appends else offset, data)
+        else:
+            written = kernel.append(self.fd, data) if appends else os.pwrite(self.fd, data, offset)
         self.node.size = max(self.node.size, offset + written)
         return written
+
+    def resize(self, size: int) -> None:
+        if self.view and self.view.takes_writes:
+            self.view.resize(size)
+        else:
+            os.ftruncate(self.fd, size)
 
     def _appends(self, offset: int) -> bool:
         if not self.flags & os.O_APPEND:

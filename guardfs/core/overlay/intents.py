@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from guardfs.base.files import read_regular_file
+from guardfs.base.kernel import memfd_create
 from guardfs.base.language import tr
 from guardfs.base.long_paths import lstat, status
 from guardfs.base.paths import is_within_any
-from guardfs.base.terms import Operation, Verdict
+from guardfs.base.terms import Operation, RiskType, Severity, Verdict
 from guardfs.base.text import printable, shortened
 from guardfs.core.approval.changes import Change
 from guardfs.core.approval.file_states import stamp_of
@@ -20,10 +21,12 @@ from guardfs.core.approval.requests import Effect
 from guardfs.core.overlay.hints import Hints
 from guardfs.core.policy.contents import MAX_JUDGED_BYTES, WRITTEN_IN_PLACE, is_harmless, split_by_keys
 from guardfs.core.policy.moves import Finding, at_both_ends, beneath_a_move
-from guardfs.core.policy.rules import Decision
+from guardfs.core.policy.rules import Decision, Layer
 from guardfs.core.policy.settings_keys import Split, key_rules
 from guardfs.core.policy.verdicts import Access, Policy
 from guardfs.core.process.tree import Actor
+from guardfs.core.secrets.private_keys import is_stray_key
+from guardfs.core.secrets.token_files import TokenFiles, content_of
 
 
 @dataclass(slots=True)
@@ -60,7 +63,8 @@ class Judge:
     Paths are real, and their last name is never followed. Several `paths` are the hard links of one file.
     """
 
-    def __init__(self, policy: Policy, actor: Actor, hints: Hints) -> None:
+    def __init__(self, policy: Policy, actor: Actor, hints: Hints, tokens: TokenFiles | None = None) -> None:
+        self.tokens = tokens
         self.actor = actor
         self.hints = hints
         self.policy = policy
@@ -184,7 +188,18 @@ class Judge:
         return bool(program)
 
     def _reads(self, paths: list[str]) -> list[Finding]:
-        return [("read", path, self.policy.judge_read(path, self._exempt)) for path in paths]
+        return [("read", path, self._read(path)) for path in paths]
+
+    def _read(self, path: str) -> Decision:
+        def exempt(access: Access, _: str, decision: Decision) -> bool:
+            return bool(self.tokens and self.tokens.hides_secret(access, path, decision)) or self._exempt(
+                access, path, decision
+            )
+
+        if is_stray_key(self.policy, path):  # judged as a key in its usual place
+            usual = f"{self.policy.home}/.ssh/id_"
+            return self.policy.judge_read(usual, exempt)
+        return self.policy.judge_read(path, exempt)
 
     def _write(self, path: str, folder: bool = False, skip_content: bool = False) -> Finding:
         def exempt(access: Access, path: str, decision: Decision) -> bool:
@@ -197,6 +212,10 @@ class Judge:
         findings = list(at_both_ends(self.policy, source, target, folder, stat.S_ISLNK(found.st_mode), self._exempt))
         if folder:
             findings += beneath_a_move(self.policy, source, target, self._exempt)
+        for path in self.tokens.uncovered_by_move(source, target) if self.tokens else ():
+            reason = tr("It holds tokens, which its new name would not hide.")
+            secret = Decision(Verdict.ASK, RiskType.SECRET_READ, Severity.HIGH, reason, layer=Layer.BUILT_IN)
+            findings.append(("read", path, secret))
         return findings
 
     def _bring_content(self, intent: Intent, position: int, holder: str, found: os.stat_result) -> None:
@@ -204,10 +223,24 @@ class Judge:
         _, target, decision = intent.findings[position]
         if not stat.S_ISREG(found.st_mode) or decision.verdict is Verdict.ALLOW:
             return
-        intent.diff = partial(self.hints.diff_between, target, holder)
+        intent.diff = partial(self._diff, target, holder)
         intent.shown = (found.st_ino, found.st_size, found.st_ctime_ns, stamp_of(target))
         if decision.content is not None:
-            self._pass_by_content(intent, position, read_regular_file(holder, MAX_JUDGED_BYTES))
+            self._pass_by_content(intent, position, self._restored(target, read_regular_file(holder, MAX_JUDGED_BYTES)))
+
+    def _restored(self, path: str, content: bytes) -> bytes:
+        if self.tokens is None:
+            return content
+        self.tokens.remember(path)
+        return self.tokens.restored(path, content)
+
+    def _diff(self, target: str, holder: str) -> str:
+        """A stand-in that will become real again is no change."""
+        if self.tokens is None or not self.tokens.holds_tokens(target):
+            return self.hints.diff_between(target, holder)
+        with open(memfd_create("restored"), "wb", buffering=0) as memory:
+            memory.write(self._restored(target, content_of(holder)))
+            return self.hints.diff_between(target, f"/proc/self/fd/{memory.fileno()}")
 
     def _judge_writes_instead(self, intent: Intent) -> None:
         """Lets the open of a file that is judged by its content pass, since that content is not known yet."""

@@ -65,7 +65,7 @@ class ReadOps(pyfuse3.Operations):
     ) -> None:
         super().__init__()
         self.nodes = nodes
-        self.authorizer = authorizer
+        self.authorizer, self.tokens = authorizer, authorizer.tokens
         self.locks, self.own_keys = extras.locks, extras.own_keys
         self.staging = Staging(nodes, extras.rescue)
         self._uncached = authorizer.pauses.uncached
@@ -161,13 +161,16 @@ class ReadOps(pyfuse3.Operations):
     async def readlink(self, inode: int, ctx: RequestContext) -> bytes:
         node = self.nodes.by_id[inode]
         # The listener cannot tell where a link in so deep a folder leads.
-        if len(os.fsencode(self.nodes.path(node))) >= PATH_MAX:
+        if len(os.fsencode(path := self.nodes.path(node))) >= PATH_MAX:
             raise OSError(errno.ENAMETOOLONG, "its path is too long")
+        if self.tokens:
+            self.tokens.paths.note_link(path)
         return os.readlink(b"", dir_fd=self.nodes.fd(node))
 
     @handler
     async def read(self, fh: int, off: int, size: int) -> bytes:
-        return os.pread(fh, size, off)
+        view = self.files[fh].view
+        return view.read(off, size) if view else os.pread(fh, size, off)
 
     @handler
     async def opendir(self, inode: int, ctx: RequestContext) -> int:

@@ -12,6 +12,7 @@ import trio
 from pyfuse3 import EntryAttributes, FileInfo, RequestContext, SetattrFields
 
 from guardfs.base.kernel import memfd_create
+from guardfs.base.nofollow import closing_descriptor
 from guardfs.base.paths import is_within_any
 from guardfs.core.overlay.authorizer import Authorization, DiscardError, Plan
 from guardfs.core.overlay.estale_retry import calls_by_path
@@ -19,6 +20,9 @@ from guardfs.core.overlay.handles import OpenFile
 from guardfs.core.overlay.inodes import ABSENT, STAGED, Node, changed_lately, proc_path
 from guardfs.core.overlay.intents import Intent, Judge
 from guardfs.core.overlay.read_ops import ReadOps, handler
+from guardfs.core.overlay.token_view import TokenView
+from guardfs.core.secrets.private_keys import starts_like_key
+from guardfs.core.secrets.token_files import overwrite
 
 FORWARDED_FLAGS = os.O_ACCMODE | os.O_TRUNC | os.O_SYNC | os.O_DSYNC
 
@@ -34,6 +38,18 @@ class WriteOps(ReadOps):
         self.nodes.hold(node)
         file = self.files[fd] = OpenFile(fd, node, tid, flags, [authorization] if authorization else [])
         return file
+
+    def view_of(self, node: Node, fd: int, tid: int) -> TokenView | None:
+        """None for a file that holds no tokens, by all its known names."""
+        if self.tokens is None or node.role == STAGED:
+            return None
+        paths = self.nodes.paths(node)
+        path, file = next(((path, file) for path in paths if (file := self.tokens.paths.at(path))), (paths[0], None))
+        if file is not None:
+            is_own = self.tokens.is_login_of(file, self.authorizer.processes.actor(tid))
+            return TokenView(self.tokens, path, file, fd, is_real=is_own and len(paths) == 1)
+        file = self.tokens.paths.with_inode(os.fstat(fd))
+        return file and TokenView(self.tokens, path, file, fd)
 
     def follow_move(self, authorization: Authorization) -> None:
         """Extend an approved move to the files that its program has open to write. Others' writes are judged."""
@@ -75,14 +91,16 @@ class WriteOps(ReadOps):
             judged = authorization.intent.judges_writes
             authorization.begin()
             try:
+                view = self.view_of(node, fd, tid)
                 with authorization.applying():
-                    if flags & os.O_TRUNC and not judged:
+                    if flags & os.O_TRUNC and not judged and not (view and view.postpones_truncation()):
                         os.close(os.open(proc_path(fd), os.O_WRONLY | os.O_TRUNC))
-            except OSError:
+            except BaseException:
                 self.locks.close(node, fd)
                 authorization.end()
                 raise
             file = self.track(fd, node, flags, tid, authorization)
+            file.view = view
         if not changing:
             self._show_own_copy(file)
         elif not judged and self.own_keys.drop(authorization.intent.change.path):
@@ -122,15 +140,29 @@ class WriteOps(ReadOps):
         node = self.nodes.by_id[inode]
         self.check_fresh(node, found := os.fstat(self.nodes.fd(node)))
         needs_lock = flags & (os.O_ACCMODE | os.O_TRUNC) or self.locks.locks_readers(ctx.pid)
-        if needs_lock or node.aliases or not self.authorizer.reads_freely(self.nodes.path(node)):
+        if needs_lock or node.aliases or (fd := self._open_plain_file(node, found)) is None:
             node.pages = 0
             return await self.open_node(node, flags, ctx.pid)
-        file = self.track(os.open(proc_path(node.fd), os.O_RDONLY), node, flags, ctx.pid)
+        file = self.track(fd, node, flags, ctx.pid)
         if self._show_own_copy(file):
             return file_info(file)
         unchanged = found.st_ctime_ns == node.pages
         node.pages = 0 if changed_lately(found) else found.st_ctime_ns
         return FileInfo(fh=pyfuse3.FileHandleT(file.fd), keep_cache=unchanged)
+
+    def _open_plain_file(self, node: Node, found: os.stat_result) -> int | None:
+        """Opens a file to read, unless it needs a verdict or may hold tokens."""
+        if not self.authorizer.reads_freely(path := self.nodes.path(node)):
+            return None
+        if self.tokens and (self.tokens.paths.at(path) or self.tokens.paths.with_inode(found)):
+            return None
+        fd, is_plain = os.open(proc_path(node.fd), os.O_RDONLY), False
+        try:
+            is_plain = found.st_ctime_ns == node.pages or not starts_like_key(fd, found)
+        finally:
+            if not is_plain:
+                os.close(fd)
+        return fd if is_plain else None
 
     def _show_own_copy(self, file: OpenFile) -> bool:
         """Points a file that was opened to read at the sandbox's own copy, if there is one."""
@@ -161,6 +193,10 @@ class WriteOps(ReadOps):
         replaces_all = off == 0 and (file.owes_truncation or len(buf) >= self.own_keys.size_of(file.node, os.fstat(fh)))
         whole = buf if file.judged_whole and replaces_all and not file.flags & os.O_APPEND else None
         file.has_written = True
+        if whole is not None and self.tokens and file.view:
+            buf = whole = self.tokens.restored(path := self.nodes.path(file.node), whole)
+            if self.tokens.keeps_login(path, whole):
+                return len(buf)
 
         def plan(judge: Judge) -> Intent:
             return judge.fill(self.nodes.path(file.node), whole)
@@ -169,10 +205,11 @@ class WriteOps(ReadOps):
             if authorization.intent.split is None:
                 self.own_keys.drop(authorization.intent.change.path)
             landing = self.for_host(authorization.intent, buf)
-            written = file.write(off, landing)
-            if whole is not None:
-                os.ftruncate(fh, written)
-        return len(buf) if written == len(landing) else written
+            if whole is None:
+                return file.write(off, landing)
+            overwrite(fh, landing)
+            file.node.size = max(file.node.size, len(landing))
+        return len(buf)
 
     @handler
     async def fsync(self, fh: int, datasync: bool) -> None:
@@ -205,6 +242,8 @@ class WriteOps(ReadOps):
 
     def _close(self, fh: int) -> None:
         file = self.files.pop(fh)
+        if file.view:
+            file.view.close()
         with suppress(OSError):
             if file.remove_if_empty and file.node.parent and not os.fstat(fh).st_size:
                 folder = self.nodes.fd(file.node.parent)
@@ -230,7 +269,7 @@ class WriteOps(ReadOps):
             found = os.fstat(self.nodes.fd(node))
             if file is not None and file.resizes_freely and _only_resizes(attr, fields, found):
                 with _applying(file):
-                    os.ftruncate(file.fd, attr.st_size)
+                    file.resize(attr.st_size)
             elif file is not None and file.judged_whole and self._keeps_size(node, attr, fields, found):
                 pass  # Bun follows its write with this
             elif file is not None and file.judged_whole and not file.has_written and _empties(attr, fields, found):
@@ -240,8 +279,14 @@ class WriteOps(ReadOps):
             elif fields.update_size or _differs(attr, fields, found):
                 with await self._admit_attributes(node, ctx.pid, resizes=fields.update_size):
                     _apply(proc_path(self.nodes.fd(node)), attr, fields)
+                    if fields.update_size:
+                        self._resize(node, attr.st_size, ctx.pid)
             self.staging.mirror(node)
         return self.attributes(node, os.fstat(self.nodes.fd(node)))
+
+    def _resize(self, node: Node, size: int, tid: int) -> None:
+        with closing_descriptor(os.open(proc_path(self.nodes.fd(node)), os.O_WRONLY)) as fd:
+            OpenFile(fd, node, tid, os.O_WRONLY, view=self.view_of(node, fd, tid)).resize(size)
 
     def _keeps_size(self, node: Node, attr: EntryAttributes, fields: SetattrFields, found: os.stat_result) -> bool:
         return _only_resizes(attr, fields, found) and attr.st_size == self.own_keys.size_of(node, found)
@@ -296,7 +341,9 @@ class WriteOps(ReadOps):
 
 
 def file_info(file: OpenFile) -> FileInfo:
-    return FileInfo(fh=pyfuse3.FileHandleT(file.fd), keep_cache=False)
+    # All who have a file open share its cached pages, so real tokens must stay out of those.
+    is_real = bool(file.view and file.view.is_real)
+    return FileInfo(fh=pyfuse3.FileHandleT(file.fd), keep_cache=False, direct_io=is_real)
 
 
 def _applying(file: OpenFile) -> AbstractContextManager[None]:
@@ -329,13 +376,12 @@ def _differs(attr: EntryAttributes, fields: SetattrFields, found: os.stat_result
 
 
 def _apply(path: str, attr: EntryAttributes, fields: SetattrFields) -> None:
+    """Sets all but the size."""
     if fields.update_uid or fields.update_gid:
         os.chown(path, attr.st_uid if fields.update_uid else -1, attr.st_gid if fields.update_gid else -1)
     if fields.update_mode:
         os.chmod(path, stat.S_IMODE(attr.st_mode))
-    if fields.update_size:
-        os.truncate(path, attr.st_size)
-    elif fields.update_atime or fields.update_mtime:
+    if not fields.update_size and (fields.update_atime or fields.update_mtime):
         found = os.stat(path)
         atime = attr.st_atime_ns if fields.update_atime else found.st_atime_ns
         mtime = attr.st_mtime_ns if fields.update_mtime else found.st_mtime_ns

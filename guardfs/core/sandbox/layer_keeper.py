@@ -55,19 +55,21 @@ def locate(start: int, path: str, missing: int = 0) -> int:
     return place
 
 
-def make_layer(lower: str, upper: str, work: str) -> int:
+def make_layer(lowers: list[str], upper: str, work: str) -> int:
     """An overlayfs that is mounted nowhere yet. Descriptors name the folders, since a path's `:` is syntax."""
     context = checked(libc.syscall(FSOPEN, b"overlay", 0))
-    folders = {key: os.open(path, os.O_PATH) for key, path in ((b"lower", lower), (b"upper", upper), (b"work", work))}
+    paths = {b"lower": lowers, b"upper": [upper], b"work": [work]}
+    folders = {key: [os.open(path, os.O_PATH) for path in each] for key, each in paths.items()}
     try:
-        for key, folder in folders.items():
-            checked(libc.syscall(FSCONFIG, context, SET_STRING, key + b"dir", b"/proc/self/fd/%d" % folder, 0))
+        for key, stack in folders.items():
+            value = b":".join(b"/proc/self/fd/%d" % folder for folder in stack)
+            checked(libc.syscall(FSCONFIG, context, SET_STRING, key + b"dir", value, 0))
         checked(libc.syscall(FSCONFIG, context, SET_STRING, b"index", b"off", 0))
         checked(libc.syscall(FSCONFIG, context, SET_FLAG, b"userxattr", None, 0))
         checked(libc.syscall(FSCONFIG, context, CREATE, None, None, 0))
         layer = checked(libc.syscall(FSMOUNT, context, 0, NOSUID_NODEV))
     finally:
-        for descriptor in (context, *folders.values()):
+        for descriptor in (context, *(folder for stack in folders.values() for folder in stack)):
             os.close(descriptor)
     if os.fstatvfs(layer).f_flag & os.ST_RDONLY:  # the kernel's way to say that it cannot use the work folder
         raise OSError(errno.EROFS, os.strerror(errno.EROFS))
@@ -128,11 +130,14 @@ class Keeper:
         self.alone: dict[str, int] = {}  # each layer with no other mount in it
 
     def mount(
-        self, init_pid: int, layers: list[tuple[str, list[str], str, str]], mounts: list[tuple[str, str, list[str]]]
+        self,
+        init_pid: int,
+        layers: list[tuple[str, list[list[str]], str, str]],
+        mounts: list[tuple[str, str, list[str]]],
     ) -> tuple[list[str], list[int]]:
         """Replaces mounts by layers. Returns the roots of those that lie directly on the host's folder, and opens them.
 
-        A layer is its root, the lower folders to try, and its upper and work folders.
+        A layer is its root, the stacks of lower folders to try, and its upper and work folders.
         A mount is its path, its layer's root, and the mounts directly in it. The outermost comes first.
         """
         namespace = os.open(f"/proc/{init_pid}/ns/mnt", os.O_RDONLY)
@@ -143,7 +148,7 @@ class Keeper:
             for lower in lowers:
                 try:
                     self.attached[root] = make_layer(lower, upper, work)
-                    direct += [root] if lower == root else []
+                    direct += [root] if lower[-1] == root else []
                     break
                 except OSError:  # as for a folder with another mount in it
                     if lower == lowers[-1]:

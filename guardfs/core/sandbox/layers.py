@@ -43,6 +43,7 @@ class LayerView:
     def __init__(self, stored: StoredLayer, may_be_direct: bool) -> None:
         self.stored, self.root, self.may_be_direct = stored, stored.root, may_be_direct
         self.descriptor: int | None = None  # of the mounted layer, if it lies directly on the host's folder
+        self.copies: str | None = None  # a folder whose files then hide the host's, as those with stand-ins do
 
     def on_host(self, path: str) -> str:
         if self.descriptor is not None:
@@ -148,10 +149,7 @@ class LayerKeeper:
             self._process = start_program(argv, libraries, stdin=theirs, start_new_session=True)
 
     def mount(self, init_pid: int) -> None:
-        layers = [
-            (root, [root] * view.may_be_direct + [self._overlay + root], view.stored.upper, view.stored.work)
-            for root, view in self.views.items()
-        ]
+        layers = [(root, self._lowers(view), view.stored.upper, view.stored.work) for root, view in self.views.items()]
         mounts = [mount for mount in self._plan.mounts if mount.kind is not Kind.SYMLINK and mount.path != "/"]
         steps = [
             (path, view.root, [each.path for each in mounts if self._plan.mount_above(each).path == path])
@@ -159,6 +157,10 @@ class LayerKeeper:
         ]
         for root, descriptor in zip(*self._request("mount", init_pid, layers, steps), strict=True):
             self.views[root].descriptor = descriptor
+
+    def _lowers(self, view: LayerView) -> list[list[str]]:
+        direct = [*filter(None, [view.copies]), view.root]
+        return [direct] * view.may_be_direct + [[self._overlay + view.root]]
 
     def refresh(self, view: LayerView) -> None:
         self._request("refresh", view.root)

@@ -21,11 +21,12 @@ def login_tokens(content: bytes) -> Iterator[Token]:
 
 
 def is_blanked(old: bytes, new: bytes) -> bool:
-    """Whether a save empties a token, leaves none at all, or is not complete yet."""
-    if not (held := {key for key, value in _secrets_in(old).items() if value}):
-        return False
-    left = _secrets_in(new)
-    return not any(left.values()) or any(not left.get(key, True) for key in held)
+    """Whether a save empties a token, only takes all of them out, or is not complete yet."""
+    before, after = _values_in(old), _values_in(new)
+    held = {key for key, is_set in before.items() if is_set and key and re.fullmatch(_SECRET_KEY, key[-1])}
+    adds_nothing = not any(is_set and key not in before for key, is_set in after.items())
+    is_emptied = any(not after.get(key, True) for key in held)
+    return is_emptied or (bool(held) and held.isdisjoint(after) and adds_nothing)
 
 
 def is_own_process(actor: Actor, programs: Collection[str], all_agents: Collection[str]) -> bool:
@@ -46,14 +47,14 @@ def _runs(process: Process, programs: Collection[str]) -> bool:
     return stem in programs or any(f"/node_modules/{name}/" in word for name in programs)
 
 
-def _secrets_in(content: bytes) -> dict[tuple[str, ...], bool]:
-    """Each key that is meant for a token, with whether it holds one."""
+def _values_in(content: bytes) -> dict[tuple[str, ...], bool]:
+    """Each key of a JSON file, with whether its value is set."""
 
     def walk(path: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], bool]]:
         if isinstance(value, dict):
             for key, inner in value.items():
                 yield from walk((*path, key), inner)
-        elif path and re.fullmatch(_SECRET_KEY, path[-1]):
+        else:
             yield path, bool(value)
 
     try:

@@ -7,6 +7,8 @@ from contextlib import suppress
 
 from guardfs.base.files import read_regular_file
 from guardfs.base.paths import is_within_any
+from guardfs.base.terms import Verdict
+from guardfs.core.policy.rules import Layer
 from guardfs.core.policy.verdicts import Policy
 
 _SIZES = range(64, 32 << 10)
@@ -26,10 +28,12 @@ def starts_like_key(descriptor: int, found: os.stat_result) -> bool:
 
 
 def is_stray_key(policy: Policy, path: str) -> bool:
-    """Whether a file outside the folders that the sandbox writes freely is a private key."""
+    """Whether a file outside the folders that the sandbox writes freely is a private key, of which no rule knows."""
     if is_within_any(path, policy.writable) or _IN_PACKAGE.search(path):
         return False
     with suppress(OSError):
-        if stat.S_ISREG((found := os.lstat(path)).st_mode) and found.st_size in _SIZES:
-            return _KEY.match(read_regular_file(path, _HEAD_BYTES)) is not None
+        is_small = stat.S_ISREG((found := os.lstat(path)).st_mode) and found.st_size in _SIZES
+        if is_small and _KEY.match(read_regular_file(path, _HEAD_BYTES)):
+            decision = policy.judge_read(path)
+            return decision.verdict is Verdict.ALLOW and decision.layer is not Layer.USER
     return False

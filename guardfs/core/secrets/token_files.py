@@ -11,11 +11,13 @@ from guardfs.base.language import tr
 from guardfs.base.masking import MASK, mask_credentials
 from guardfs.base.paths import is_within_any
 from guardfs.base.text import printable
-from guardfs.core.policy.verdicts import Policy
+from guardfs.core.policy.rules import Decision, Layer
+from guardfs.core.policy.verdicts import Access, Policy
 from guardfs.core.process.tree import Actor
 from guardfs.core.secrets.finding import Token
 from guardfs.core.secrets.logins import is_blanked, is_own_process, login_tokens
 from guardfs.core.secrets.token_paths import TokenFile, TokenPaths
+from guardfs.core.secrets.tracked import TrackedFiles
 from guardfs.core.secrets.vault import Vault
 from guardfs.core.secrets.write_back import Swap, key_at, orphaned, restored, text_bytes
 
@@ -46,26 +48,21 @@ class TokenFiles:
     def __init__(self, policy: Policy, vault: Vault, report: Callable[[str], None] = lambda text: None) -> None:
         self.paths = TokenPaths(policy.home)
         self._policy, self._vault, self._report = policy, vault, report
-        self._lock = threading.RLock()
+        self._lock, self._tracked = threading.RLock(), TrackedFiles(policy)
         self._swaps: dict[str, frozenset[Swap]] = {}  # all that each path has held in this run
         self._latest: dict[str, tuple[bytes, bytes]] = {}  # each path's last content, and how it was shown
 
     def shown(self, path: str, content: bytes, file: TokenFile | None = None) -> bytes:
         """The content as the sandbox sees it."""
         with self._lock:
-            if (latest := self._latest.get(path)) and latest[0] == content:
-                return latest[1]
-            text = content[part := text_bytes(content)]
-            made = self._stand_ins(path, text, file or self.paths.at(path) or TokenFile(path))
-            hidden, result = bytearray(text), bytearray(content)
-            for start, stand_in in made.items():
-                hidden[start : start + len(stand_in)] = stand_in
-            result[part] = after = bytes(hidden)
-            spans = ((start, start + len(stand_in)) for start, stand_in in made.items())
-            swaps = {Swap(key_at(after, start, end), after[start:end], text[start:end]) for start, end in spans}
-            self._swaps[path] = self._swaps.get(path, frozenset()) | swaps
-            self._latest[path] = content, bytes(result)
-            return self._latest[path][1]
+            if path not in self._latest or self._latest[path][0] != content:
+                self._latest[path] = content, self._hidden(path, content, file)
+            hidden = self._latest[path][1]
+            return content if hidden == content or self._tracked.includes(path, content, hidden) else hidden
+
+    def is_tracked(self, path: str) -> bool:
+        """Whether a file that was given this name would keep its tokens, because git tracks that name."""
+        return TrackedFiles(self._policy).includes(path, b"", os.urandom(8))
 
     def remember(self, path: str) -> None:
         """Call it before a file is replaced or removed."""
@@ -99,6 +96,10 @@ class TokenFiles:
         rest = re.sub("[\"']", "", text.decode(errors="replace"))
         return mask_credentials(rest) == rest and not re.search(_NETRC_PASSWORD, rest)
 
+    def hides_secret(self, access: Access, path: str, decision: Decision) -> bool:
+        """Whether stand-ins take the place of a rule's question. The person's own rules always ask."""
+        return access == "read" and decision.layer is Layer.BUILT_IN and self.is_wholly_swapped(path)
+
     def is_login_of(self, file: TokenFile, actor: Actor) -> bool:
         return bool(file.agents) and is_own_process(actor, file.agents, self.paths.all_agents)
 
@@ -106,9 +107,27 @@ class TokenFiles:
         file = self.paths.at(path)
         return bool(file and file.agents) and is_blanked(content_of(path), content)
 
-    def report_kept_login(self, path: str) -> None:
-        text = tr("The sandbox blanked the login in {path}. Your file is unchanged.", path=printable(path))
-        self._report(f"{text} {tr('To log out, start the agent outside the guard.')}")
+    def keeps_login(self, path: str, content: bytes) -> bool:
+        """Whether a finished save must be dropped, because it would blank a login. If so, the person is told."""
+        if is_blank := self.would_blank_login(path, content):
+            text = tr("The sandbox blanked the login in {path}. Your file is unchanged.", path=printable(path))
+            self._report(f"{text} {tr('To log out, start the agent outside the guard.')}")
+        return is_blank
+
+    def uncovered_by_move(self, source: str, target: str) -> list[str]:
+        """The files at or beneath `source` whose tokens would be real under their new names."""
+
+        def stays_hidden(path: str) -> bool:
+            before, after = self.paths.at(path), self.paths.at(target + path.removeprefix(source))
+            if before is None or after is None or before.agents != after.agents:
+                return False
+            if self.is_tracked(target) and not self.holds_tokens(target):
+                return False
+            content = content_of(path)  # a tool's own syntax, which finds tokens of any format, goes by the name
+            return len(self._vault.find(content, after.name)) >= len(self._vault.find(content, before.name))
+
+        moved = (source, *self.paths.beneath(source))
+        return [path for path in moved if self.holds_tokens(path) and not stays_hidden(path)]
 
     def notices(self) -> list[str]:
         """For the end of a run: the files in which a stand-in has taken a real token's place."""
@@ -123,6 +142,18 @@ class TokenFiles:
             )
             for path in paths
         ]
+
+    def _hidden(self, path: str, content: bytes, file: TokenFile | None) -> bytes:
+        text = content[part := text_bytes(content)]
+        made = self._stand_ins(path, text, file or self.paths.at(path) or TokenFile(path))
+        hidden, result = bytearray(text), bytearray(content)
+        for start, stand_in in made.items():
+            hidden[start : start + len(stand_in)] = stand_in
+        result[part] = after = bytes(hidden)
+        spans = ((start, start + len(stand_in)) for start, stand_in in made.items())
+        swaps = {Swap(key_at(after, start, end), after[start:end], text[start:end]) for start, end in spans}
+        self._swaps[path] = self._swaps.get(path, frozenset()) | swaps
+        return bytes(result)
 
     def _stand_ins(self, path: str, text: bytes, file: TokenFile) -> dict[int, bytes]:
         """Each token's stand-in, by its offset."""

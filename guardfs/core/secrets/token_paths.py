@@ -60,6 +60,8 @@ class TokenPaths:
 
     def with_inode(self, found: os.stat_result) -> TokenFile | None:
         """The home's file of which this one is a hard link."""
+        if found.st_nlink < 2:
+            return None
         if time.monotonic() > self._inodes_expire:
             self._inodes, self._inodes_expire = {}, time.monotonic() + _INODES_SECONDS
             for path, file in self._existing.items():

@@ -28,14 +28,16 @@ from guardfs.core.syscalls.new_worktrees import NewWorktrees
 from guardfs.core.syscalls.protected_names import NativeJudge, ProtectedNames
 from guardfs.core.syscalls.requests import loss_request, shared_file_request
 from guardfs.core.syscalls.resolver import Resolver
-from guardfs.core.syscalls.seccomp import Listener, Notification
+from guardfs.core.syscalls.seccomp import COMPLETED, Listener, Notification
 from guardfs.core.syscalls.workers import GuardEndedError, Loop, in_own_thread
 
 if TYPE_CHECKING:
+    from guardfs.core.secrets.covers import Covers
     from guardfs.core.syscalls.layer_gate import LayerGate
 
 MOUNT_CALLS = ("mount", "fsconfig", "umount2", "move_mount", "mount_setattr", "pivot_root", "chroot", "unshare")
 _MAX_ROUNDS = 6
+_AT_REMOVEDIR = 0x200
 _CHANGES_THE_INODE = (Action.MODIFY, Action.TRUNCATE, Action.SET_MODE)
 # The kernel fails such a call by itself.
 _HARMLESS_ERRORS = {errno.EFAULT, errno.EBADF, errno.ENOENT, errno.ELOOP, errno.E2BIG}
@@ -43,6 +45,7 @@ _HARMLESS_ERRORS = {errno.EFAULT, errno.EBADF, errno.ENOENT, errno.ELOOP, errno.
 
 class FileGate:
     layers: "LayerGate | None" = None  # set before the command starts, if the plan has layers
+    covers: "Covers | None" = None  # likewise, if tokens are hidden in native folders
 
     def __init__(
         self,
@@ -57,7 +60,8 @@ class FileGate:
     ) -> None:
         self.authorizer, self.worktrees = authorizer, worktrees
         worktrees.on_native.append(names.note_new_folder)
-        worktrees.on_change.append(resolver.inner_mounts.forget)
+        self.forget_mounts = resolver.inner_mounts.forget
+        worktrees.on_change.append(self.forget_mounts)
         self._resolver, self._observers, self._names = resolver, observers, names
         self._processes, self._hints, self._loop = processes, hints, loop
         self._decoder = Decoder(resolver)
@@ -96,7 +100,7 @@ class FileGate:
             self._loop.call_soon(partial(self.authorizer.report_fault, text))
             raise PermissionError(errno.EPERM, text)
 
-    def _work_for(self, call: FileCall, notification: Notification) -> Callable[[], None] | None:
+    def _work_for(self, call: FileCall, notification: Notification) -> Callable[[], int | None] | None:
         """What must be done before the call may go on, if anything."""
         if self.layers and (view := self._resolver.plan.layer_at(call.path)):
             if self.layers.is_plain(view, call):
@@ -112,17 +116,18 @@ class FileGate:
                 return partial(self._judge, notification)
             if _has_other_names(call) and not self._is_native(call):
                 return None
-        if self._names.may_matter(call):
+        is_covered = self.covers and self.covers.concerns(call)
+        if self._names.may_matter(call) or is_covered:
             return partial(self._judge, notification)
         keepers = self._hear(call)
         return partial(self._keep, call, keepers) if keepers else None
 
-    def _judge(self, notification: Notification) -> None:
+    def _judge(self, notification: Notification) -> int | None:
         """Reads the call anew after each question, so that an answer holds only for what was shown."""
         decoder, actor = Decoder(self._resolver), self._processes.actor(notification.tid)
         for _ in range(_MAX_ROUNDS):
             if (call := decoder.decode(notification)) is None:
-                return
+                return None
             others, is_shared = [], False
             if call.found and self._writes_a_hard_link(call):
                 others = self._links.other_names(call.path, call.found, self._names.policy.writable)
@@ -134,7 +139,9 @@ class FileGate:
                 call = self._separate(call, actor)
             if is_native:
                 self._keep(call, self._hear(call))
-            return
+            if self.covers and (is_shared or self.covers.concerns(call)) and not _is_rmdir(notification):
+                return COMPLETED if self.covers.complete(call) else None
+            return None
         raise PermissionError(errno.EACCES, "it keeps changing while the person is asked")
 
     def _is_native(self, call: FileCall) -> bool:
@@ -145,7 +152,8 @@ class FileGate:
         return is_written and is_within_any(call.path, self._names.policy.writable)
 
     def _admit(self, call: FileCall, actor: Actor, other_names: list[str]) -> bool:
-        judge = NativeJudge(self._names, actor, self._hints, self._resolver.on_host)
+        tokens = self.covers.tokens if self.covers else None
+        judge = NativeJudge(self._names, actor, self._hints, self._resolver.on_host, tokens)
         intent = judge.intent_of(call, other_names)
         task = self._names.task_of(actor, call.target or call.path) if intent.obstacles else None
         return self._loop.run(partial(self.authorizer.admit, intent, judge, task))
@@ -157,6 +165,11 @@ class FileGate:
             return call._replace(found=os.lstat(call.path))
         self._ask(shared_file_request(call, actor))
         return call
+
+    def announce(self, call: FileCall) -> None:
+        """Tells the observers of a change that the guard makes for a call that has been admitted already."""
+        for observer in self._hear(call):
+            observer.keep(call)
 
     def _hear(self, call: FileCall) -> list[CallObserver]:
         with self._hearing:
@@ -170,22 +183,26 @@ class FileGate:
     def _ask(self, request: FileRequest) -> None:
         self._loop.run(partial(self.authorizer.ask, request))
 
-    def _errno_of(self, work: Callable[[], None]) -> int:
+    def _errno_of(self, work: Callable[[], int | None]) -> int:
         """Does the work of a parked call. Any failure refuses the call."""
         try:
-            work()
+            return work() or 0
         except (RefusedError, OSError) as error:
             return error.errno or errno.EACCES
         except GuardEndedError:
             return errno.EACCES
         except Exception as error:
             return self._report(error)
-        return 0
 
     def _report(self, error: Exception) -> int:
         text = tr("The listener failed, and refused a write: {cause}", cause=repr(error))
         self._loop.call_soon(partial(self.authorizer.report_fault, text))
         return errno.EACCES
+
+
+def _is_rmdir(notification: Notification) -> bool:
+    name, arguments = notification.call, notification.arguments
+    return name == "rmdir" or (name == "unlinkat" and bool(arguments[2] & _AT_REMOVEDIR))
 
 
 def _has_other_names(call: FileCall) -> bool:

@@ -21,6 +21,7 @@ from guardfs.core.policy.names import is_for_packages, name_filter, restricted_b
 from guardfs.core.policy.rules import Decision, Layer
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import SHELLS, Actor
+from guardfs.core.secrets.token_files import TokenFiles
 from guardfs.core.syscalls.file_calls import Action, FileCall
 from guardfs.git.layout import GIT_SETTINGS, GIT_SIGNS, is_git_folder
 
@@ -111,8 +112,15 @@ class NativeJudge(Judge):
     `on_host` says where the guard can look at a real path of the sandbox.
     """
 
-    def __init__(self, names: ProtectedNames, actor: Actor, hints: Hints, on_host: Callable[[str], str | None]) -> None:
-        super().__init__(names.policy, actor, hints)
+    def __init__(
+        self,
+        names: ProtectedNames,
+        actor: Actor,
+        hints: Hints,
+        on_host: Callable[[str], str | None],
+        tokens: TokenFiles | None = None,
+    ) -> None:
+        super().__init__(names.policy, actor, hints, tokens)
         self._names, self._on_host = names, on_host
 
     def intent_of(self, call: FileCall, other_names: list[str]) -> Intent:

@@ -14,6 +14,7 @@ from guardfs.base.errors import SetupError
 from guardfs.base.kernel import libseccomp, memfd_create, syscall, syscall_number
 from guardfs.base.language import tr
 
+COMPLETED = -1  # an answer: the guard has made the call itself, and it worked
 EXEC_CALLS = ("execve", "execveat")
 _WRITING_BITS = (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC)
 WRITING_FLAGS = sum(_WRITING_BITS)
@@ -147,9 +148,10 @@ class Listener:
         return Notification(fields[0], fields[1], call, tuple(each & 0xFFFFFFFF for each in fields[4:]), 4)
 
     def answer(self, notification: Notification, code: int) -> None:
-        """Fails the call with an errno, or lets it go on with 0. Any thread may answer."""
+        """Fails the call with an errno, lets it go on with 0, or ends it with `COMPLETED`. Any thread may answer."""
+        response = _RESPONSE.pack(notification.id, 0, -max(code, 0), 0 if code else _CONTINUE)
         try:
-            fcntl.ioctl(self._descriptor, _SEND, _RESPONSE.pack(notification.id, 0, -code, 0 if code else _CONTINUE))
+            fcntl.ioctl(self._descriptor, _SEND, response)
         except InterruptedError:
             self.answer(notification, code)
         except FileNotFoundError:  # the caller was killed meanwhile

@@ -20,6 +20,7 @@ from guardfs.core.overlay.estale_retry import Pauses
 from guardfs.core.overlay.extras import Extras
 from guardfs.core.overlay.inodes import NodeTable
 from guardfs.core.policy.own_files import hidden_folders
+from guardfs.core.secrets.token_files import TokenFiles
 from guardfs.hints.hints import ProgramHints
 from guardfs.runtime.guard import Guard
 from guardfs.runtime.overlay.caching import CachingOverlay
@@ -43,6 +44,7 @@ async def serving_overlay(
     toolchains: Sequence[str] = (),
     shared: Sequence[str] | None = None,
     on_unmount: Callable[[], None] = lambda: None,
+    tokens: TokenFiles | None = None,
 ) -> AsyncIterator[CachingOverlay]:
     """Answer the requests on `device`, a mounted /dev/fuse, with the tree at `root`. It is closed afterwards."""
     policy, broker, report_fault = guard.policy, guard.broker, guard.report_fault
@@ -69,7 +71,7 @@ async def serving_overlay(
 
     async with trio.open_nursery() as nursery:
         pauses, hints = Pauses(broker, nursery), ProgramHints()
-        authorizer = Authorizer(policy, broker, guard.processes, pauses, guard.records, hints, before_change)
+        authorizer = Authorizer(policy, broker, guard.processes, pauses, guard.records, hints, before_change, tokens)
         extras = Extras(HostLocks(nodes, report_fault), OwnKeys(policy, nodes), Unsaved)
         overlay = CachingOverlay(nodes, authorizer, extras, main_folder, hidden_folders(), report_fault)
         overlay.dentries = DentryCache(nodes, toolchains, nursery, shared, lambda: is_mounted(device))

@@ -23,6 +23,7 @@ from guardfs.core.syscalls.dispatch import receive_calls, steer_to_display
 from guardfs.core.syscalls.file_gate import FileGate
 from guardfs.execgate.sandbox_view import SandboxView
 from guardfs.frontends.summary import Approvals, job_lines
+from guardfs.hints.agents import profile_for
 from guardfs.runtime.ask_socket import serve_ask_socket
 from guardfs.runtime.guard import Guard
 from guardfs.runtime.overlay.caching import CachingOverlay
@@ -33,6 +34,7 @@ from guardfs.runtime.run.limits import Limits
 from guardfs.runtime.run.prepare import PreparedRun, RunOptions, with_advice
 from guardfs.runtime.run.sharing import Sharing
 from guardfs.runtime.run.signals import Signals
+from guardfs.runtime.run.token_files import HiddenTokens
 from guardfs.runtime.run.unattended import Unattended
 from guardfs.runtime.terminal import attached_terminal
 
@@ -54,7 +56,9 @@ async def run_command(
     Sharing(guard, plan, prepared.sources)
     Limits(guard, sandbox, plan.mounts)
     unattended = Unattended(guard) if options.unattended else None
-    serve_ask_socket(guard, prepared.ask_listener)
+    profile = options.profile or profile_for(options.command)
+    # opencode 1 runs no hook after a tool that failed, so there a read is asked about beforehand too.
+    serve_ask_socket(guard, prepared.ask_listener, overlay.tokens, asks_before_reads=profile == "opencode")
     last_steps: list[Callable[[], Awaitable[None]]] = [overlay.settle_staged]
     async with (
         attached_terminal(guard, sandbox, prepared.spawned.inheritance),
@@ -68,14 +72,17 @@ async def run_command(
         sandbox.on("command", partial(_note_command, guard))
         view = SandboxView(plan, prepared.sources)
         files = gate = None
+        hidden = HiddenTokens(guard, overlay.tokens, view) if overlay.tokens else None
         if options.exec_gate:
             files = gate_files(guard, view, prepared.sources)
-            gate = gate_commands(guard, sandbox, view, unattended, partial(_catch_up, overlay, files))
+            gate = gate_commands(guard, sandbox, view, unattended, partial(_catch_up, overlay, files, hidden))
             if prepared.draft:
                 from guardfs.runtime.run.draft import gate_layers
 
                 files.layers = gate_layers(guard, sandbox, plan, overlay, prepared.draft)
             files.worktrees.on_native.append(guard.record_workspace)
+            if hidden:
+                hidden.cover_files(sandbox, files)
             last_steps.append(files.authorizer.settle)
         receive_calls(sandbox, files, gate, hear_socket_call)
         watched = (*guard.policy.workspaces, *plan.covers)
@@ -84,6 +91,9 @@ async def run_command(
             status = await sandbox.run()
         except SetupError as error:
             raise _with_remedies(error, prepared) from error
+        finally:
+            if hidden:
+                await hidden.end()
         guard.exit_status = signals.forced_status or status
         os.close(prepared.mount_reference)
         overlay.close_all()
@@ -102,10 +112,12 @@ async def run_command(
     guard.summary_parts += [approval_lines, unattended.digest] if unattended else [approval_lines]
 
 
-def _catch_up(overlay: CachingOverlay, files: FileGate) -> None:
+def _catch_up(overlay: CachingOverlay, files: FileGate, hidden: HiddenTokens | None) -> None:
     """Brings the sandbox's view up to date before a program starts."""
     overlay.dentries.catch_up()
     files.worktrees.refresh()
+    if hidden:
+        hidden.refresh()
 
 
 @asynccontextmanager

@@ -117,6 +117,8 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
     with Footprint(fusermount) as footprint, ExitStack() as cleanup:
         ask_listener = listen(footprint.ask_socket)
         about_mounts: list[str] = []
+        if options.native_workspace and not options.exec_gate and _must_hide_tokens(policy, vault):
+            options = options._replace(native_workspace=False)
         plan = _plan_mounts(options, policy, inheritance, footprint, partial(claim_layers, bwrap, about_mounts))
         mount_substitutes(plan, bwrap, footprint.scratch)
         certificates = None
@@ -169,6 +171,16 @@ def with_advice(error: SetupError, untrusted: Sequence[str]) -> SetupError:
     from guardfs.doctor.checks import advice
 
     return SetupError("\n".join([str(error), *advice(untrusted)]))
+
+
+def _must_hide_tokens(policy: Policy, vault: Vault) -> bool:
+    """Whether a workspace has a file with tokens. With no listener, only the overlay can hide them."""
+    from guardfs.core.secrets.project_files import walk
+    from guardfs.core.secrets.token_files import TokenFiles
+
+    files = TokenFiles(policy, vault)
+    paths = (path for top in policy.workspaces for path in (*files.paths.beneath(top), *walk(top)))
+    return vault.is_active and any(map(files.holds_tokens, paths))
 
 
 def _plan_mounts(

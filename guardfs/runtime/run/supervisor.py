@@ -16,6 +16,7 @@ from guardfs.core.policy.loading import profile_names, setting_paths
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import ProcessTree
 from guardfs.core.sandbox.plan import Kind, Mount
+from guardfs.core.secrets.token_files import TokenFiles
 from guardfs.hints.status import Facts
 from guardfs.runtime.guard import Guard
 from guardfs.runtime.overlay.server import serving_overlay
@@ -61,7 +62,7 @@ class RunGuard(Guard):
         yield
 
     async def supervise(self) -> None:
-        plan = self._prepared.plan
+        plan, vault = self._prepared.plan, self._prepared.vault
         async with serving_overlay(
             self,
             self._prepared.device,
@@ -71,6 +72,7 @@ class RunGuard(Guard):
             # Only the exec gate can hold a command until the kernel has caught up with the host.
             shared=self.policy.writable if self.facts.exec_gate else None,
             toolchains=_toolchains(self.policy),
+            tokens=TokenFiles(self.policy, vault, self.report_fault) if vault.is_active else None,
         ) as overlay:
             self._signals.guard = self
             await _import_command_module()

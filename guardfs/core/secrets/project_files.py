@@ -1,0 +1,111 @@
+"""Finds the files in a workspace whose names say that they may hold tokens, and hears of new and changed ones."""
+
+import os
+import select
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+from guardfs.base import kernel
+from guardfs.base.rebuildable import looks_rebuildable
+from guardfs.core.secrets.token_paths import is_project_file
+
+_MAX_WATCHES = 8192  # beyond these, only a folder that holds such a file is watched
+_POLL_SECONDS = 0.05  # where inotify's limits leave such a folder unwatched
+_EVENTS = kernel.IN_CREATE | kernel.IN_MOVED_TO | kernel.IN_CLOSE_WRITE | kernel.IN_ATTRIB | kernel.IN_ONLYDIR
+_ARRIVALS = kernel.IN_CREATE | kernel.IN_MOVED_TO
+
+
+def is_skipped(folder: str, names: Sequence[str] = ()) -> bool:
+    """Whether a folder holds only what tools put there."""
+    return folder.endswith("/.git") or looks_rebuildable(folder, names)
+
+
+def walk(root: str, visit: Callable[[str, bool], None] = lambda folder, holds_one: None) -> Iterator[str]:
+    """Each such file or link beneath a folder, the nearest first. `visit` hears of each folder before it is listed."""
+    folders = deque([root])
+    while folders:
+        visit(folder := folders.popleft(), False)
+        with suppress(OSError), os.scandir(folder) as listing:
+            entries = list(listing)
+            if folder != root and is_skipped(folder, [entry.name for entry in entries]):
+                continue
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders += [] if is_skipped(entry.path) else [entry.path]
+                elif is_project_file(entry.name):
+                    visit(folder, True)
+                    yield entry.path
+
+
+class ProjectFiles:
+    """For one thread at a time, apart from `wait`. Of the `shallow` folders, only the top is searched."""
+
+    def __init__(self, roots: Sequence[str], shallow: Sequence[str] = ()) -> None:
+        self.roots = list(roots)
+        self._shallow = shallow
+        self._searched: set[str] = set()
+        self._folders: dict[int, str] = {}  # by watch
+        self._polled: set[str] = set()
+        self._others: set[str] = set()
+        self._unreported: set[str] = set()
+        self._inotify = -1
+        with suppress(OSError):
+            self._inotify = kernel.inotify_on([], 0)
+
+    def take(self) -> set[str]:
+        """The real paths of those files that are new or may have changed since the last call."""
+        paths: set[str] = set()
+        while self._inotify >= 0 and (events := list(kernel.inotify_events(self._inotify))):
+            for watch, mask, name in events:
+                paths.update(self._heard(watch, mask, os.fsdecode(name)))
+        for root in [root for root in (*self.roots, *self._shallow) if root not in self._searched]:
+            self._searched.add(root)
+            self.watch(root)
+            paths.update(walk(root, self.watch) if root in self.roots else _files_in(root))
+        for folder in self._polled:
+            paths.update(_files_in(folder))
+        for link in list(filter(os.path.islink, paths)):
+            self.include(os.path.realpath(link))
+        paths, self._unreported = paths | self._unreported, set()
+        return paths
+
+    def include(self, path: str) -> None:
+        """Adds a file that goes by another name, as a link's target does."""
+        self._others.add(path)
+        self._unreported.add(path)
+        self.watch(os.path.dirname(path))
+
+    def watch(self, folder: str, is_needed: bool = True) -> None:
+        try:
+            if is_needed or len(self._folders) < _MAX_WATCHES:
+                self._folders[kernel.inotify_add(self._inotify, folder, _EVENTS)] = folder
+        except OSError:
+            if is_needed and os.path.isdir(folder):
+                self._polled.add(folder)
+
+    def wait(self, is_busy: bool) -> None:
+        """Blocks until something may have changed. `is_busy` says that the caller has to look again soon."""
+        poller = select.poll()
+        if self._inotify >= 0:
+            poller.register(self._inotify, select.POLLIN)
+        poller.poll(_POLL_SECONDS * 1000 if is_busy or self._polled else None)
+
+    def _heard(self, watch: int, mask: int, name: str) -> Iterator[str]:
+        if mask & kernel.IN_Q_OVERFLOW:
+            self._searched.clear()
+            yield from self._others
+        elif mask & kernel.IN_IGNORED:
+            self._folders.pop(watch, None)
+        elif folder := self._folders.get(watch):
+            path = f"{folder}/{name}"
+            if not mask & kernel.IN_ISDIR:
+                yield from [path] if is_project_file(name) or path in self._others else ()
+            elif mask & _ARRIVALS and not is_skipped(path) and folder not in self._shallow:
+                yield from walk(path, self.watch)
+
+
+def _files_in(folder: str) -> list[str]:
+    with suppress(OSError):
+        return [f"{folder}/{name}" for name in os.listdir(folder) if is_project_file(name)]
+    return []

@@ -1,0 +1,226 @@
+"""Tokens in files read as stand-ins, and saves keep the real ones."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.e2e.harness import PYTHON, guardfs, wait_for
+from tests.e2e.lived_in import PRIVATE_KEY, on_host, write
+
+MARK = "MadeUp4711"  # in each token, and so in no stand-in
+
+
+def token(prefix="ghp_", number=0):
+    return f"{prefix}{MARK}abcdefghijklmnopqrstuvwx{number:02}"
+
+
+GITHUB, ANTHROPIC, STRIPE = token(), token("sk-ant-api03-"), token("sk_live_")
+ENV = f"PORT=80\nGITHUB_TOKEN={GITHUB}\nSESSION_SECRET=stays-as-it-is\n"
+LOGIN = json.dumps({"claudeAiOauth": {"accessToken": token("sk-ant-oat01-"), "refreshToken": token("", 1)}})
+IN_HOME = {
+    ".bashrc": f"alias ll='ls -l'\nexport GITHUB_TOKEN={GITHUB}\n. ~/.private-exports\n",
+    ".private-exports": f'export OPENAI_API_KEY="{token("")}"\n',
+    ".config/fish/config.fish": f"set -gx ANTHROPIC_API_KEY {ANTHROPIC}\n",
+    "dotfiles/zshrc": f"export ANTHROPIC_API_KEY={ANTHROPIC}\n",
+    ".claude/settings.json": json.dumps({"env": {"ANTHROPIC_AUTH_TOKEN": token("")}}),
+    ".claude.json": json.dumps({"mcpServers": {"gh": {"env": {"GITHUB_PERSONAL_ACCESS_TOKEN": GITHUB}}}}),
+    ".claude/.credentials.json": LOGIN,
+    ".codex/config.toml": f'[mcp_servers.gh.env]\nGITHUB_TOKEN = "{GITHUB}"\n',
+    ".gemini/settings.json": json.dumps({"mcpServers": {"gh": {"headers": {"Authorization": f"Bearer {GITHUB}"}}}}),
+    ".config/gh/hosts.yml": f"github.com:\n    oauth_token: {token('gho_')}\n    user: me\n",
+    ".git-credentials": f"https://me:{token('')}@git.example.invalid\n",
+    ".npmrc": f"//npm.example.invalid/:_authToken={token('')}\n",
+    ".config/pip/pip.conf": f"[global]\nindex-url = https://me:{token('')}@index.example.invalid/simple\n",
+    ".aider.conf.yml": f"anthropic-api-key: {ANTHROPIC}\n",
+    ".qwen/oauth_creds.json": json.dumps({"access_token": token(""), "refresh_token": token("", 1)}),
+    ".copilot/config.json": json.dumps({"copilot_tokens": {"https://github.com:me": token("gho_")}}),
+    ".config/goose/secrets.yaml": f"OPENAI_API_KEY: {token('')}\n",
+    ".config/stripe/config.toml": f"[default]\nlive_mode_api_key = '{STRIPE}'\n",
+    ".local/share/com.vercel.cli/auth.json": json.dumps({"token": token("")}),
+    "other/.env": f"PORT=80\nGITHUB_TOKEN={GITHUB}\n",
+    "other/.envrc": f"export GITHUB_TOKEN={GITHUB}\n",
+    "other/.npmrc": f"//npm.example.invalid/:_authToken={token('')}\n",
+}
+IN_WORKSPACE = {
+    ".env": ENV,
+    ".envrc": f"export ANTHROPIC_API_KEY={ANTHROPIC}\n",
+    ".dev.vars": f'STRIPE_SECRET_KEY="{STRIPE}"\n',
+    "apps/wéb site/.env.local": f"\ufeffGH_TOKEN={GITHUB}\r\n",
+    ".claude/settings.local.json": json.dumps({"env": {"GH_TOKEN": GITHUB}}),
+}
+MAP = "import mmap, sys; f = open(sys.argv[1]); print(mmap.mmap(f.fileno(), 0, access=mmap.ACCESS_READ)[:])"
+
+
+@pytest.mark.parametrize("options", [[], ["--no-exec-gate"], ["--draft"]], ids=["native", "no listener", "draft"])
+def test_no_planted_token_prints(run, home, workspace, options):
+    write(home, IN_HOME | {"Downloads/server": PRIVATE_KEY + "x" * 64 + MARK})
+    write(workspace, IN_WORKSPACE)
+    (home / ".zshrc").symlink_to("dotfiles/zshrc")
+    os.link(home / ".bashrc", home / "second-name")
+    paths = [*(home / name for name in ("second-name", *IN_HOME)), *(workspace / name for name in IN_WORKSPACE)]
+    script = f"""cat "$@"; echo END; env; gh auth token; {PYTHON} -c '{MAP}' ~/.bashrc; cat ~/Downloads/server
+        echo url=https://git.example.invalid | git -c credential.helper=store credential fill"""
+
+    result = run(
+        ["bash", "-c", script, "bash", *paths],
+        *("--profile", "claude", *options),
+        answer="deny",
+    )
+
+    assert [line for line in (result.stdout + result.stderr).splitlines() if MARK in line] == []
+    assert [(each["path"], each["risk_type"]) for each in result.questions] == [
+        (f"{home}/Downloads/server", "secret_read")
+    ]
+    printed, rest = result.stdout.split("END\n")
+    assert len(printed.encode()) == sum(path.stat().st_size for path in paths)
+    assert "alias ll='ls -l'\nexport GITHUB_TOKEN=ghp_" in printed
+    assert "\nSESSION_SECRET=stays-as-it-is\n" in printed
+    assert all(part in rest for part in ("\ngho_", 'b"alias ll', "\npassword="))
+
+
+SAVES = {
+    "append": "echo PORT=81 >> {0}; sed -i /PORT=80/d {0}",
+    "in place": 'text=$(sed s/PORT=80/PORT=81/ {0}); echo "$text" > {0}',
+    "without truncating": f"""{PYTHON} -c 'f = open("{{0}}", "r+"); text = f.read(); f.seek(0)
+f.write("#" + text); f.flush(); f.seek(0); f.write(text.replace("=80", "=81")); f.truncate()'""",
+    "rename": "sed s/PORT=80/PORT=81/ {0} > {0}.tmp; mv {0}.tmp {0}",
+    "rename before the close": f"""{PYTHON} -c 'import os; f = open("{{0}}-new", "w")
+f.write(open("{{0}}").read().replace("=80", "=81")); os.replace(f.name, "{{0}}"); f.close()'""",
+    "another link": "sed s/PORT=80/PORT=81/ {0} > kept; ln kept new; mv new {0}; cat kept",
+    "vim": "vim -u NONE -Nes -c 'set writebackup backupskip= backupcopy=no' -c %s/=80/=81/ -c wq {0}",
+    "by way of tmp": "mv {0} /tmp/away; sed s/PORT=80/PORT=81/ /tmp/away > {0}",
+}
+
+
+def test_each_way_of_saving_keeps_the_real_token(run, workspace, mode):
+    names = {way: f"{number}/.env" for number, way in enumerate(SAVES)}
+    write(workspace, dict.fromkeys([*names.values(), "copied/.env", "renamed/.env", "moved/.env"], ENV))
+    script = [SAVES[way].format(name) for way, name in names.items()]
+    script += [
+        "cd copied; sed -n s/GITHUB_TOKEN/NEXT_PUBLIC_X/p .env > line; cat line >> .env; cp .env .env.local; cd ..",
+        "sed -i s/GITHUB_TOKEN/GH_TOKEN/ renamed/.env",
+        "mv moved/.env moved/notes; ln moved/.env moved/link; mv moved/.env moved/.env.old; mv moved away",
+        "grep -r '' .",
+    ]
+
+    result = run("\n".join(script), *mode)
+
+    assert MARK not in result.stdout + result.stderr
+    saved = {way: sorted((workspace / name).read_text().split()) for way, name in names.items()}
+    assert saved == dict.fromkeys(SAVES, sorted(ENV.replace("=80", "=81").split()))
+    assert (workspace / "copied/.env").read_text() == ENV + (workspace / "copied/line").read_text()
+    assert [MARK in (workspace / name).read_text() for name in ("copied/line", "copied/.env.local", "kept")] == [
+        False
+    ] * 3
+    assert (workspace / "away/.env.old").read_text() == ENV
+    assert f"{workspace}/renamed/.env now holds a stand-in" in result.stderr
+    rewound = guardfs("rewind", "--yes", cwd=workspace)
+    assert rewound.returncode == 0, rewound.stdout
+    assert {path.read_text() for path in workspace.glob("*/.env*")} == {ENV}
+    assert len(list(workspace.glob("*/.env"))) == len(SAVES) + 3
+
+
+def test_the_persons_saves_uncover_nothing(start, workspace):
+    write(workspace, {".env": ENV, ".env.local": ENV, ".dev.vars": "PORT=80\n"})
+    inner = "bwrap --dev-bind / / bash -c 'echo ready; read; cat .env .env.local .dev.vars new/.env'"
+    running = start(inner, stdin=subprocess.PIPE)
+    wait_for(lambda: "ready" in running.stdout)
+
+    write(workspace, {"saved": ENV + "A=1\n", ".env.local": ENV + "B=2\n", ".dev.vars": ENV, "new/.env": ENV})
+    (workspace / "saved").rename(workspace / ".env")
+    running.process.stdin.close()
+    printed = running.finish().stdout
+
+    assert (MARK in printed, printed.count("GITHUB_TOKEN=ghp_")) == (False, 4)
+    assert ("A=1" in printed, "B=2" in printed) == (True, True)
+    assert (workspace / ".env").read_text() == ENV + "A=1\n"
+
+
+def test_a_tracked_file_is_left_alone_unless_the_sandbox_added_it(run, workspace, mode):
+    write(workspace, {".env.test": ENV})
+    on_host("git init -q; git add .env.test; git -c user.name=a -c user.email=a@b commit -qm a", workspace)
+    write(workspace, {".env": ENV})
+
+    first = run("git diff --exit-code && git add .env && cat .env.test", *mode)
+    second = run("cat .env", *mode)
+
+    assert first.stdout == ENV
+    assert (MARK in second.stdout, len(second.stdout)) == (False, len(ENV))
+
+
+def test_saves_in_the_home_keep_the_real_token(run, home):
+    write(home, IN_HOME)
+    count = """python3 -c 'import json, os; path = os.path.expanduser("~/.claude.json")
+json.dump(json.load(open(path)) | {"numStartups": 2}, open(path + ".tmp.1", "w"), indent=2)
+os.rename(path + ".tmp.1", path)'"""
+
+    result = run(
+        f"{count}; sed -i s/ll=/la=/ ~/.bashrc; echo A=1 >> ~/other/.env; truncate -s 60 ~/other/.env; cat ~/.bashrc",
+        *("--profile", "claude"),
+        answer="approve",
+    )
+
+    assert MARK not in result.stdout + json.dumps(result.questions)
+    assert {each["path"] for each in result.questions} == {f"{home}/.bashrc", f"{home}/other/.env"}
+    assert (home / ".bashrc").read_text() == IN_HOME[".bashrc"].replace("ll=", "la=")
+    assert json.loads((home / ".claude.json").read_text()) == json.loads(IN_HOME[".claude.json"]) | {"numStartups": 2}
+    assert MARK not in (home / "other/.env").read_text()  # a token that was cut short is not laid bare
+
+
+AGENT = """
+import json, os, subprocess
+path = os.path.expanduser("~/.claude/.credentials.json")
+with open(path) as held:
+    print("agent:", held.read(), flush=True)
+    subprocess.run(["bash", "-c", f"cat {path}; echo; ln -s {path} /tmp/link; (exec -a claude cat {path}); echo"])
+for name in (path, "/tmp/link", "/etc/hostname"):
+    call = {"hook_event_name": "PreToolUse", "tool_name": "Read", "tool_input": {"file_path": name}, "cwd": "/"}
+    script = os.environ["CLAUDE_CODE_PLUGIN_DIRS"] + "/before"
+    hook = subprocess.run(["sh", script], input=json.dumps(call), text=True, capture_output=True)
+    print("hook:", "your own login" in hook.stdout + hook.stderr)
+renewed = json.load(open(path)) | {"renewed": True}
+blank = {"claudeAiOauth": {"accessToken": "", "refreshToken": ""}}
+for content, name in ((renewed, path), (blank, path), (blank, path + ".tmp")):
+    with open(name, "w") as file:
+        json.dump(content, file)
+    os.rename(name, path)
+"""
+
+
+def test_a_login_is_real_for_the_agent_alone_and_is_never_blanked(run, home, workspace):
+    write(home, {".claude/.credentials.json": LOGIN})
+
+    result = run(
+        ["bash", "-c", f'exec -a claude {shutil.which("python3", path="/usr/bin")} -c "$0"', AGENT],
+        "--profile",
+        "claude",
+    )
+
+    own, command, impostor, *hooks = result.stdout.splitlines()
+    assert own == f"agent: {LOGIN}"
+    assert (MARK in command, len(command), impostor) == (False, len(LOGIN), command)
+    assert hooks == ["hook: True", "hook: True", "hook: False"]
+    assert json.loads((home / ".claude/.credentials.json").read_text()) == json.loads(LOGIN) | {"renewed": True}
+    assert "blanked the login" in result.stderr
+
+
+def test_accepting_a_draft_puts_the_real_tokens_back(run, home, workspace):
+    write(home, {"other/.dev.vars": ENV})
+    write(workspace, {"app/.env": ENV})
+
+    result = run("sed -i s/=80/=81/ app/.env; echo A=1 >> ~/other/.dev.vars; cat app/.env ~/other/.dev.vars", "--draft")
+    accepted = guardfs("accept", "--yes", cwd=workspace)
+
+    assert MARK not in result.stdout + accepted.stdout + accepted.stderr
+    assert (workspace / "app/.env").read_text() == ENV.replace("=80", "=81")
+    assert (home / "other/.dev.vars").read_text() == ENV + "A=1\n"
+
+
+def test_with_an_open_network_tokens_are_real(run, home, workspace):
+    write(home, {".bashrc": ENV})
+    write(workspace, {".env": ENV})
+
+    assert run("cat .env ~/.bashrc", "--network", "open").stdout == ENV * 2
