@@ -42,7 +42,7 @@ async def answer_all(editor, asked):
 
 @pytest.mark.parametrize("name", [name for name in STARTS if name in (*CHOSEN, "opencode1")])
 def test_a_task_in_the_editor(name, home, workspace, scratch, policy_cache, request):  # noqa: F811
-    shutil.copytree(policy_cache, home / ".cache/guardfs/policy")
+    shutil.copytree(policy_cache, home / ".cache/guardfs", dirs_exist_ok=True)
     write(home, {"notes/todo.md": "old\n"})
     make_repository(home, workspace)
     save(scratch / "bin/bwrap", f'#!/bin/sh\nexec {shlex.join(NO_CAPABILITIES)} {shutil.which("bwrap")} "$@"\n')

@@ -24,7 +24,7 @@ OPENING = json.dumps({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params
 
 @pytest.fixture
 def agent(workspace, home, policy_cache, start):
-    shutil.copytree(policy_cache, home / ".cache/guardfs/policy")
+    shutil.copytree(policy_cache, home / ".cache/guardfs", dirs_exist_ok=True)
     shutil.copy(Path(__file__).with_name("programs") / "acp_agent.py", workspace / "agent.py")
     (home / "notes").write_text("old\n")
     return [os.path.realpath(sys.executable), "agent.py"]

@@ -27,7 +27,7 @@ TREE = "sleep {0} & setsid sleep {0} & (trap '' TERM; setsid sleep {0} &); echo 
 
 @pytest.fixture(autouse=True)
 def clean_machine(home, scratch, policy_cache):
-    shutil.copytree(policy_cache, home / ".cache/guardfs/policy")
+    shutil.copytree(policy_cache, home / ".cache/guardfs", dirs_exist_ok=True)
     yield
     wait_for(lambda: str(scratch) not in Path("/proc/mounts").read_text(), "the mounts to go")
     wait_for(lambda: not list(home.glob(".cache/guardfs/runs/*")), "the janitors to finish")
