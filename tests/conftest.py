@@ -1,4 +1,4 @@
-"""Every test gets a scratch home, and none of the caller's guardfs settings."""
+"""Every test gets a scratch home, and none of the caller's guardfs settings or secrets."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from guardfs.base.language import language
+from guardfs.core.secrets.environment import looks_secret
 from tests import HOMES
 
 INHERITED_PREFIXES = ("GUARDFS", "PI_", "XDG_", "LC_", "GIT_", "DBUS_", "SSH_")
@@ -43,6 +44,9 @@ def scratch():
 @pytest.fixture(autouse=True)
 def home(scratch, monkeypatch):
     for name in [name for name in os.environ if name.startswith(INHERITED_PREFIXES) or name in POLICY_VARIABLES]:
+        monkeypatch.delenv(name)
+    # No test may send the caller's tokens anywhere, and a run would name each secret that it withholds.
+    for name in [name for name, value in os.environ.items() if looks_secret(name, os.fsencode(value))]:
         monkeypatch.delenv(name)
     folder = scratch / "home"
     folder.mkdir()

@@ -32,7 +32,7 @@ def screen(environment: dict[bytes, bytes], vault: Vault, passed: Collection[str
     vault.passed_names |= set(passed)
     if vault.audience.of_variable:
         masking.remember_names(vault.audience.of_variable)
-    suspects = [name for name, value in variables.items() if _looks_secret(name, value)]
+    suspects = [name for name, value in variables.items() if looks_secret(name, value)]
     mentioned = vault.audience.mentioned([name for name in suspects if name not in service_of_variable()])
     for name in suspects:
         if not is_placeholder(variables[name]):
@@ -102,7 +102,7 @@ def _leaves_a_secret(name: str, value: bytes, tokens: list[Token]) -> bool:
     return masking.names_a_secret(name) and len(value) - covered > 2 * MIN_LENGTH
 
 
-def _looks_secret(name: str, value: bytes) -> bool:
+def looks_secret(name: str, value: bytes) -> bool:
     if b"://" in value and not _is_listed(name, "proxies") and _has_remote_password(value):
         return not _is_listed(name, "addresses") or not value.startswith((b"http", b"sparse+http"))
     if not (masking.names_a_secret(name) or _is_listed(name, "secret")) or _is_listed(name, "plain"):

@@ -36,6 +36,7 @@ from guardfs.hooks import supply
 from guardfs.runtime.footprint import Footprint
 from guardfs.runtime.run.agent_command import agent_command, with_flags, with_optional_flags
 from guardfs.runtime.run.cache_layers import claim_layers
+from guardfs.runtime.run.secret_variables import hide_secrets
 from guardfs.runtime.run.substitutes import mount_resolver_files, mount_substitutes
 from guardfs.runtime.run.trust import mount_trust
 from guardfs.runtime.run.variables import policy_variables, scratch_variables
@@ -63,6 +64,7 @@ class RunOptions(NamedTuple):
     allowed_hosts: tuple[str, ...] = ()
     read_only: tuple[str, ...] = ()
     unattended: bool = False
+    passed_secrets: tuple[str, ...] = ()
     draft: bool = False
     resumed_draft: str | None = None  # the id of a draft to take up again. It needs `draft`.
 
@@ -145,6 +147,7 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
             raise with_advice(error, untrusted) from error
         try:
             job = job_for(argv, variables | hook.environment | scratch_variables(policy), policy, plan, inheritance)
+            hide_secrets(job, vault, policy, profile, options.passed_secrets)
             reference = os.open(footprint.mountpoint, os.O_PATH)
             yield PreparedRun(
                 options,
