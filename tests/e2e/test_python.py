@@ -201,10 +201,26 @@ def test_each_run_is_a_command_and_can_be_taken_back_while_the_sandbox_is_open(w
         assert box.run("cat edited; ls").stdout.split() == ["mineby-hand", "edited", "gone", "kept"]
         assert not [each for each in listed(box) if each[2] == "run"]
         box.run("echo again > kept; echo again > edited")
-    (workspace / "edited").write_text("mine, later")
+        (workspace / "edited").write_text("mine, later")  # at once, so it counts on `run` having recorded its writes
     with pytest.raises(guardfs.IncompleteError, match="edited"):
         box.rewind()
     assert [(workspace / name).read_text() for name in ("kept", "edited")] == ["mine", "mine, later"]
+
+
+def test_a_draft_is_accepted_or_discarded_while_the_sandbox_is_open(workspace):
+    def real():
+        return {each.name: each.read_text() for each in workspace.iterdir()}
+
+    with guardfs.Sandbox(workspace, draft=True) as box:
+        box.run("printf 1 > wanted; printf 2 > unwanted")
+        assert (real(), listed(box)) == ({}, {("wanted", "added", "run"), ("unwanted", "added", "run")})
+        box.accept("wanted")
+        assert (real(), box.read_file("unwanted")) == ({"wanted": "1"}, b"2")
+        box.discard()
+        assert box.run("ls; printf 3 > wanted").stdout == "wanted\n"
+    assert real() == {"wanted": "1"}
+    box.accept()
+    assert real() == {"wanted": "3"}
 
 
 CALLER = """

@@ -1,7 +1,10 @@
 """Lets the launcher start many commands, each under a *keeper*: a fork that waits for it and adopts its orphans.
 
-So all that a command starts stays below its keeper, where the guard can find it. The launcher imports this, and the
-same limit on imports holds. Neither process is dumpable, so no command can borrow their sockets to the guard.
+So all that a command starts stays below its keeper, where the guard can find it. The guard orders a keeper ahead of
+time, and its child then waits to be given a command, which so pays for neither fork.
+
+The launcher imports this, and the same limit on imports holds. Until the child executes its command none of these
+processes is dumpable, so no command can borrow their sockets to the guard.
 """
 
 import _signal as signal  # type: ignore[import-not-found]
@@ -19,7 +22,7 @@ else:
     import __main__ as launcher
 
 PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 15, 36
-DESCRIPTORS = 5  # in a request: the keeper's socket to the guard, a file with the command, and its three streams
+SIGNALS = signal.valid_signals()
 
 
 def serve(channel: _socket.socket, job: "dict[str, Any]", wake_up: int, factory: "_socket.socket | None") -> int:
@@ -48,18 +51,21 @@ def serve(channel: _socket.socket, job: "dict[str, Any]", wake_up: int, factory:
             elif number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 return int(128 + number)
         if requests in ready:
-            _, rights, _, _ = requests.recvmsg(1, _socket.CMSG_SPACE(4 * DESCRIPTORS), _socket.MSG_CMSG_CLOEXEC)
-            if not rights:
+            if not (received := receive(requests, 1)):
                 return 0
-            descriptors = memoryview(rights[0][2]).cast("i").tolist()
             try:
                 if not (pid := os.fork()):
-                    keep(job, *descriptors)
+                    keep(job, _socket.socket(fileno=received[0]))
                 keepers.add(pid)
             except OSError:
                 pass  # the guard sees the keeper's socket close
-            for descriptor in descriptors:
-                os.close(descriptor)
+            os.close(received[0])
+
+
+def receive(source: _socket.socket, count: int) -> list[int]:
+    """The descriptors of the next packet. None come once the guard has closed its end."""
+    rights = source.recvmsg(1, _socket.CMSG_SPACE(4 * count), _socket.MSG_CMSG_CLOEXEC)[1]
+    return memoryview(rights[0][2]).cast("i").tolist() if rights else []
 
 
 def reap(keepers: set[int]) -> None:
@@ -80,17 +86,14 @@ def reap(keepers: set[int]) -> None:
             continue
 
 
-def keep(job: "dict[str, Any]", link_fd: int, command_fd: int, *streams: int) -> "NoReturn":
+def keep(job: "dict[str, Any]", link: _socket.socket) -> "NoReturn":
     """Starts one command and reports its exit status. Ends once all of that command's processes have."""
     try:
-        signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
+        signal.pthread_sigmask(signal.SIG_SETMASK, SIGNALS)
         launcher.libc.prctl(PR_SET_NAME, b"guardfs-keeper", 0, 0, 0)  # so that `killall python3` spares it
         launcher.libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        link = _socket.socket(fileno=link_fd)
         if not (command := os.fork()):
-            os._exit(become_command(link, job, command_fd, list(streams)))
-        for descriptor in (command_fd, *streams):
-            os.close(descriptor)
+            os._exit(become_command(link, job))
         while True:
             pid, status = os.wait()
             if pid == command:
@@ -102,14 +105,18 @@ def keep(job: "dict[str, Any]", link_fd: int, command_fd: int, *streams: int) ->
         os._exit(125)
 
 
-def become_command(link: _socket.socket, job: "dict[str, Any]", command_fd: int, streams: list[int]) -> int:
-    """Returns an exit status only if the command could not be started."""
+def become_command(link: _socket.socket, job: "dict[str, Any]") -> int:
+    """Waits for a file with the command, and for its streams. Returns an exit status only if it was not started."""
+    launcher.set_up_process(job, [], None)
     launcher.report(link, "forked")
-    argv, cwd, variables = marshal.loads(os.pread(command_fd, os.fstat(command_fd).st_size, 0))
-    launcher.set_up_process(job, streams, None)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    if not link.recv(16):  # the guard must know this process before it makes a call that is judged
+    if len(received := receive(link, 4)) != 4:
         return 125
+    for number, stream in enumerate(received[1:]):
+        os.dup2(stream, number)
+    argv, cwd, variables = marshal.loads(os.pread(received[0], os.fstat(received[0]).st_size, 0))
+    while signal.sigtimedwait(SIGNALS, 0):  # what an earlier command's `pkill` sent was not meant for this one
+        pass
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
         os.chdir(cwd)
     except OSError as error:

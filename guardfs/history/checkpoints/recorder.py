@@ -153,6 +153,10 @@ class Recorder:
         if self._writes and self._writes.claim(call, command, is_asked) and not self._has_claims.is_set():
             self._has_claims.set()
 
+    @property
+    def has_unrecorded_writes(self) -> bool:
+        return (writes := self._writes) is not None and bool(writes.journal.claims)
+
     def record_writes(self, in_new_folders: bool = True) -> None:
         """Records the writes that have finished."""
         with self._trying():
