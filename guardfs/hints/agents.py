@@ -3,7 +3,10 @@
 import os
 from collections.abc import Sequence
 
+from guardfs.base.language import tr
+from guardfs.base.text import printable, say
 from guardfs.core.policy.loading import profile_names
+from guardfs.hints.sdk_scripts import sdk_script
 
 _PACKAGES = {
     "@anthropic-ai/claude-code": "claude",
@@ -19,8 +22,13 @@ _LAUNCHERS = frozenset({"env", "node", "nodejs", "bun", "npx", "bunx", "pnpx", "
 
 
 def profile_for(command: Sequence[str]) -> str | None:
-    found = find_agent(command)
-    return found[0] if found else None
+    if found := find_agent(command):
+        return found[0]
+    if script := sdk_script(command):
+        # A file's content has chosen it, and not the person's own words, so they are told.
+        say(tr("{path} imports the Claude Agent SDK, so this run has the profile claude.", path=printable(script)))
+        return "claude"
+    return None
 
 
 def find_agent(command: Sequence[str]) -> tuple[str, int] | None:

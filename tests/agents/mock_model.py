@@ -24,8 +24,12 @@ class MockModel:
                 model.last_headers = self.headers
                 events = model._events(self.path, request)
                 self.send_response(400 if events is None else 200)
-                self.send_header("Content-Type", "text/event-stream")
+                whole = events and request.get("tools") and not request.get("stream") and _unstreamed(events)
+                self.send_header("Content-Type", "application/json" if whole else "text/event-stream")
                 self.end_headers()
+                if whole:
+                    self.wfile.write(json.dumps(whole).encode())
+                    return
                 for event in events or ():
                     name = f"event: {event['type']}\n" if "type" in event else ""
                     self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
@@ -94,6 +98,8 @@ def _messages(identifier, tool, content):
 def _responses(identifier, tool, content):
     if tool is None:
         item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": content}]}
+    elif tool == "shell_call":
+        item = {"type": tool, "id": identifier, "call_id": identifier, "action": content, "status": "completed"}
     elif isinstance(content, str):
         item = {"type": "custom_tool_call", "call_id": identifier, "name": tool, "input": content}
     else:
@@ -103,6 +109,17 @@ def _responses(identifier, tool, content):
         {"type": "response.output_item.done", "item": item},
         {"type": "response.completed", "response": {"id": identifier}},
     ]
+
+
+def _unstreamed(events):
+    """The one object that stands for the events of `_responses` or `_messages`."""
+    if events[0].get("type") == "response.created":
+        return events[0]["response"] | {"output": [events[1]["item"]]}
+    if events[0].get("type") == "message_start":
+        block, delta = events[1]["content_block"], events[2]["delta"]
+        block |= {"text": delta["text"]} if "text" in delta else {"input": json.loads(delta["partial_json"])}
+        return events[0]["message"] | events[4]["delta"] | {"type": "message", "content": [block]}
+    return None
 
 
 def _gemini(identifier, tool, content):
