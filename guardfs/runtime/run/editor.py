@@ -67,7 +67,8 @@ class _Outbox:
 def connect_editor(
     streams: EditorStreams, vault: Vault, passed: Collection[str], guard: Guard, sandbox: Sandbox
 ) -> None:
-    """`passed` names the secrets that the agent may have."""
+    """`passed` names the secrets that the agent may have, beside those of the policy."""
+    passed = (*passed, *guard.policy.section("sandbox").get("pass_secrets", ()))
     guard.frontend = _attached_editor(guard, sandbox, streams, vault, passed)
 
 
