@@ -100,7 +100,7 @@ class ChangeSet:
         return True
 
     def _put_tokens_back(self) -> None:
-        """The sandbox saw stand-ins, and the draft's files hold those."""
+        """The sandbox saw stand-ins, so the draft's files hold those, and their bases may too."""
         files = TokenFiles(self.policy, Vault(self.policy))
         for path, new in self.upper.items():
             if (
@@ -110,8 +110,10 @@ class ChangeSet:
                 and (old := self.versions.base(path))
                 and files.paths.at(path)
             ):
-                files.shown(path, self.read(old))
+                files.shown(path, pinned := self.read(old))
                 files.remember(path)
+                if (base := files.restored(path, pinned)) != pinned:
+                    self.versions.corrected_bases[path] = self.versions.made(old.mode, base)
                 if (content := files.restored(path, drafted := self.read(new))) != drafted:
                     self.upper[path] = self.versions.made(new.mode, content)
                 self.losing_tokens.update([path] if files.loses_token(path, content) else [])

@@ -24,10 +24,13 @@ class Versions:
 
     def __init__(self, bases: Bases) -> None:
         self._bases = bases
+        self.corrected_bases: dict[str, Entry] = {}  # by path, in place of those that were pinned
         self._made: dict[bytes, bytes] = {}
 
     def base(self, path: str) -> Entry | None:
         """One whose content was too big to keep has a gap."""
+        if path in self.corrected_bases:
+            return self.corrected_bases[path]
         if not (base := self._bases.get(path)).mode:
             return None
         if stat.S_ISDIR(base.mode):

@@ -1,6 +1,7 @@
 import os
 import random
 import stat
+from contextlib import closing
 
 import pytest
 
@@ -10,7 +11,7 @@ from guardfs.core.secrets.vault import Vault
 from guardfs.history.diffs import unified
 from guardfs.history.drafts.accept import StalePlanError, accept
 from guardfs.history.drafts.reports import plan_lines
-from guardfs.history.drafts.store import all_drafts
+from guardfs.history.drafts.store import Draft, all_drafts
 
 
 def test_the_change_set_reads_whiteouts_opaque_folders_modes_and_links(project):
@@ -169,13 +170,17 @@ def test_nobodys_lines_are_lost(project, seed):
         assert not any("during the accept" in why or why[0].isupper() for why in result.left.values())
 
 
-def test_a_stand_in_becomes_the_real_token_under_its_own_key(project, home):
+@pytest.mark.parametrize("base_has_stand_in", [False, True])
+def test_a_stand_in_becomes_the_real_token_under_its_own_key(project, base_has_stand_in):
     token, policy = "ghp_madeUp0123456789abcdefghijKLMNOPqrst", load_policy([str(project.top)])
     project.person(f"echo GH_TOKEN={token} | tee .env .env.local")
     seen = TokenFiles(policy, Vault(policy)).shown(f"{project.top}/.env", f"GH_TOKEN={token}\n".encode())
     stand_in = seen.decode().strip().removeprefix("GH_TOKEN=")
     assert stand_in != token
     project.agent(f"printf 'GH_TOKEN=%s\\nPUBLIC=%s\\n' {stand_in} {stand_in} > .env; echo X={stand_in} > .env.local")
+    if base_has_stand_in:
+        with closing(Draft("d1")) as draft:
+            draft.bases.put(f"{project.top}/.env", draft.bases.get(f"{project.top}/.env"), seen)
     assert [line.split()[0] for line in plan_lines(project.plan(), 9) if "stand-in" in line] == [".env.local"]
     project.accept()
     assert project.files()[".env"] == f"GH_TOKEN={token}\nPUBLIC={stand_in}\n"
