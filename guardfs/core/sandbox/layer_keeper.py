@@ -177,6 +177,15 @@ class Keeper:
             os.close(context)
         return None, []
 
+    def remove(self, root: str, path: str) -> tuple[None, list[int]]:
+        above, name = path[len(root) :].rsplit("/", 1)
+        folder = locate(self.alone[root], above)
+        try:
+            os.unlink(name, dir_fd=folder)
+        finally:
+            os.close(folder)
+        return None, []
+
     def rebuild(self, root: str, path: str) -> tuple[None, list[int]]:
         """Makes a folder anew within its layer, so that it can be renamed. All that can run out of room comes first."""
         above, name = path[len(root) :].rsplit("/", 1)

@@ -165,6 +165,9 @@ class LayerKeeper:
     def refresh(self, view: LayerView) -> None:
         self._request("refresh", view.root)
 
+    def remove(self, view: LayerView, file: str) -> None:
+        self._request("remove", view.root, file)
+
     def rebuild(self, view: LayerView, folder: str) -> None:
         self._request("rebuild", view.root, folder)
 

@@ -78,6 +78,7 @@ class MountPlan:
         self.obstacles: dict[str, str | None] = {}  # for each workspace that cannot be native, the glob in its way
         self.unenforced: list[str] = []  # the globs of rules for folders that are not guarded
         self.layers: dict[str, LayerView] = {}  # by the path of each mount of that kind, outermost first
+        self.undrafted_files: list[str] = []  # mount points in a layer that show the real file
 
     def add(self, kind: Kind, path: str, source: str | None = None) -> None:
         self.by_path = self.by_path | {path: Mount(kind, path, source)}

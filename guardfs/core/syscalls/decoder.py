@@ -138,7 +138,9 @@ class Decoder:
         if source.path == source.root:  # a mount point, which goes nowhere unless the guard takes the mount off
             return FileCall(Action.REMOVE, source.path, source.found, self._tid)
         target = self._place(new_folder, new)
-        if target is None or target.root != source.root or target.path == source.path:
+        if target is None or target.path == source.path:
+            return None
+        if target.root != source.root and target.path not in self._resolver.plan.undrafted_files:
             return None
         if flags & (_RENAME_NOREPLACE if target.found else _RENAME_EXCHANGE):
             return None

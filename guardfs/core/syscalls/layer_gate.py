@@ -25,6 +25,7 @@ from guardfs.core.process.tree import ProcessTree
 from guardfs.core.sandbox.layers import LayerKeeper, LayerView
 from guardfs.core.sandbox.plan import MountPlan
 from guardfs.core.syscalls.file_calls import Action, FileCall
+from guardfs.core.syscalls.seccomp import COMPLETED
 
 _MAX_REMEMBERED = 4096
 _MOVES = (Action.RENAME, Action.EXCHANGE)
@@ -39,7 +40,10 @@ _OPERATIONS = {
 
 
 class LayerGate:
-    """`pin` keeps a path's merge base. `catch_up` blocks until the layers show the host's changes."""
+    """`pin` keeps a path's merge base. `catch_up` blocks until the layers show the host's changes.
+
+    `save` gives an undrafted file the content of another on a thread's behalf, and says whether it could.
+    """
 
     def __init__(
         self,
@@ -49,9 +53,10 @@ class LayerGate:
         processes: ProcessTree,
         hints: Hints,
         pin: Callable[[LayerView, str], None],
+        save: Callable[[str, str, int], bool],
         catch_up: Callable[[], None],
     ) -> None:
-        self.catch_up = catch_up
+        self._save, self.catch_up = save, catch_up
         self._policy, self._plan, self._keeper = policy, plan, keeper
         self._processes, self._hints, self._pin = processes, hints, pin
         self._may_deny_in: dict[str, bool] = {}
@@ -70,8 +75,13 @@ class LayerGate:
                 return False
         return True
 
-    def prepare(self, view: LayerView, call: FileCall, empties: bool, refuse: Callable[[FileRequest], None]) -> None:
-        """Does all that must come before a call, on a thread of its own. With `empties`, no old content is copied."""
+    def prepare(self, view: LayerView, call: FileCall, empties: bool, refuse: Callable[[FileRequest], None]) -> int:
+        """Does all that must come before a call, on a thread of its own. With `empties`, no old content is copied.
+
+        Returns the answer for the listener.
+        """
+        if call.target in self._plan.undrafted_files:
+            return self._save_undrafted(view, call)
         touched = list(_touched(view, call))
         findings = [finding for path, status in touched for finding in self._denials(path, status, call)]
         for source in _sources(call) if not empties else ():
@@ -91,6 +101,16 @@ class LayerGate:
             is_below = S_ISDIR(os.lstat(view.on_host(source)).st_mode) and os.path.isdir(source)
             if is_below and not holds_a_mount and not view.stored.hides(source):
                 self._keeper.rebuild(view, source)
+        return 0
+
+    def _save_undrafted(self, view: LayerView, call: FileCall) -> int:
+        is_new_file = call.found and S_ISREG(call.found.st_mode) and view.stored.hides(call.path)
+        if not (call.action is Action.RENAME and call.target and is_new_file):
+            return 0
+        if not self._save(view.stored.upper_path(call.path), call.target, call.tid):
+            return 0  # the kernel refuses it, and the program's next try, in place, asks
+        self._keeper.remove(view, call.path)
+        return COMPLETED
 
     def _may_deny(self, path: str) -> bool:
         folder = path.rpartition("/")[0]

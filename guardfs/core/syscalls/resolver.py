@@ -165,7 +165,7 @@ class Resolver:
         place = Place(
             outer, status(layer.on_host(outer) if layer else outer), mount.path, by_descriptor or real in descriptors
         )
-        return place if _is_heard(mount.kind, place.found) else None
+        return place if _is_heard(mount.kind, place.found) or outer in self.plan.undrafted_files else None
 
     def _read_link(
         self, tid: int, root: str, table: MountTable | None, descriptors: list[str], step: str

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import pyfuse3
-from pyfuse3 import EntryAttributes
+from pyfuse3 import EntryAttributes, RequestContext
 
+from guardfs.base.paths import segments
 from guardfs.core.overlay.dir_ops import Overlay
 from guardfs.core.overlay.inodes import PLAIN, Node, changed_lately
-from guardfs.core.overlay.read_ops import AFTER_LOOKUP_SECONDS
+from guardfs.core.overlay.read_ops import AFTER_LOOKUP_SECONDS, handler
 from guardfs.runtime.overlay.dentry_cache import REMEMBERED_SECONDS, DentryCache
 
 
@@ -20,14 +21,43 @@ class CachingOverlay(Overlay):
     """No verdict rests on what the kernel remembers: each is about the path that the guard's own descriptor has."""
 
     dentries: DentryCache  # set before the overlay is served
+    # These two are for a draft's layer. The kernel copies up no file whose group the sandbox does not know.
+    before_look: Callable[[Node], None] | None = None
+    shown_group: int | None = None  # of all the user's own files
+    _followed: frozenset[int] = frozenset()
 
     def attributes(
         self, node: Node, found: os.stat_result, seconds: float = 0, name_seconds: float = 0
     ) -> EntryAttributes:
         node.cached_ctime = found.st_ctime_ns if max(seconds, name_seconds) == REMEMBERED_SECONDS else 0
-        return super().attributes(node, found, seconds, name_seconds)
+        entry = super().attributes(node, found, seconds, name_seconds)
+        if self.shown_group not in (None, found.st_gid) and found.st_uid == os.geteuid():
+            entry.st_gid = self.shown_group or 0
+        return entry
+
+    def follow_by_name(self, path: str) -> None:
+        """Makes a pinned file show whichever file has its name, since a bind of it would stay with the first."""
+        node = self.nodes.root
+        for name in segments(path):
+            node = (node.overrides or {})[os.fsencode(name)]
+        os.dup(node.fd)  # it stays open, so that no other file gets the inode number that is this node's id
+        self._followed = self._followed | {node.id}
+
+    @handler
+    async def getattr(self, inode: int, ctx: RequestContext) -> EntryAttributes:
+        if inode in self._followed and (node := self.nodes.by_id[inode]).parent:
+            folder = self.nodes.fd(node.parent)
+            with suppress(FileNotFoundError):
+                fd = os.open(node.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+                if stat.S_ISREG(os.fstat(fd).st_mode):
+                    os.dup2(fd, node.fd, inheritable=False)
+                os.close(fd)
+        entry: EntryAttributes = await super().getattr(inode, ctx)
+        return entry
 
     def look_up(self, parent: Node, name: bytes) -> EntryAttributes:
+        if self.before_look:
+            self.before_look(parent)
         if not self.dentries.remembers(parent, name):
             return self.entry(parent, name)
         try:
@@ -50,6 +80,8 @@ class CachingOverlay(Overlay):
         return entry
 
     def lister(self, parent: Node) -> Callable[[bytes], tuple[Node, EntryAttributes]]:
+        if self.before_look:
+            self.before_look(parent)
         replies, now, nodes = self.dentries.replies_in(parent), time.monotonic(), self.nodes.by_id
         describe_anew = super().lister(parent)
 

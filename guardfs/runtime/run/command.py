@@ -116,6 +116,8 @@ def _catch_up(overlay: CachingOverlay, files: FileGate, hidden: HiddenTokens | N
     """Brings the sandbox's view up to date before a program starts."""
     overlay.dentries.catch_up()
     files.worktrees.refresh()
+    if files.layers:
+        files.layers.catch_up()
     if hidden:
         hidden.refresh()
 

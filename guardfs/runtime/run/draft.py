@@ -21,15 +21,19 @@ from guardfs.runtime.guard import Guard
 from guardfs.runtime.overlay.caching import CachingOverlay
 from guardfs.runtime.run.draft_start import DraftRun, no_layer
 from guardfs.runtime.run.layer_refresh import LayerRefresh
+from guardfs.runtime.run.undrafted_files import UndraftedFiles
 
 
 def gate_layers(guard: Guard, sandbox: Sandbox, plan: MountPlan, overlay: CachingOverlay, run: DraftRun) -> LayerGate:
     sandbox.before_job.append(partial(_mount, run.keeper))
     guard.summary_parts.append(partial(_closing_lines, guard.session))
     refresh = LayerRefresh(plan, run.keeper, overlay)
+    overlay.before_look, overlay.shown_group = refresh.note, os.getegid()
+    for path in plan.undrafted_files:
+        overlay.follow_by_name(path)
     guard.nursery.start_soon(refresh.follow)
-    pin = partial(_pin, run.draft, refresh)
-    return LayerGate(guard.policy, plan, run.keeper, guard.processes, ProgramHints(), pin, refresh.catch_up)
+    pin, save = partial(_pin, run.draft, refresh), UndraftedFiles(guard, overlay).save
+    return LayerGate(guard.policy, plan, run.keeper, guard.processes, ProgramHints(), pin, save, refresh.catch_up)
 
 
 async def _mount(keeper: LayerKeeper, init_pid: int) -> None:

@@ -54,6 +54,7 @@ def drafting(resumed: str | None, policy: Policy, plan: MountPlan, footprint: Fo
             for path in undrafted:
                 if path.endswith(".json") and path in plan.by_path:
                     _create_if_missing(path)
+            plan.undrafted_files = [path for path in undrafted if path in plan.by_path and os.path.isfile(path)]
             policy.is_drafted = lambda path: bool((view := plan.layer_at(path)) and view.has_changed(path))
             with closing(LayerKeeper(plan, footprint.mountpoint)) as keeper:
                 yield DraftRun(draft, keeper)
