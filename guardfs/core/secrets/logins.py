@@ -35,7 +35,7 @@ def is_own_process(actor: Actor, programs: Collection[str], all_agents: Collecti
     if not lineage or not _runs(lineage[0], programs):
         return False
     outermost = max(depth for depth, process in enumerate(lineage) if _runs(process, all_agents))
-    is_orphan = actor.processes.first not in (None, lineage[-1].identity)
+    is_orphan = lineage[-1].identity not in (actor.processes.first, *actor.processes.keepers.values())
     return not is_orphan and not any(map(actor.processes.began_as_shell, lineage[:outermost]))
 
 
