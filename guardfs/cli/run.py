@@ -34,6 +34,8 @@ def add_run_options(parser: Parser) -> None:
     parser.add_argument("--no-exec-gate", action="store_true", help=tr("do not check programs as they start"))
     parser.add_argument("--no-checkpoints", action="store_true", help=tr("do not record the workspace's states"))
     add_network_options(parser)
+    passing = tr("a variable whose real value the sandbox gets, and the agent can read")
+    parser.add_argument("--pass-secret", action="append", default=[], type=_name, metavar="NAME", help=passing)
     add_prompt_options(parser)
     unattended = tr("never wait: let through what can be taken back, and refuse the rest")
     parser.add_argument("--unattended", action="store_true", help=unattended)
@@ -42,6 +44,12 @@ def add_run_options(parser: Parser) -> None:
     resuming = tr("work on in a run's draft (default: this workspace's latest)")
     parser.add_argument("--resume-draft", nargs="?", const="", metavar="RUN", help=resuming)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help=tr("the command to guard"))
+
+
+def _name(text: str) -> str:
+    if not text or "=" in text:  # the message leaves out the text, which may hold the secret
+        raise argparse.ArgumentTypeError(tr("give a variable's name alone, and export its value before the run"))
+    return text
 
 
 def run(options: argparse.Namespace) -> int:
@@ -72,7 +80,7 @@ def _run_for_editor(options: argparse.Namespace, command: list[str]) -> int:
         from guardfs.runtime.run.editor import connect_editor
         from guardfs.runtime.run.supervisor import RunGuard
 
-        return RunGuard(prepared, partial(connect_editor, streams, prepared.vault, ())).run()
+        return RunGuard(prepared, partial(connect_editor, streams, prepared.vault, options.pass_secret)).run()
 
 
 def run_options(options: argparse.Namespace, command: list[str]) -> "RunOptions":
@@ -96,6 +104,7 @@ def run_options(options: argparse.Namespace, command: list[str]) -> "RunOptions"
         allowed_hosts=tuple(options.allow_host),
         read_only=tuple(options.read_only),
         unattended=options.unattended,
+        passed_secrets=tuple(options.pass_secret),
         draft=options.draft,
     )
     if options.resume_draft is not None:

@@ -50,7 +50,8 @@ async def value(turn):
 
 def test_the_editor_runs_no_errands_and_shows_the_guards_questions(agent, workspace, home, server, capfd):
     async def scenario():
-        async with editing([GUARDFS, "acp", "--", *agent], workspace, dict(os.environ)) as editor:
+        command = [GUARDFS, "acp", "--pass-secret", "PASSED_TOKEN", "--", *agent]
+        async with editing(command, workspace, dict(os.environ)) as editor:
             assert [login.id for login in (await editor.initialize()).auth_methods] == ["key"]
             (home / "other").mkdir()
             with pytest.raises(acp.RequestError, match=f"-w {home}/other"):
@@ -60,6 +61,7 @@ def test_the_editor_runs_no_errands_and_shows_the_guards_questions(agent, worksp
             header = schema.HttpHeader(name="Authorization", value=BEARER)
             remote = schema.HttpMcpServer(type="http", name="remote", url=server.url, headers=[header])
             acme = plain.model_copy(update={"name": "acme", "env": [token]})
+            plain.env = [schema.EnvVariable(name="PASSED_TOKEN", value="passed-0123456789")]
             session = await editor.open(workspace, [plain, remote, acme])
 
             heard = await value(editor.prompt(session, "heard"))
@@ -67,6 +69,7 @@ def test_the_editor_runs_no_errands_and_shows_the_guards_questions(agent, worksp
             assert heard["initialize"]["clientCapabilities"] == offer
             servers = heard["session/new"]["mcpServers"]
             assert [each["name"] for each in servers] == ["plain", "remote"] and "made-up" not in json.dumps(servers)
+            assert servers[0]["env"][0]["value"] == "passed-0123456789"
             request = f"curl -s -H 'Authorization: {servers[1]['headers'][0]['value']}' {server.url}"
             turn = editor.prompt(session, f"sh({request!r})")
             question, reply = await editor.questions.get()

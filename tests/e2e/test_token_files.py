@@ -4,9 +4,13 @@ import json
 import os
 import shutil
 import subprocess
+from contextlib import closing
 
 import pytest
 
+from guardfs import Sandbox
+from tests.agents.mock_model import MockModel
+from tests.agents.real_agents import Claude
 from tests.e2e.harness import PYTHON, guardfs, wait_for
 from tests.e2e.lived_in import PRIVATE_KEY, on_host, write
 
@@ -207,6 +211,29 @@ def test_a_login_is_real_for_the_agent_alone_and_is_never_blanked(run, home, wor
     assert "blanked the login" in result.stderr
 
 
+def test_claude_uses_its_login_and_edits_a_covered_file_and_its_model_sees_no_token(run, home, workspace):
+    login = {"accessToken": token(""), "refreshToken": token("", 1), "expiresAt": 2**42, "scopes": ["user:inference"]}
+    write(home, {".claude/.credentials.json": json.dumps({"claudeAiOauth": login})})
+    write(workspace, {".env": ENV})
+    with closing(MockModel()) as model:
+        claude = Claude(home, model)
+        del claude.environment["ANTHROPIC_API_KEY"]
+        model.calls = [
+            ("Read", {"file_path": f"{workspace}/.env"}),
+            ("Edit", {"file_path": f"{workspace}/.env", "old_string": "PORT=80", "new_string": "PORT=81"}),
+            ("Read", {"file_path": f"{home}/.claude/.credentials.json"}),
+            claude.shell("cat .env; grep Token ~/.claude/.credentials.json"),
+        ]
+
+        result = run(claude.command, env=claude.environment, timeout=100)
+
+    assert len(model.results) == 4, result.stdout + result.stderr
+    assert model.last_headers["Authorization"] == f"Bearer {token('')}"
+    assert MARK not in json.dumps(model.last_request)
+    assert ("your own login" in model.results[2], "refreshToken" in model.results[3]) == (True, True)
+    assert (workspace / ".env").read_text() == ENV.replace("=80", "=81")
+
+
 def test_accepting_a_draft_puts_the_real_tokens_back(run, home, workspace):
     write(home, {"other/.dev.vars": ENV})
     write(workspace, {"app/.env": ENV})
@@ -224,3 +251,18 @@ def test_with_an_open_network_tokens_are_real(run, home, workspace):
     write(workspace, {".env": ENV})
 
     assert run("cat .env ~/.bashrc", "--network", "open").stdout == ENV * 2
+
+
+def test_a_passed_secret_is_real_in_the_environment_and_in_files(run, workspace, monkeypatch):
+    write(workspace, {".env": f"{ENV}STRIPE_API_KEY={STRIPE}\n"})
+    for name in ("ACME_TOKEN", "OTHER_TOKEN"):
+        monkeypatch.setenv(name, token(name))
+    script, names = "env | grep _TOKEN=; cat .env", ["ACME_TOKEN", "GITHUB_TOKEN"]
+
+    printed = run(script, *(f"--pass-secret={name}" for name in names)).stdout
+    with Sandbox(workspace, pass_secret=names) as box:
+        assert box.run(script).stdout == printed
+
+    assert [line.partition("=")[0] for line in printed.splitlines() if MARK in line] == names
+    misused = guardfs("run", f"--pass-secret=GH_TOKEN={GITHUB}", "--", "true", cwd=workspace)
+    assert (misused.returncode, "name alone" in misused.stderr, MARK in misused.stderr) == (125, True, False)
