@@ -2,7 +2,7 @@
 
 import subprocess
 
-from tests.e2e.harness import GUARDFS, guardfs, snapshot
+from tests.e2e.harness import GUARDFS, guardfs, snapshot, wait_for
 from tests.e2e.lived_in import write
 from tests.e2e.terminals import terminal  # noqa: F401
 
@@ -72,3 +72,22 @@ def test_protected_files_are_confirmed_one_by_one_and_the_rest_is_discarded(run,
     assert guardfs("discard", "--yes", cwd=workspace).returncode == 0
     assert (snapshot(home), (home / ".bashrc").read_text()) == (before, "mine\n")
     assert [*(home / ".local/state/guardfs/drafts").iterdir()] == []
+
+
+def test_real_tokens_outlast_an_edit_and_a_move_and_one_saved_meanwhile_stays_hidden(start, workspace):
+    token = "GH_TOKEN=ghp_madeUp0123456789abcdefghijKLMNOPqrst\n"
+    write(workspace, {".env": f"{token}A=1\n\nB=1\n", "app/.env": token, "web/page": ""})
+    write(workspace, {"old/.env": token.replace("qrst", "uvwx")})
+    script = "sed -i s/A=1/A=2/ .env; mv app lib; mv old/.env old/notes; ls web; read -r _; cat .env lib/.env web/.env"
+    running = start(script, "--draft", stdin=subprocess.PIPE)
+    wait_for(lambda: "page" in running.stdout)
+    shell(f"sed -i s/B=1/B=2/ .env; echo {token.strip()} > web/.env", workspace)
+    running.process.stdin.close()
+    seen = running.finish().stdout
+
+    done = guardfs("accept", "--yes", cwd=workspace)
+
+    assert (seen.count("GH_TOKEN=ghp_"), "madeUp" in seen, done.returncode) == (3, False, 0)
+    assert shell("cat .env lib/.env web/.env", workspace) == f"{token}A=2\n\nB=2\n{token}{token}"
+    assert "madeUp" not in (workspace / "old/notes").read_text()
+    assert "old/notes gets a stand-in" in done.stdout

@@ -6,11 +6,13 @@ The kernel then copies the stand-ins into the draft, and `accept` puts the real 
 import os
 import stat
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 from guardfs.base.nofollow import closing_descriptor
 from guardfs.base.paths import lineage
 from guardfs.core.sandbox.bubblewrap import flat_name
+from guardfs.core.sandbox.layers import LayerView
 from guardfs.core.sandbox.plan import MountPlan
 from guardfs.core.secrets.project_files import ProjectFiles
 from guardfs.core.secrets.token_files import TokenFiles, content_of, overwrite
@@ -18,12 +20,23 @@ from guardfs.core.secrets.token_files import TokenFiles, content_of, overwrite
 
 class LayerCopies:
     """A mounted layer keeps showing the file that it first found at a name. So a file gets its copy before it holds a
-    token, and the copy is changed in place."""
+    token, and the copy is changed in place.
+
+    `replace` gives a file new content in the draft itself.
+    """
 
     is_busy = False
 
-    def __init__(self, tokens: TokenFiles, files: ProjectFiles, plan: MountPlan, folder: str) -> None:
-        self._tokens, self._files, self._plan = tokens, files, plan
+    def __init__(
+        self,
+        tokens: TokenFiles,
+        files: ProjectFiles,
+        plan: MountPlan,
+        folder: str,
+        replace: Callable[[LayerView, str, bytes], None],
+    ) -> None:
+        self._tokens, self._files, self._plan, self._replace = tokens, files, plan, replace
+        self._made: dict[str, str] = {}  # each copy and each folder for one, by the real path
         self._lock = threading.Lock()
         for view in plan.layers.values():
             if view.may_be_direct:
@@ -38,9 +51,21 @@ class LayerCopies:
                 elif (view := self._plan.layer_at(path)) and view.copies and os.path.isfile(path):
                     with suppress(FileNotFoundError):
                         self._copy(path, view.root, view.copies)
+                        self._hide_if_showing(view, path)
+            for path in sorted((each for each in self._made if not os.path.lexists(each)), reverse=True):
+                with suppress(OSError):
+                    (os.rmdir if os.path.isdir(self._made[path]) else os.unlink)(self._made.pop(path))
 
     def end(self) -> None:
         pass
+
+    def _hide_if_showing(self, view: LayerView, path: str) -> None:
+        """A layer looks for no copies in a folder that had none when the sandbox first came there."""
+        real = content_of(path)
+        if view.descriptor is not None and (shown := self._tokens.shown(path, real)) != real:
+            seen = view.on_host(path)
+            if not os.path.islink(seen) and content_of(seen) == real:
+                self._replace(view, path, shown)
 
     def _copy(self, path: str, root: str, copies: str) -> None:
         copy, found = copies + path.removeprefix(root), os.stat(path)
@@ -48,6 +73,8 @@ class LayerCopies:
             with suppress(FileExistsError):
                 os.mkdir(made := copies + folder.removeprefix(root))
                 os.chmod(made, stat.S_IMODE(os.stat(folder).st_mode) | stat.S_IRWXU)
+                self._made[folder] = made
+        self._made[path] = copy
         with suppress(FileNotFoundError):
             os.chmod(copy, 0o600)
         with closing_descriptor(os.open(copy, os.O_WRONLY | os.O_CREAT, 0o600)) as fd:

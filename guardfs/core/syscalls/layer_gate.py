@@ -10,6 +10,7 @@ from functools import cache
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 
 from guardfs.base.language import tr
+from guardfs.base.nofollow import opened_folder
 from guardfs.base.paths import is_within
 from guardfs.base.terms import Operation, Verdict
 from guardfs.core.approval.changes import Change
@@ -17,6 +18,7 @@ from guardfs.core.approval.requests import FileRequest
 from guardfs.core.overlay.hints import Hints
 from guardfs.core.overlay.intents import Intent, Judge
 from guardfs.core.overlay.requests import request_for
+from guardfs.core.overlay.staging import put_copy_in_place
 from guardfs.core.policy.globs import State
 from guardfs.core.policy.moves import Finding
 from guardfs.core.policy.rules import Rule
@@ -102,6 +104,13 @@ class LayerGate:
             if is_below and not holds_a_mount and not view.stored.hides(source):
                 self._keeper.rebuild(view, source)
         return 0
+
+    def replace(self, view: LayerView, path: str, content: bytes) -> None:
+        """Gives a file in a direct layer new content, without copying the old."""
+        self._pin(view, path)
+        above, name = os.path.split(path.removeprefix(view.root))
+        with opened_folder(above, view.on_host(view.root)) as folder:
+            put_copy_in_place(content, os.lstat(name, dir_fd=folder).st_mode, folder, os.fsencode(name), 0)
 
     def _save_undrafted(self, view: LayerView, call: FileCall) -> int:
         is_new_file = call.found and S_ISREG(call.found.st_mode) and view.stored.hides(call.path)

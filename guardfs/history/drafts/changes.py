@@ -41,7 +41,7 @@ class ChangeSet:
         for layer in draft.layers:
             with closing_descriptor(os.open(layer.upper, LISTING)) as top:
                 self._read_folder(layer, top, layer.root)
-        self.losing_tokens: set[str] = set()  # a stand-in stays in these, because its key was changed
+        self.losing_tokens: set[str] = set()  # a stand-in stays in these, because its key or its file was renamed
         self._put_tokens_back()
 
     @cached_property
@@ -117,6 +117,24 @@ class ChangeSet:
                 if (content := files.restored(path, drafted := self.read(new))) != drafted:
                     self.upper[path] = self.versions.made(new.mode, content)
                 self.losing_tokens.update([path] if files.loses_token(path, content) else [])
+        for path in self.draft.bases.all():
+            is_gone = self.upper[path] is None if path in self.upper else self._is_hidden(path)
+            if is_gone and (file := files.paths.at(path)) and not file.agents:
+                self._follow_move(files, path)
+
+    def _follow_move(self, files: TokenFiles, source: str) -> None:
+        """Gives the tokens of a file that is gone to the one that took its place, if sandboxes see stand-ins there."""
+        if not (old := self.versions.base(source)) or not old.is_file:
+            return
+        files.shown(source, self.read(old))
+        files.remember(source)
+        for path, new in self.upper.items() if files.has_held_tokens(source) else ():
+            if new and new.is_file and new.size <= MAX_BYTES and (new.size == old.size or files.paths.at(path)):
+                content = files.restored(source, drafted := self.read(new))
+                may_hold = self.draft.layer_of(path) == self.draft.layer_of(source) and files.paths.at(path)
+                if content != drafted and may_hold and files.shown(path, content) == files.shown(path, drafted):
+                    self.upper[path], drafted = self.versions.made(new.mode, content), content
+                self.losing_tokens.update([path] if files.loses_token(source, drafted) else [])
 
     def _goes_with_a_folder(self, path: str) -> bool:
         gone = [each for each in ancestors(path) if each in self.upper and self.upper[each] is None]

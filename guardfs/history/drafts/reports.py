@@ -22,7 +22,7 @@ def plan_lines(plan: Plan, limit: int) -> list[str]:
         lines.append("  " + tr("{path} keeps the other changes to it.", path=relative(path, workspace)))
     for path in (step.path for step in plan.steps if step.path in plan.change_set.losing_tokens):
         text = tr(
-            "{path} gets a stand-in in place of your token, whose key was changed.", path=relative(path, workspace)
+            "{path} gets a stand-in in place of your token, since a name changed.", path=relative(path, workspace)
         )
         lines.append(f"  {text}")
     for repository in plan.repositories:

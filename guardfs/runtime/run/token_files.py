@@ -49,10 +49,10 @@ class HiddenTokens:
         allowed = [each for each in policy.allowed if not is_within_any(each, policy.workspaces)]
         self._found = ProjectFiles(outermost(policy.workspaces), allowed)
         gate.worktrees.on_native.append(self._found.roots.append)
-        if plan.layers:
+        if gate.layers:
             from guardfs.core.secrets.layer_copies import LayerCopies
 
-            self._copies = LayerCopies(self._tokens, self._found, plan, self._folder)
+            self._copies = LayerCopies(self._tokens, self._found, plan, self._folder, gate.layers.replace)
         elif any(mount.kind is Kind.NATIVE for mount in plan.mounts):
             self._copies = gate.covers = Covers(self._tokens, self._found, plan, self._folder, self._report)
             gate.covers.on_change.append(gate.forget_mounts)
