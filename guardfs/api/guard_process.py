@@ -17,8 +17,8 @@ from guardfs.base.language import tr
 from guardfs.base.wire import Message
 
 log = logging.getLogger("guardfs")
-# Isolated, so that neither the current folder nor PYTHONPATH can supply a module that the sandbox has written.
-PYTHON = (sys.executable, "-I")
+# Neither the current folder nor PYTHONPATH may supply a module, which a sandbox could have written.
+PYTHON = (sys.executable, "-E", "-P")
 _MAX_PACKET = 1 << 16
 _LAST_LINES = 5
 
