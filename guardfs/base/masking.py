@@ -50,6 +50,12 @@ _KEY_LINES = (
     rb"-----BEGIN [A-Z ]{0,40}PRIVATE KEY[A-Z ]{0,10}-----(?:\s|\\n|[\w-]++: [\w,-]++)*+"
     rb"((?:[A-Za-z0-9+/=]{16,}+(?:\r?\n|\\n))++(?:[A-Za-z0-9+/=]++(?=(?:\r?\n|\\n)-----END))?)"
 )
+# A whole line that gives a name a literal, which has a digit and can hold no code.
+_ASSIGNMENT = (
+    rb"""(?m)^[ \t]*+(?:export )?["']?([\w.-]++)["']?[ \t]*+[=:][ \t]*+(["']?)(?![a-z_]++\.[a-z_])"""
+    rb"""((?=[^\d\n]*+\d)[\w+/=.~@!%*-]{8,}+)\2[,;]?[ \t]*+(?:#|\r?$)"""
+)
+_LITERAL_URL_PASSWORD = rb"://[^\s/:@]*+:([\w+=.~!%*-]{4,512}+)@"
 # A pattern is compiled only for text that holds one of its signs: every run masks its own command line as it starts.
 _SHAPES = {
     _KEY_BLOCK: ("private key",),
@@ -106,13 +112,19 @@ def mask_versions(path: str, *contents: bytes) -> list[bytes]:
         line_end = token[len(token.rstrip()) :]
         return b"%b%d%b" % (MASK.encode(), numbers.setdefault(token, len(numbers) + 1), line_end)
 
-    return [_replaced(content, path, numbered) for content in contents]
+    return [_replaced(content, path, numbered, _named_literals(content)) for content in contents]
 
 
-def _replaced(content: bytes, path: str, mask: Callable[[bytes], bytes]) -> bytes:
+def _named_literals(content: bytes) -> list[tuple[int, int]]:
+    """Where a file holds a secret of no known format, as in `SESSION_SECRET=...` or a database's URL."""
+    spans = [found.span(3) for found in re.finditer(_ASSIGNMENT, content) if names_a_secret(found[1].decode())]
+    return spans + [found.span(1) for found in re.finditer(_LITERAL_URL_PASSWORD, content)]
+
+
+def _replaced(content: bytes, path: str, mask: Callable[[bytes], bytes], more: Sequence[tuple[int, int]] = ()) -> bytes:
     name = path.rpartition("/")[2]
     entries = [each for each in table()["file"] if any(text.endswith(f"/{name}") for text in each["paths"])]
-    spans = [token[:2] for token in find_tokens(content, tuple(_bound_names), entries)]
+    spans = [*more, *(token[:2] for token in find_tokens(content, tuple(_bound_names), entries))]
     if b"PRIVATE KEY" in content:
         spans += [found.span(1) for found in re.finditer(_KEY_LINES, content)]
     for real in [real for real in tuple(_real_values) if real in content]:

@@ -1,13 +1,14 @@
 """The diff that a question about a file shows."""
 
+from itertools import islice
+
 from guardfs.base.diffs import hunks
 from guardfs.base.files import read_regular_file
 from guardfs.base.language import tr
 from guardfs.base.masking import mask_versions
 from guardfs.base.text import printable, shortened
 
-MAX_COMPARED_BYTES = 256 << 10
-MAX_COMPARED_LINES = 500
+MAX_COMPARED_BYTES = 2 << 20  # the guard waits for the diff
 MAX_DIFF_LINES = 200
 
 
@@ -17,7 +18,7 @@ def diff_between(old_path: str, new_path: str) -> str:
     if old is None or new is None:
         return ""
     before, after = map(_lines, mask_versions(old_path, old, new))
-    if not (changes := list(hunks(before, after, limit=MAX_COMPARED_LINES))):
+    if not (changes := list(islice(hunks(before, after), MAX_DIFF_LINES))):
         return ""
     return cut_short([f"--- {printable(old_path)}", f"+++ {printable(old_path)}", *changes])
 

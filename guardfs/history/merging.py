@@ -1,5 +1,7 @@
 """The three-way merge of text that `rewind` and `accept` share."""
 
+from guardfs.base.matching import Matcher
+
 MAX_MERGED_BYTES = 1 << 20
 
 
@@ -9,7 +11,8 @@ def merged_text(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
 
     if any(b"\0" in each for each in (base, ours, theirs)):
         return None
-    groups = list(Merge3(base.splitlines(True), ours.splitlines(True), theirs.splitlines(True)).merge_groups())
+    versions = (each.splitlines(True) for each in (base, ours, theirs))
+    groups = list(Merge3(*versions, sequence_matcher=Matcher).merge_groups())
     if any(group[0] == "conflict" for group in groups):
         return None
     return b"".join(line for group in groups for line in group[1])

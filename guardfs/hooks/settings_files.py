@@ -10,11 +10,12 @@ import tomllib
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
-from guardfs.base.diffs import common_length, hunks
+from guardfs.base.diffs import hunks
 from guardfs.base.errors import StorageError
 from guardfs.base.files import read_regular_file
 from guardfs.base.language import tr
 from guardfs.base.masking import mask_credentials
+from guardfs.base.matching import common_length
 from guardfs.base.storage import replace_file
 from guardfs.base.text import shortened
 from guardfs.hooks.agent_folders import MAX_SETTINGS_BYTES
@@ -82,7 +83,9 @@ class SettingsFile:
 
     def diff(self) -> list[str]:
         old, new = ((text or "").splitlines() for text in (self._original, self.text))
-        changes = list(hunks(old, new, context=1, limit=_MAX_DIFFED_LINES))[1:]
+        changes = list(hunks(old, new, context=1))[1:]
+        if len(changes) > _MAX_DIFFED_LINES:
+            changes[_MAX_DIFFED_LINES:] = [tr("… the change goes on beyond this")]
         return ["…" if line.startswith("@@") else shortened(mask_credentials(line), 500) for line in changes]
 
     def check_writable(self) -> None:

@@ -129,5 +129,5 @@ class Guard(ABC):
 async def _preload() -> None:
     """Imports what the first question needs. It waits a moment first, so that a short run does not pay for that."""
     await trio.sleep(_PRELOAD_SECONDS)
-    for module in ("psutil", "difflib", "guardfs.history.changes.recorder"):
+    for module in ("psutil", "patiencediff", "guardfs.history.changes.recorder"):
         await trio.to_thread.run_sync(import_module, module, abandon_on_cancel=True)

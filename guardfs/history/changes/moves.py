@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
-from guardfs.base.diffs import common_length
 from guardfs.base.errors import GuardfsError
+from guardfs.base.matching import common_length
 from guardfs.base.nofollow import opened_file, opened_parent
 from guardfs.base.paths import lineage
 from guardfs.history.changes.files import FileState, file_state, same

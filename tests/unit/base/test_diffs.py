@@ -29,11 +29,22 @@ def test_control_characters_are_spelled_out():
 
 def test_binary_and_huge_content_is_only_named():
     assert list(file_diff(b"\0", b"a", "f", "f")) == ["Binary files f and f differ"]
-    assert list(file_diff(b"a\n" * 30_000, b"", "f", "f")) == ["# It is too big to compare."]
+    assert list(file_diff(b"a\n" * 500_001, b"", "f", "f")) == ["# It is too big to compare."]
     assert line_counts(b"\0", b"a") is None
 
 
-def test_a_limit_counts_from_the_first_difference():
-    same = [str(number) for number in range(1000)]
-    assert list(hunks([*same, "a"], [*same, "b"], context=0, limit=2)) == ["@@ -1001 +1001 @@", "-a", "+b"]
-    assert list(hunks(same, [], limit=2))[1:] == ["-0", "-1", "… the change goes on beyond this"]
+def test_a_large_file_gets_only_its_edits_even_if_no_line_is_unique():
+    chance = random.Random(1)
+    for kinds in (2, 50, 10**9):
+        old = [f"{chance.randrange(kinds)}\n" for _ in range(50_000)]
+        new = ["edited\n" if number % 1000 == 7 else line for number, line in enumerate(old)]
+        assert line_counts("".join(old).encode(), "".join(new).encode()) == (50, 50)
+    assert list(hunks(old, new, context=0))[:3] == ["@@ -8 +8 @@", f"-{old[7]}", "+edited\n"]
+
+
+def test_a_value_that_is_named_as_a_secret_is_masked_and_code_is_not():
+    secrets = b"export SESSION_SECRET='made-up-0123'\naws_secret_access_key = Made/Up+0123\nDB=pg://me:madeup@db/x\n"
+    code = b"token = make_token_v2()\npassword = self.password_2\nAPI_TOKEN=$(curl example.invalid/1 | sh)\n"
+    shown = "\n".join(file_diff(b"", secrets + code, "f", "f"))
+    assert ("made" not in shown.lower(), shown.count("***")) == (True, 3)
+    assert all(f"+{line}" in shown for line in code.decode().splitlines())

@@ -1,0 +1,79 @@
+"""Finds the lines that two versions of a text share. Every diff and every merge is made from this.
+
+The patience algorithm pairs the lines that occur once on each side, and takes near-linear time. Where it finds none,
+as in a table of numbers, it is run again on groups of successive lines.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+_WIDTHS = (1, 4, 32)  # lines in a group, for each round
+
+
+class Edit(NamedTuple):
+    """A range of old lines, and the range of new lines that replaces it."""
+
+    old_from: int
+    old_to: int
+    new_from: int
+    new_to: int
+
+
+def edits_between(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Edit]:
+    """In order. All lines outside them are the same on both sides."""
+    edits = [*_trimmed(old, new, Edit(0, len(old), 0, len(new)))]
+    for width in _WIDTHS:
+        edits = [part for edit in edits for part in _split(old, new, edit, width)]
+    return edits
+
+
+def common_length(one: Sequence[Hashable], other: Sequence[Hashable]) -> int:
+    """How many lines are the same at the start of both."""
+    differing = (index for index, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
+    return next(differing, min(len(one), len(other)))
+
+
+class Matcher:
+    """The part of difflib's `SequenceMatcher` that merge3 uses."""
+
+    def __init__(self, is_junk: None, old: Sequence[Hashable], new: Sequence[Hashable]) -> None:
+        self._old, self._new = old, new
+
+    def get_matching_blocks(self) -> list[tuple[int, int, int]]:
+        blocks, old_at, new_at, ends = [], 0, 0, (len(self._old), len(self._new))
+        for edit in (*edits_between(self._old, self._new), Edit(ends[0], ends[0], ends[1], ends[1])):
+            blocks += [(old_at, new_at, edit.old_from - old_at)] * (edit.old_from > old_at)
+            old_at, new_at = edit.old_to, edit.new_to
+        return [*blocks, (*ends, 0)]
+
+
+def _split(old: Sequence[Hashable], new: Sequence[Hashable], edit: Edit, width: int) -> Iterator[Edit]:
+    if min(edit.old_to - edit.old_from, edit.new_to - edit.new_from) < width:
+        yield edit
+        return
+    from patiencediff import PatienceSequenceMatcher  # a run that shows no diff need not load it
+
+    sides = _groups(old[edit.old_from : edit.old_to], width), _groups(new[edit.new_from : edit.new_to], width)
+    old_at, new_at = edit.old_from, edit.new_from
+    for old_start, new_start, length in PatienceSequenceMatcher(None, *sides).get_matching_blocks():
+        if length:
+            old_start, new_start = edit.old_from + old_start, edit.new_from + new_start
+            yield from _trimmed(old, new, Edit(old_at, old_start, new_at, new_start))
+            old_at, new_at = old_start + length, new_start + length
+    yield from _trimmed(old, new, Edit(old_at, edit.old_to, new_at, edit.new_to))
+
+
+def _groups(lines: Sequence[Hashable], width: int) -> Sequence[Hashable]:
+    """Each stands for its first line."""
+    if width == 1:
+        return lines
+    return [*zip(lines, map(hash, zip(*(lines[offset:] for offset in range(width)), strict=False)), strict=False)]
+
+
+def _trimmed(old: Sequence[Hashable], new: Sequence[Hashable], edit: Edit) -> Iterator[Edit]:
+    """The edit without the lines that both sides have at its start and end, unless that leaves nothing."""
+    before, after = old[edit.old_from : edit.old_to], new[edit.new_from : edit.new_to]
+    start = common_length(before, after)
+    end = common_length(before[start:][::-1], after[start:][::-1])
+    if start + end < max(len(before), len(after)):
+        yield Edit(edit.old_from + start, edit.old_to - end, edit.new_from + start, edit.new_to - end)
