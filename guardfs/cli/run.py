@@ -13,7 +13,10 @@ from guardfs.cli.options import add_network_options, add_policy_options, add_pro
 from guardfs.cli.parsing import Parser, Subcommands
 
 if TYPE_CHECKING:
+    from guardfs.runtime.guard import Guard
     from guardfs.runtime.run.prepare import RunOptions
+
+_REFUSED_STATUS = 3
 
 
 def register(commands: Subcommands) -> None:
@@ -23,6 +26,8 @@ def register(commands: Subcommands) -> None:
         parser.usage = f"guardfs {name} [OPTION]... -- COMMAND..."
         parser.set_defaults(for_editor=name == "acp")
         add_run_options(parser)
+        failing = tr("exit with status 3 if the command succeeds although something was refused")
+        parser.add_argument("--fail-on-refusal", action="store_true", help=failing)
 
 
 def add_run_options(parser: Parser) -> None:
@@ -67,7 +72,7 @@ def run(options: argparse.Namespace) -> int:
     with prepare_run(run_options(options, command)) as prepared:
         from guardfs.runtime.run.supervisor import RunGuard  # only now, so that bubblewrap starts first
 
-        return RunGuard(prepared).run()
+        return _run_guard(RunGuard(prepared), options)
 
 
 def _run_for_editor(options: argparse.Namespace, command: list[str]) -> int:
@@ -80,7 +85,13 @@ def _run_for_editor(options: argparse.Namespace, command: list[str]) -> int:
         from guardfs.runtime.run.editor import connect_editor
         from guardfs.runtime.run.supervisor import RunGuard
 
-        return RunGuard(prepared, partial(connect_editor, streams, prepared.vault, options.pass_secret)).run()
+        editor = partial(connect_editor, streams, prepared.vault, options.pass_secret)
+        return _run_guard(RunGuard(prepared, editor), options)
+
+
+def _run_guard(guard: "Guard", options: argparse.Namespace) -> int:
+    status = guard.run()
+    return _REFUSED_STATUS if options.fail_on_refusal and not status and guard.broker.refusal_count else status
 
 
 def run_options(options: argparse.Namespace, command: list[str]) -> "RunOptions":

@@ -1,4 +1,4 @@
-"""What a guard says when it ends. After a quiet run, nothing."""
+"""Lists for the closing summary. `review_text.py` words most of it."""
 
 import os
 import shlex
@@ -7,25 +7,13 @@ from collections.abc import Sequence
 
 from guardfs.base.language import tr
 from guardfs.base.masking import mask_credentials
-from guardfs.base.terms import UNATTENDED, Operation, Scope
+from guardfs.base.terms import Operation, Scope
 from guardfs.base.text import printable, shortened
-from guardfs.core.approval.broker import Broker
 from guardfs.core.approval.requests import Record, Request
-from guardfs.hints.stderr_notice import refusal_reason
 
 _MAX_LISTED = 10
 _MAX_PROTECTED = 50
 _MAX_WIDTH = 300
-
-
-def refusal_lines(broker: Broker) -> list[str]:
-    refused = Counter(
-        f"{_described(request)} ({shortened(refusal_reason(answer), _MAX_WIDTH)})"
-        for request, answer in broker.refusals
-        if answer.approver != UNATTENDED  # an unattended run lists those with their remedies
-    )
-    count = refused.total() if broker.is_unattended else broker.refusal_count
-    return listed(tr("Refused {count} operation(s):", count=count), _counted(refused))
 
 
 class Approvals:

@@ -7,10 +7,11 @@
 4. End. `Guard.run` closes the records and prints the summary. Leaving the first step's block removes the folders.
 """
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -29,7 +30,6 @@ from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import ProcessTree
 from guardfs.core.sandbox.plan import MountPlan
 from guardfs.core.syscalls.file_calls import CallObserver
-from guardfs.frontends.summary import refusal_lines
 from guardfs.hints.model_explanations import explain_with_model
 from guardfs.hints.question_json import offer_folder, question_json
 from guardfs.hints.status import ControlApi, Facts
@@ -40,6 +40,7 @@ from guardfs.runtime.records import Records
 
 if TYPE_CHECKING:
     from guardfs.history.checkpoints.recorder import Recorder
+    from guardfs.review.model import Review
 
 _MAX_FAULTS = 20
 _PRELOAD_SECONDS = 0.3
@@ -74,7 +75,7 @@ class Guard(ABC):
         self.summary_parts: list[Callable[[], list[str]]] = []  # each is called once the guard has ended
         self.frontend: AbstractAsyncContextManager[None] | None = None  # takes the terminal's place, as an editor does
         self.exit_status: int | None = None
-        self._faults: list[str] = []
+        self.faults: list[str] = []
 
     @abstractmethod
     def handling_signals(self) -> AbstractContextManager[None]:
@@ -97,11 +98,29 @@ class Guard(ABC):
                     self._start_services()
                     await self.supervise()
                 self.nursery.cancel_scope.cancel()
-        added = (line for part in self.summary_parts for line in part())
-        for line in (*refusal_lines(self.broker), *added, *self._faults):
+        for line in self._closing_summary():
             say(line)
         assert self.exit_status is not None
         return self.exit_status
+
+    @cached_property
+    def review(self) -> "Review | None":
+        """Once the guard has ended. A quiet run has none, so that it loads and reads nothing more."""
+        if not self.records.has_news(to_a_person=os.isatty(2)):
+            return None
+        from guardfs.review.build import closing_review
+
+        return closing_review(self.session, self.records.run_log.unstored)
+
+    def _closing_summary(self) -> list[str]:
+        """The short form of the run's review, and what only this process knows."""
+        lines, warnings = [line for part in self.summary_parts for line in part()], self.records.warnings()
+        if self.review is None:
+            return [*lines, *warnings]
+        from guardfs.frontends.review_text import pointer_lines, short_lines
+
+        lines = [*short_lines(self.review, os.isatty(2)), *lines, *dict.fromkeys((*warnings, *self.review.warnings))]
+        return [*lines, *pointer_lines(self.review)] if lines else []
 
     def _new_broker(self) -> Broker:
         workspace = next(iter(self.policy.workspaces), None)
@@ -121,8 +140,8 @@ class Guard(ABC):
 
     def report_fault(self, text: str) -> None:
         """Reports a failure of the guard's own, to approvers now and in the summary later."""
-        if len(self._faults) < _MAX_FAULTS and text not in self._faults:
-            self._faults.append(text)
+        if len(self.faults) < _MAX_FAULTS and text not in self.faults:
+            self.faults.append(text)
             self.broker.publish({"event": "warning", "text": text})
 
 

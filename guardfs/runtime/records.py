@@ -1,8 +1,6 @@
 """A guard's records: the log, the watcher's reports of escapes, and the copies for undo."""
 
-import shlex
 import threading
-from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
@@ -11,7 +9,6 @@ import trio
 from guardfs.base.errors import GuardfsError
 from guardfs.base.language import tr
 from guardfs.base.terms import Operation
-from guardfs.base.text import printable
 from guardfs.base.wire import Message
 from guardfs.core.approval.changes import Change, ChangeObserver
 from guardfs.core.approval.questions import Question
@@ -28,7 +25,6 @@ if TYPE_CHECKING:
     from guardfs.runtime.guard import Guard
 
 _PRUNE_EVERY = 20_000  # rows
-_LISTED_ESCAPES = 10
 
 
 class Records(ChangeObserver):
@@ -53,13 +49,13 @@ class Records(ChangeObserver):
         self._closing = self._has_ended = False
         self._provenance = ExitStack()
         self._rows = 0
-        self._escapes: dict[str, Operation] = {}
+        self._escapes: set[str] = set()
+        self._has_let_through = False
         self._warnings: dict[str, None] = {}
 
     async def __aenter__(self) -> "Records":
         self._guard.broker.recorders.append(self.run_log.record)
         self._guard.broker.annotators.append(self.annotate)
-        self._guard.summary_parts.append(self.summary)
         self._provenance.enter_context(
             tracking_provenance(self._guard.policy, self._guard.broker, self._guard.report_fault)
         )
@@ -97,33 +93,28 @@ class Records(ChangeObserver):
     async def keep_discards(self, request: CommandRequest) -> None:
         await self._undo().keep_discards(request, self._show_progress)
 
-    def log_end(self) -> None:
+    def log_end(self, **details: object) -> None:
         """Writes the guard's last row, once."""
         if self._has_ended:
             return
         self._has_ended = True
         try:
             counts = {"refused": self._guard.broker.refusal_count, "escapes": len(self._escapes)}
-            self.run_log.note("ended", status=self._guard.exit_status, **counts)
+            self.run_log.note("ended", status=self._guard.exit_status, **counts, **details)
         except GuardfsError as error:
             self._tell(str(error))
 
-    def summary(self) -> list[str]:
-        lines = [*map(printable, self._warnings), *(self._undo_recorder.summary() if self._undo_recorder else ())]
-        if self._escapes:
-            lines.append(tr("These watched paths changed with no approval. guardfs cannot tell who changed them:"))
-            listed = list(self._escapes.items())[:_LISTED_ESCAPES]
-            lines += [f"  escape: {operation} {printable(path)}" for path, operation in listed]
-            if more := len(self._escapes) - len(listed):
-                lines.append("  " + tr("and {count} more: see `guardfs log --kind escape`", count=more))
-            lines += self._rewind_lines([path for path, _ in listed])
-        return lines
+    def warnings(self) -> list[str]:
+        """Call this once the guard's work has ended."""
+        notices = (notice for recorder in self._guard.recorders for notice in recorder.notices)
+        of_undo = self._undo_recorder.summary() if self._undo_recorder else ()
+        return [*notices, *self._warnings, *of_undo, *self._guard.faults]
 
-    def _rewind_lines(self, paths: list[str]) -> Iterator[str]:
-        for recorder in self._guard.recorders:
-            if recorder.start and (covered := list(filter(recorder.can_take_back, paths))):
-                words = ["guardfs", "rewind", recorder.start.id, *(f"--path={path}" for path in covered)]
-                yield tr("`{command}` takes that back.", command=printable(shlex.join(words)))
+    def has_news(self, to_a_person: bool) -> bool:
+        """Whether the short form of the review may have anything to say."""
+        if self._guard.broker.refusal_count or self._escapes or self._has_let_through:
+            return True
+        return any(each.has_lost_something or (to_a_person and each.changes) for each in self._guard.recorders)
 
     def _content_at_start(self, path: str) -> bytes | None:
         contents = (recorder.content_at_start(path) for recorder in self._guard.recorders)
@@ -149,11 +140,13 @@ class Records(ChangeObserver):
     def _finish(self) -> None:
         self._watcher.stop()
         self._pruner.join()
-        self.log_end()
+        is_complete = all(recorder.is_complete for recorder in self._guard.recorders)
+        self.log_end(warnings=self.warnings(), checkpoint_missing=not is_complete)
         self._log.close()
 
     def _stored(self, row: Row) -> None:
         self._publish({"event": "record", "record": row.to_json()})
+        self._has_let_through |= "number" in row.details  # of a command that an unattended run let through
         self._rows += 1
         if not self._rows % _PRUNE_EVERY and not self._pruner.is_alive():
             self._pruner = threading.Thread(target=self._start_log_and_prune, daemon=True)
@@ -162,7 +155,7 @@ class Records(ChangeObserver):
     def _escaped(self, path: str, operation: Operation) -> None:
         if self._guard.plan and self._guard.plan.layer_at(path):
             return  # the sandbox writes to its draft there, so this is the person's own change
-        self._escapes.setdefault(path, operation)
+        self._escapes.add(path)
         try:
             self.run_log.escape(path, operation)
         except GuardfsError as error:

@@ -1,13 +1,15 @@
 """Each `sh` block of docs/recipes.md runs as it is written. A script stands in for the agents."""
 
+import json
 import os
 import re
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.e2e.harness import GUARDFS
+from tests.e2e.harness import GUARDFS, PATIENCE
 from tests.e2e.lived_in import make_repository, on_host, write
 
 RECIPES = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
@@ -31,3 +33,23 @@ def test_a_recipe_runs_as_written(block, home, workspace, scratch, monkeypatch):
 
     assert output.splitlines().count("worked") == len(re.findall(r"guardfs run .*-- (?!sh )", block))
     assert (workspace / "README").read_text() == "first\n"
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"), [("echo > ~/a; true", 3), ("echo > ~/a; exit 7", 7), ("echo > ~/q; true", 0)]
+)
+def test_the_workflow_fails_on_a_refusal_and_keeps_the_review(ending, status, home, workspace, scratch):
+    agent = f'#!/bin/sh\ncase "$*" in *--help) exit; esac\ntouch worked; {ending}\n'
+    quiet = '[[path]]\nglob = "~/q"\nwrite = "deny"\nquiet = true\n'
+    write(home, {"bin/claude": agent, ".config/guardfs/policy.toml": quiet})
+    (home / "bin/claude").chmod(0o755)
+    variables = os.environ | {"PATH": f"{home}/bin:{Path(GUARDFS).parent}:{os.environ['PATH']}", "RUNNER_TEMP": scratch}
+    options = {"cwd": workspace, "env": variables, "stdin": subprocess.DEVNULL, "timeout": PATIENCE}
+
+    steps = re.findall(r"(?m)^ +run: (guardfs .*)", RECIPES)
+    statuses = [subprocess.run(["bash", "-ec", step], **options).returncode for step in steps]
+
+    review = json.loads((scratch / "review.json").read_text())
+    assert (statuses, review["status"]) == ([status, 0], 7 if status == 7 else 0)
+    assert [each["path"] for each in review["changes"]] == [f"{workspace}/worked"]
+    assert [each["path"] for each in review["refused"]] == [f"{home}/a"] * bool(status)

@@ -173,3 +173,12 @@ def test_a_draft_shows_its_changes_conflicts_commits_and_protected_files(run, ho
     assert (after["session"], after["draft"], after["draft_waits"]) == (waiting["session"], True, False)
     assert ways == {f"{workspace}/README": "rewind", f"{home}/note": "undo"}
     assert {"+more", "+n"} <= set(guardfs("diff", "--all", cwd=workspace).stdout.splitlines())
+
+
+def test_a_quiet_runs_end_says_nothing_and_loads_no_review(run, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+
+    quiet, refused = run("echo > a").stderr, run("echo > ~/a").stderr
+
+    assert ["guardfs.review" in quiet, "guardfs: " in quiet] == [False, False]
+    assert ["guardfs.review" in refused, "guardfs: `guardfs review " in refused] == [True, True]

@@ -22,7 +22,7 @@ from guardfs.frontends.acp import cards
 from guardfs.frontends.acp.messages import fields
 from guardfs.frontends.acp.proxy import Proxy
 from guardfs.frontends.acp.screening import FORM, PERMISSION
-from guardfs.frontends.summary import refusal_lines
+from guardfs.hints.stderr_notice import refusal_line
 
 APPROVER = "editor"
 # The agent may be unable to open a session until it has its answer, so a question waits only this long for one.
@@ -117,7 +117,8 @@ class EditorApprover:
         proxy = self._proxy
         if not (busy := proxy.busy_sessions):
             return
-        lines = [*proxy.notices, *([] if self._has_had_turn else refusal_lines(self._broker))]
+        refusals = () if self._has_had_turn else self._broker.refusals
+        lines = [*proxy.notices, *dict.fromkeys(refusal_line(*each).removeprefix("guardfs: ") for each in refusals)]
         proxy.notices, self._has_had_turn = [], True
         if lines:
             block = cards.code_block([line if line.startswith(" ") else f"guardfs: {line}" for line in lines])

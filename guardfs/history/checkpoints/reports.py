@@ -94,14 +94,6 @@ def plan_lines(plan: Plan, workspace: str, is_protected: Callable[[Change], bool
     return lines
 
 
-def way_back(remedy: Remedy, workspace: str) -> str:
-    if not remedy.left:
-        return tr("`{command}` takes that back.", command=remedy.line)
-    return tr(
-        "`{command}` takes that back, except for {paths}.", command=remedy.line, paths=named([*remedy.left], workspace)
-    )
-
-
 def remedy_line(remedies: Sequence[tuple[Remedy, str]]) -> str:
     """One line for a shell, from each workspace's remedy, with a comment on what they would leave."""
     line = "; ".join(remedy.line for remedy, _ in remedies)

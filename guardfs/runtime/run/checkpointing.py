@@ -1,6 +1,5 @@
-"""Wires checkpoints into a run: when they are taken, what the agent may ask, and what the summary says."""
+"""Wires checkpoints into a run: when they are taken, and what the agent may ask."""
 
-import os
 import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -12,7 +11,7 @@ import trio
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within, is_within_any
 from guardfs.base.terms import Severity
-from guardfs.base.text import printable, say
+from guardfs.base.text import say
 from guardfs.base.wire import Message
 from guardfs.core.approval.authorize import decide
 from guardfs.core.approval.questions import Question
@@ -20,17 +19,14 @@ from guardfs.core.approval.server import Connection
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.open_files import open_for_writing
 from guardfs.git.layout import find_repository
-from guardfs.history.checkpoints import reports
 from guardfs.history.checkpoints.commands import Commands
-from guardfs.history.checkpoints.model import Counts, Limits
+from guardfs.history.checkpoints.model import Limits
 from guardfs.history.checkpoints.observer import WriteObserver
 from guardfs.history.checkpoints.recorder import Recorder
 from guardfs.history.checkpoints.requests import RewindRequest, listed
 from guardfs.history.progress import now_and_then
 from guardfs.runtime.guard import Guard
 from guardfs.runtime.run.overlay_writes import hear_change
-
-_LISTED_CHANGES = 8
 
 
 @asynccontextmanager
@@ -76,7 +72,6 @@ async def checkpointing(guard: Guard) -> AsyncIterator[None]:
             guard.before_change = partial(hear_change, guard, observer)
         guard.ask_handlers |= {"checkpoints": partial(_list, guard), "rewind": partial(_rewind, guard)}
         guard.broker.annotators.append(partial(_note_copies, recorders))
-        guard.summary_parts.insert(0, lambda: [line for each in recorders for line in _summary(each, len(recorders))])
         yield
     finally:
         with trio.CancelScope(shield=True):
@@ -94,20 +89,6 @@ def _note_copies(recorders: list[Recorder], question: Question) -> None:
         question.notes.append(tr("A checkpoint holds a copy, so `guardfs rewind` can bring it back."))
         if question.request.severity is Severity.HIGH and len(question.request.needs) == 1:
             question.request = replace(question.request, severity=Severity.MEDIUM)
-
-
-def _summary(recorder: Recorder, workspaces: int) -> list[str]:
-    counts, lines = Counts.of(recorder.changes), list(recorder.notices)
-    if recorder.start is None or not (recorder.has_lost_something or (any(counts) and os.isatty(2))):
-        return lines
-    where = printable(recorder.workspace) if workspaces > 1 else tr("the workspace")
-    changed = tr("In {folder}: {counts}.", folder=where, counts=reports.counted(counts) or tr("git only"))
-    way_back = reports.way_back(remedy, recorder.workspace) if (remedy := recorder.remedy()) else ""
-    if not recorder.has_lost_something:
-        return [*lines, f"{changed} {way_back}".rstrip()]
-    lines += [changed, *reports.change_lines(recorder.changes, recorder.workspace, _LISTED_CHANGES)]
-    lines += ["  " + tr("The git repository has been damaged.")] if recorder.is_repository_damaged else []
-    return [*lines, way_back] if way_back else lines
 
 
 def _workspace(guard: Guard, message: Message) -> str:
