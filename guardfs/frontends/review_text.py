@@ -52,13 +52,16 @@ def short_lines(review: Review, to_a_person: bool) -> list[str]:
     )
     for history in () if review.draft else review.histories:
         lines += _short_changes(review, history, to_a_person)
-    return [printable(line) for line in (*lines, *_escape_lines(review, _SHORT_LIST))]
-
-
-def unattended_lines(review: Review) -> list[str]:
-    unattended = [each for each in review.refused if each.approver == UNATTENDED]
+    lines += _escape_lines(review, _SHORT_LIST)
+    if to_a_person or any(each.lost_files or each.git_damaged for each in review.histories):
+        approved = [each for each in review.allowed if each.asked and each.approver != "off"]
+        heading = tr("Approved {count} operation(s):", count=sum(each.count for each in approved))
+        lines += listed(heading, [_described(each) for each in approved])
+        if any(each.path and each.operation != "read" for each in approved):
+            lines.append(tr("`guardfs undo` takes the approved file changes back."))
+    lines += listed(tr("Approved tasks changed these protected files:"), [*review.protected_by_tasks], _LONG_LIST)
     passed = [f"{shortened(each.subject, _WIDTH)}  →  {each.remedy}" for each in review.allowed if each.remedy]
-    lines = listed(tr("Let through unattended, each with the command that takes it back:"), passed, CLOSING_REMEDIES)
+    lines += listed(tr("Let through unattended, each with the command that takes it back:"), passed, CLOSING_REMEDIES)
     remedies = [f"{_described(each)}  →  {each.remedy}" for each in unattended]
     lines += listed(tr("Refused unattended, each with what would allow it:"), remedies, _LONG_LIST)
     return [printable(line) for line in lines]

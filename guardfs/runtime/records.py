@@ -8,7 +8,7 @@ import trio
 
 from guardfs.base.errors import GuardfsError
 from guardfs.base.language import tr
-from guardfs.base.terms import Operation
+from guardfs.base.terms import Operation, Outcome, Scope
 from guardfs.base.wire import Message
 from guardfs.core.approval.changes import Change, ChangeObserver
 from guardfs.core.approval.questions import Question
@@ -50,7 +50,7 @@ class Records(ChangeObserver):
         self._provenance = ExitStack()
         self._rows = 0
         self._escapes: set[str] = set()
-        self._has_let_through = False
+        self._has_let_through = self._has_approved = False
         self._warnings: dict[str, None] = {}
 
     async def __aenter__(self) -> "Records":
@@ -114,6 +114,8 @@ class Records(ChangeObserver):
         """Whether the short form of the review may have anything to say."""
         if self._guard.broker.refusal_count or self._escapes or self._has_let_through:
             return True
+        if self._has_approved and to_a_person:
+            return True
         return any(each.has_lost_something or (to_a_person and each.changes) for each in self._guard.recorders)
 
     def _content_at_start(self, path: str) -> bytes | None:
@@ -146,7 +148,11 @@ class Records(ChangeObserver):
 
     def _stored(self, row: Row) -> None:
         self._publish({"event": "record", "record": row.to_json()})
-        self._has_let_through |= "number" in row.details  # of a command that an unattended run let through
+        details = row.details
+        if row.decision == Outcome.ALLOW:
+            self._has_approved |= details.get("event") == "answered"
+            self._has_let_through |= "number" in details  # of a command that an unattended run let through
+            self._has_let_through |= "protected" in details and details.get("scope") == Scope.TASK
         self._rows += 1
         if not self._rows % _PRUNE_EVERY and not self._pruner.is_alive():
             self._pruner = threading.Thread(target=self._start_log_and_prune, daemon=True)

@@ -140,7 +140,8 @@ def test_what_cannot_be_kept_is_a_question_and_is_marked(run, home, workspace, a
     assert [question["path"] for question in result.questions] == [str(workspace / "big")]
     assert (workspace / "big").exists() == (answer == "deny")
     if answer == "approve":
-        assert ("deleted  big  (no copy)" in result.stderr, "except for big" in result.stderr) == (True, True)
+        assert "deleted  big  (cannot be taken back)" in result.stderr
+        assert "guardfs rewind" not in result.stderr  # it would restore nothing
         assert rewind(workspace).returncode == 1
 
 

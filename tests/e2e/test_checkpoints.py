@@ -229,8 +229,8 @@ def test_with_no_listener_planted_code_is_named_and_can_be_taken_back(run, works
         f"{script}; git init -q a/harmless; mkdir -p node_modules/x; touch node_modules/x/.envrc", "--no-exec-gate"
     )
     assert [line.split()[-1] for line in result.stderr.splitlines() if "escape:" in line] == [str(workspace / planted)]
-    offered = result.stderr.rpartition("`guardfs ")[2].partition("`")[0]
-    assert guardfs(*offered.split(), "--yes", cwd=workspace).returncode == 0
+    offered = result.stderr.rpartition("`guardfs rewind ")[2].partition("`")[0]
+    assert guardfs("rewind", *offered.split(), "--yes", cwd=workspace).returncode == 0
     assert not (workspace / planted).exists()
 
 

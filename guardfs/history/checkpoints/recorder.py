@@ -270,7 +270,7 @@ class Recorder:
                     self.start = self._history.find(self._session)
                 changes = self._history.changes_by(self._session, self.start.git_dirs)
                 self._has_lost_files = bool(deleted_work(leaves(changes)))
-                self.changes = self._history.edits.with_copies(changes)
+                self.changes = changes
                 self.is_repository_damaged = self._losses.is_damaged(self.start, end.state)
                 self._name_gaps(self.start, end)
                 self._thin(for_a_moment())

@@ -22,7 +22,7 @@ from guardfs.core.sandbox.plan import Kind
 from guardfs.core.syscalls.dispatch import receive_calls, steer_to_display
 from guardfs.core.syscalls.file_gate import FileGate
 from guardfs.execgate.sandbox_view import SandboxView
-from guardfs.frontends.summary import Approvals, job_lines
+from guardfs.frontends.summary import job_lines
 from guardfs.hints.agents import profile_for
 from guardfs.runtime.ask_socket import serve_ask_socket
 from guardfs.runtime.guard import Guard
@@ -49,7 +49,6 @@ async def run_command(
     sandbox = Sandbox(prepared.spawned, prepared.job)
     last_questions = trio.CancelScope()
     signals.forward_to(sandbox, lambda: None if guard.exit_status is None else last_questions.cancel())
-    approvals = Approvals()
     jobs: list[list[bytes]] = []
     sandbox.on("job", lambda event: jobs.append(event.values[0]))
     connect(guard, sandbox)
@@ -67,7 +66,6 @@ async def run_command(
     ):
         if unattended:
             unattended.require_first_checkpoints()
-        guard.broker.recorders.append(approvals.record)
         sandbox.on("ready", partial(_note_ready, guard))
         sandbox.on("command", partial(_note_command, guard))
         view = SandboxView(plan, prepared.sources)
@@ -102,14 +100,7 @@ async def run_command(
         with last_questions:
             for step in last_steps:
                 await step()
-
-    def approval_lines() -> list[str]:
-        # A script that reads stderr hears only of what went wrong or was lost.
-        is_wanted = os.isatty(2) or any(recorder.has_lost_something for recorder in guard.recorders)
-        return [*(approvals.lines() if is_wanted else ()), *approvals.task_lines()]
-
     guard.summary_parts.insert(0, partial(job_lines, jobs))
-    guard.summary_parts += [approval_lines, unattended.digest] if unattended else [approval_lines]
 
 
 def _catch_up(overlay: CachingOverlay, files: FileGate, hidden: HiddenTokens | None) -> None:

@@ -38,10 +38,3 @@ class Unattended:
             number = commands.note(request.pid or 0, request.subject, is_promised=True, destroys=bool(request.discards))
             return {"number": number}
         return {}
-
-    def digest(self) -> list[str]:
-        if self._guard.review is None:
-            return []
-        from guardfs.frontends.review_text import unattended_lines
-
-        return unattended_lines(self._guard.review)
