@@ -10,14 +10,13 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from guardfs.base import client, own_changes
-from guardfs.base.errors import PolicyError, StorageError, UsageError
+from guardfs.base.errors import StorageError, UsageError
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within, is_within_any
 from guardfs.base.text import printable, say, shortened
 from guardfs.cli.parsing import Subcommands, confirmed, real_name
 
 if TYPE_CHECKING:
-    from guardfs.core.policy.verdicts import Policy
     from guardfs.history.changes.steps import Step, Steps
     from guardfs.history.checkpoints.history import History
     from guardfs.history.checkpoints.model import Checkpoint
@@ -107,7 +106,7 @@ def rewind_workspace(options: argparse.Namespace) -> int:
 
     from guardfs.history.changes.steps import Steps
     from guardfs.history.checkpoints import reports
-    from guardfs.history.checkpoints.requests import protected_in
+    from guardfs.history.checkpoints.requests import policy_of, protected_in
     from guardfs.history.checkpoints.rewind import plan_rewind, rewind
     from guardfs.history.diffs import step_lines
     from guardfs.history.drafts.rewinding import steps_outside
@@ -132,7 +131,7 @@ def rewind_workspace(options: argparse.Namespace) -> int:
             moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(target.time))
             print(tr("Rewind {folder} to {id}, taken {time}:", folder=printable(workspace), id=target.id, time=moment))
             limit = len(plan.steps) if options.dry_run else _LISTED_STEPS
-            is_protected = protected_in(_policy_of(workspace))
+            is_protected = protected_in(policy_of(workspace))
             for line in reports.plan_lines(plan, workspace, is_protected, limit):
                 print(line)
             plans.append((history, plan, is_protected))
@@ -213,15 +212,6 @@ def _named_path(path: str, workspace: str) -> str:
     if path.startswith("~") and is_within(meant := real_name(path), workspace):
         return meant
     return real_name(path if os.path.isabs(path) else os.path.join(real_folder("."), path))
-
-
-def _policy_of(workspace: str) -> "Policy":
-    from guardfs.core.policy.loading import load_policy
-
-    try:
-        return load_policy([workspace])
-    except PolicyError:  # a damaged .guardfs.toml may be the very thing to take back
-        return load_policy([], allow=[workspace])
 
 
 def _ask_for_rewind(ask_socket: str, options: argparse.Namespace, paths: list[str]) -> int:

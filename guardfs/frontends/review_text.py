@@ -27,7 +27,7 @@ def full_lines(review: Review) -> Iterator[str]:
         [_title(review.run), *review.warnings],
         *_change_sections(review, [each for each in review.changes if each.way_back != "discard"]),
         *_draft_sections(review),
-        _all(tr("Cannot be taken back:"), _with_reasons([each for each in review.changes if _is_lost(each)])),
+        _all(tr("Cannot be taken back:"), _with_reasons([each for each in review.changes if is_lost(each)])),
         _escape_lines(review, len(review.escapes)),
         _all(tr("Hosts:"), _host_lines(review)),
         _all(tr("Approved tasks changed these protected files:"), review.protected_by_tasks),
@@ -35,7 +35,7 @@ def full_lines(review: Review) -> Iterator[str]:
         _all(tr("Refused {count} operation(s):", count=review.refused_count), _refused_lines(review)),
         _all(tr("Asked, with no answer on record:"), [_described(each) for each in review.unanswered]),
         _policy_section(review),
-        _all(tr("Next:"), _next_commands(review)),
+        _all(tr("Next:"), next_commands(review)),
     ]
     for number, section in enumerate(filter(None, sections)):
         yield from [""] * bool(number)
@@ -92,12 +92,12 @@ def _all(heading: str, items: Sequence[str]) -> list[str]:
 # Changes
 
 
-def _counts(changes: Sequence[PathChange]) -> str:
+def counts_of(changes: Sequence[PathChange]) -> str:
     verbs = Counter(change.change for change in changes)
     return counted(Counts(verbs["added"], verbs["changed"], verbs["deleted"]))
 
 
-def _is_lost(change: PathChange) -> bool:
+def is_lost(change: PathChange) -> bool:
     return bool(change.reason) and not (change.dependencies and change.change == "added")
 
 
@@ -109,11 +109,11 @@ def _change_sections(review: Review, changes: Sequence[PathChange]) -> Iterator[
     for workspace in dict.fromkeys([*histories, *filter(None, places)]):
         own, history = [each for each in places[workspace] if each.by != "other"], histories.get(workspace)
         nothing = tr("git only") if history and history.git_changed else tr("no changes")
-        heading = tr("In {folder}: {counts}.", folder=workspace, counts=_counts(own) or nothing)
+        heading = tr("In {folder}: {counts}.", folder=workspace, counts=counts_of(own) or nothing)
         damage = ["  " + tr("The git repository has been damaged.")] if history and history.git_damaged else []
         yield [heading, *_by_author(places[workspace]), *damage]
     if outside := places[None]:
-        yield [tr("Outside the workspace: {counts}.", counts=_counts(outside)), *_by_author(outside)]
+        yield [tr("Outside the workspace: {counts}.", counts=counts_of(outside)), *_by_author(outside)]
 
 
 def _draft_sections(review: Review) -> Iterator[list[str]]:
@@ -121,7 +121,7 @@ def _draft_sections(review: Review) -> Iterator[list[str]]:
         yield [tr("Its draft has been accepted or discarded.")] * review.draft
         return
     drafted = [each for each in review.changes if each.way_back == "discard"]
-    yield [tr("In the draft: {counts}.", counts=_counts(drafted) or tr("no files changed"))]
+    yield [tr("In the draft: {counts}.", counts=counts_of(drafted) or tr("no files changed"))]
     for workspace in (*review.run.workspaces, None):
         own = [each for each in drafted if each.workspace == workspace and not each.protected]
         heading = tr("Drafted in {folder}:", folder=workspace) if workspace else tr("Drafted outside the workspace:")
@@ -136,13 +136,13 @@ def _draft_sections(review: Review) -> Iterator[list[str]]:
 def _by_author(changes: Sequence[PathChange]) -> Iterator[str]:
     groups = defaultdict(list)
     for change in sorted(changes, key=lambda each: (each.by == "other", each.by, each.command_number or 0)):
-        groups[_author(change)].append(change)
+        groups[author_of(change)].append(change)
     for author, own in groups.items():
         yield f"  {author}"
         yield from (f"    {line}" for line in _change_lines(own, MAX_UNFOLDED))
 
 
-def _author(change: PathChange) -> str:
+def author_of(change: PathChange) -> str:
     if change.by == "other":
         return tr("by somebody else, meanwhile")
     if change.by == "unknown":
@@ -177,7 +177,7 @@ def _change_lines(changes: Sequence[PathChange], unfolded: int) -> list[str]:
     labels = dict(zip(_VERBS, (tr("deleted"), tr("changed"), tr("added")), strict=True))
     width, lines = max(map(len, labels.values())), []
     for (verb, path), members in _folded(changes, unfolded).items():
-        lost = sum(map(_is_lost, members))
+        lost = sum(map(is_lost, members))
         marks = {
             tr("(dependencies)"): len(members) == 1 and members[0].dependencies,
             tr("(taken back)"): all(each.undone for each in members),
@@ -206,7 +206,7 @@ def _short_changes(review: Review, history: WorkspaceHistory, to_a_person: bool)
     if not (has_lost_something or (own and to_a_person)):
         return []
     where = history.path if len(review.histories) > 1 else tr("the workspace")
-    heading = tr("In {folder}: {counts}.", folder=where, counts=_counts(own) or tr("git only"))
+    heading = tr("In {folder}: {counts}.", folder=where, counts=counts_of(own) or tr("git only"))
     way_back = ""
     if history.rewind and history.left:
         paths = named(history.left, history.path)
@@ -279,7 +279,7 @@ def _policy_section(review: Review) -> list[str]:
     return _all(heading, review.policy.rstrip("\n").split("\n") if review.policy else [])
 
 
-def _next_commands(review: Review) -> list[str]:
+def next_commands(review: Review) -> list[str]:
     session, commands = review.session, {}
     pending = [each for each in review.changes if each.by != "other" and not each.undone]
     if pending:

@@ -5,9 +5,11 @@ import re
 
 from guardfs.base.language import tr
 from guardfs.base.terms import KIND_PREFIX, PROJECT_INSTALL, REBUILDABLE_REMOVAL
-from guardfs.base.text import printable
+from guardfs.base.text import printable, shortened
 from guardfs.base.wire import Message
 from guardfs.commands.agent_line import without_prelude
+
+_MAX_PARENTS, _MAX_PARENT_LENGTH = 3, 200
 
 
 def risk_label(risk_type: str) -> str:
@@ -34,6 +36,25 @@ def command_of(question: Message) -> str:
     """The command to show. One that is itself in question is shown whole, with any prelude."""
     command: str = question["raw_command"]
     return command if question["operation"] == "exec" else without_prelude(command)
+
+
+def facts_of(question: Message) -> list[tuple[str, str]]:
+    """Each with its label. A fact that continues the one before has none."""
+    operation = operation_label(question["operation"])
+    if question["waiting"] > 1:
+        operation = tr("{operation} ({count} alike are waiting)", operation=operation, count=question["waiting"])
+    facts = [
+        (tr("Operation"), operation),
+        (tr("Path"), question["path"]),
+        (tr("Target"), question.get("target")),
+        (tr("Command"), command_of(question)),
+    ]
+    # A shell that forks for a subshell shows twice.
+    parents = dict.fromkeys(without_prelude(parent["command"]) for parent in question["parents"])
+    for position, parent in enumerate(list(parents)[:_MAX_PARENTS]):
+        facts.append(("" if position else tr("Started by"), shortened(parent, _MAX_PARENT_LENGTH)))
+    facts.append((tr("Workspace"), question.get("workspace")))
+    return [(label, value) for label, value in facts if value]
 
 
 def time_left(question: Message, now: float) -> str:

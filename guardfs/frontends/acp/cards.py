@@ -9,7 +9,8 @@ from guardfs.base.language import tr
 from guardfs.base.terms import Scope
 from guardfs.base.text import printable, shortened
 from guardfs.base.wire import Message
-from guardfs.frontends.terminal.view import body_rows, scope_labels, scope_reach
+from guardfs.frontends.terminal.view import body_rows
+from guardfs.hints.answers import scope_labels, scope_reach
 from guardfs.hints.labels import risk_title
 
 DENY = "deny"

@@ -1,20 +1,18 @@
 """One question on a terminal, and what each key does to it. `keyboard` decides which keys get here. No I/O here."""
 
-import os
 import time
 from typing import NamedTuple
 
-from guardfs.base.paths import is_within
 from guardfs.base.terms import Scope
 from guardfs.base.wire import Message
 from guardfs.frontends.terminal import view
 from guardfs.frontends.terminal.keys import Input, Source
+from guardfs.hints.answers import LASTING, folder_for, reaches_of
 
 MAX_REASON = 500
 SCROLL_STEPS = {"up": -1, "down": 1, "page-up": -10, "page-down": 10}
 
 _REACH_STEPS = {"+": 1, "=": 1, "-": -1}
-_LASTING = (Scope.SESSION, Scope.ALWAYS)
 
 
 class Choice(NamedTuple):
@@ -35,7 +33,7 @@ class Dialog:
         self.unsent_text = False
         self.held_key = ""
         self.drawn: view.Page | None = None
-        self._reaches = _reaches(question)
+        self._reaches = reaches_of(question)
         self._reach: int | None = None
         self._reason: str | None = None
         self._confirming: Scope | None = None
@@ -88,7 +86,7 @@ class Dialog:
             return None
         confirming, self._confirming = self._confirming, None
         scope = confirming if key == "enter" else view.offers(self.question).get(key)
-        if scope in _LASTING and key != "enter":
+        if scope in LASTING and key != "enter":
             self._confirming, self.has_keyboard = scope, True
         elif scope is not None:
             return Choice(scope, self._folder(scope))
@@ -120,9 +118,7 @@ class Dialog:
         return float(((self.question["expires_at"] or 0) - time.time()) % 1)
 
     def _folder(self, scope: Scope) -> str | None:
-        if scope is Scope.COMMAND and not self.question.get("wider"):
-            return self.question["folder"] if self._reach is None else self._reaches[self._reach]
-        return self._reaches[self._reach] if self._reach and scope in _LASTING else None
+        return folder_for(self.question, scope, self._reach)
 
     def _edit_reason(self, reason: str, typed: Input) -> Choice | None:
         source, _, text = typed
@@ -135,16 +131,3 @@ class Dialog:
         elif source is Source.KEY and text == "escape":
             self._reason = None
         return None
-
-
-def _reaches(question: Message) -> list[str]:
-    """The path in question, then each folder above it, or each wider kind. Nothing where no wider grant would do."""
-    if wider := question.get("wider"):
-        return ["", *wider]
-    if not (folder := question["folder"]):
-        return []
-    paths = [path for path in (question.get("target"), question["path"]) if path and is_within(path, folder)]
-    reaches = [paths[0] if paths else folder]
-    while (parent := os.path.dirname(reaches[-1])).strip("/"):
-        reaches.append(parent)
-    return reaches

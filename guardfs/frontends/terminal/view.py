@@ -5,18 +5,16 @@ from typing import NamedTuple
 
 from guardfs.base.language import tr
 from guardfs.base.terms import Scope
-from guardfs.base.text import printable, shortened
+from guardfs.base.text import printable
 from guardfs.base.wire import Message
-from guardfs.commands.agent_line import without_prelude
 from guardfs.frontends.terminal.columns import cut, padded, width, wrapped
+from guardfs.hints.answers import scope_labels, scope_reach
 from guardfs.hints.labels import (
-    command_of,
-    operation_label,
+    facts_of,
     remarks,
     risk_title,
     severity_label,
     time_left,
-    wider_label,
 )
 
 SCOPE_KEYS = {"y": "once", "o": "once", "c": "command", "s": "session", "a": "always"}
@@ -24,7 +22,6 @@ SCOPE_KEYS = {"y": "once", "o": "once", "c": "command", "s": "session", "a": "al
 _BOLD, _DIM, _RED, _GREEN, _CYAN = "1", "2", "31", "32", "36"
 _HEADINGS = {"low": "1;7", "medium": "1;7;33", "high": "1;7;31"}
 _DIFF_STYLES = {"+": _GREEN, "-": _RED, "@": _CYAN}
-_MAX_PARENTS, _MAX_PARENT_LENGTH = 3, 200
 _MIN_BODY_ROWS = 3
 
 
@@ -130,7 +127,7 @@ def body_rows(question: Message, columns: int) -> Iterator[Row]:
     yield Row("")
     yield from _prose(question["approval_message"], columns, _BOLD)
     yield Row("")
-    facts = _facts(question)
+    facts = facts_of(question)
     label_columns = max(width(label) for label, _ in facts) + 2
     for label, value in facts:
         yield Row(f" {padded(label, label_columns)}{printable(value)}")
@@ -148,24 +145,6 @@ def body_rows(question: Message, columns: int) -> Iterator[Row]:
         lines = question["diff"].split("\n")
         for line in lines[2:] if lines[0].startswith("--- ") else lines:
             yield Row(f" {printable(line.expandtabs(4))}", _DIFF_STYLES.get(line[:1], ""))
-
-
-def _facts(question: Message) -> list[tuple[str, str]]:
-    operation = operation_label(question["operation"])
-    if question["waiting"] > 1:
-        operation = tr("{operation} ({count} alike are waiting)", operation=operation, count=question["waiting"])
-    facts = [
-        (tr("Operation"), operation),
-        (tr("Path"), question["path"]),
-        (tr("Target"), question.get("target")),
-        (tr("Command"), command_of(question)),
-    ]
-    # A shell that forks for a subshell shows twice.
-    parents = dict.fromkeys(without_prelude(parent["command"]) for parent in question["parents"])
-    for position, parent in enumerate(list(parents)[:_MAX_PARENTS]):
-        facts.append(("" if position else tr("Started by"), shortened(parent, _MAX_PARENT_LENGTH)))
-    facts.append((tr("Workspace"), question.get("workspace")))
-    return [(label, value) for label, value in facts if value]
 
 
 def _prose(text: str, columns: int, style: str = "") -> Iterator[Row]:
@@ -225,26 +204,3 @@ def _shared_keys(first: str, state: State, columns: int, brief: bool) -> Iterato
     else:
         status = tr("Anything else that you type goes to the program.")
     yield from _prose(status, columns, _CYAN if state.held_key or state.unsent_text else _DIM)
-
-
-def scope_labels(question: Message) -> dict[str, str]:
-    labels = {
-        "once": tr("allow once"),
-        "task": tr("allow this task"),
-        "command": tr("allow for this command"),
-        "session": tr("allow for this session"),
-        "always": tr("always allow"),
-    }
-    if question["operation"] == "connect":
-        labels |= {"task": tr("allow for this run"), "always": tr("always, for this project")}
-    return labels
-
-
-def scope_reach(question: Message, scope: Scope, folder: str | None) -> str:
-    if folder in question.get("wider", ()):
-        return wider_label(folder or "")
-    if folder is not None and folder not in (question["path"], question.get("target")):
-        return tr("all under {folder}", folder=printable(folder))
-    if question["operation"] == "exec":
-        return tr("and all that it starts") if scope is Scope.COMMAND else tr("this command line")
-    return tr("this host and port") if question["operation"] == "connect" else tr("this path")

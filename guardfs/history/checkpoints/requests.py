@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from guardfs.base import own_changes
-from guardfs.base.errors import ProtocolError
+from guardfs.base.errors import PolicyError, ProtocolError
 from guardfs.base.language import tr
 from guardfs.base.terms import RiskType, Severity
 from guardfs.base.wire import Message
 from guardfs.core.approval.requests import Answer, ControlRequest, Kind, Need
+from guardfs.core.policy.loading import load_policy
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import Actor
 from guardfs.history.checkpoints import reports
@@ -28,6 +29,13 @@ def listed(workspace: str) -> Message:
         return {
             "checkpoints": [reports.to_json(each, workspace) for each in history.checkpoints()[-_LISTED_CHECKPOINTS:]]
         }
+
+
+def policy_of(workspace: str) -> Policy:
+    try:
+        return load_policy([workspace])
+    except PolicyError:  # a damaged .guardfs.toml may be the very thing to take back
+        return load_policy([], allow=[workspace])
 
 
 def protected_in(policy: Policy) -> Callable[[Change], bool]:

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from guardfs.base.errors import StorageError, UsageError
 from guardfs.base.language import tr
-from guardfs.base.paths import is_within, is_within_any
+from guardfs.base.paths import is_within, is_within_any, lineage
 from guardfs.base.terms import ACCEPT_SESSION_PREFIX
 from guardfs.core import restore
 from guardfs.history import disk_room
@@ -297,12 +297,13 @@ class _Planner:
         for path in paths:
             if path not in self._now and path not in self._then:
                 raise UsageError(tr("{path} is in neither the checkpoint nor what is covered now.", path=path))
-        paths = tuple(member for path in paths for member in databases.family(path))
-        above = {folder for path in paths if path in self._then for folder in ancestors(path)}
+        named = {member for path in paths for member in databases.family(path)}
+        above = {folder for path in named if path in self._then for folder in ancestors(path)}
         return [
             change
             for change in changes
-            if is_within_any(change.path, paths) or (change.path in above and not (change.old and change.old.is_folder))
+            if not named.isdisjoint(lineage(change.path))
+            or (change.path in above and not (change.old and change.old.is_folder))
         ]
 
     def _with_whole_databases(self, steps: list[Change]) -> list[Change]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
-from guardfs.base.paths import is_within
+from guardfs.base.paths import lineage
 from guardfs.base.terms import Verdict
 from guardfs.history.checkpoints import databases
 from guardfs.history.checkpoints.model import Change, Entry, ancestors, gap_cause
@@ -46,8 +46,9 @@ class _ConflictError(Exception):
 
 def plan_accept(change_set: ChangeSet, paths: Sequence[str] = (), confirmed: Collection[str] = ()) -> Plan:
     """`paths` are real and absolute. A protected file lands only if it is itself among them, or is `confirmed`."""
+    changed = {each for change in change_set.changes for each in lineage(change.path)} if paths else set()
     for path in paths:
-        if not any(is_within(change.path, path) for change in change_set.changes):
+        if path not in changed:
             raise UsageError(tr("The draft does not change {path}. `guardfs review` lists its changes.", path=path))
     return _Planner(change_set, tuple(paths), tuple(sorted(confirmed))).plan()
 
