@@ -20,7 +20,7 @@ from guardfs.base import wire
 from guardfs.base.errors import GuardfsError
 from guardfs.base.wire import Message
 from guardfs.cli.main import explained
-from guardfs.runtime.run.prepare import prepare_run
+from guardfs.compat.code_cache import use_code_cache
 
 
 def _end_with(caller: int) -> None:
@@ -32,6 +32,8 @@ def _end_with(caller: int) -> None:
 
 
 def _guard(channel: socket.socket, settings: Message) -> int:
+    from guardfs.runtime.run.prepare import prepare_run
+
     options = options_from(settings["options"], settings["label"])
     with prepare_run(options) as prepared:
         from guardfs.api.command_server import CommandServer  # only now, so that bubblewrap starts first
@@ -42,6 +44,7 @@ def _guard(channel: socket.socket, settings: Message) -> int:
 
 def main(channel_fd: int, caller: int, settings_fd: int) -> int:
     gc.disable()  # until the imports are done
+    use_code_cache()
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:  # the caller's choice, and not meant for its commands

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from functools import cache
 
 from guardfs.base.errors import SetupError
 
@@ -11,10 +12,11 @@ PACKAGE_DIR = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 ASK_SOCKET_VARIABLE = "GUARDFS_ASK_SOCKET"
 # The name under which a run's own hook appears among an agent's extensions.
 SUPPLIED_EXTENSION = "guardfs-run"
+_real_path = cache(os.path.realpath)
 
 
 def home() -> str:
-    return os.path.realpath(os.path.expanduser("~"))
+    return _real_path(os.path.expanduser("~"))
 
 
 def xdg_dir(variable: str, default: str) -> str:

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from guardfs.base.errors import GuardfsError
+from guardfs.compat.code_cache import use_code_cache
 
 if TYPE_CHECKING:
     from argparse import ArgumentParser
@@ -59,6 +60,7 @@ def main(argv: list[str] | None = None) -> int:
     if argv is None and subcommand in _MUST_START_FAST:
         # Garbage collection during the imports and the interpreter's shutdown would take a fifth of a short run.
         gc.disable()
+        use_code_cache()
         os._exit(main(arguments))
     try:
         status = _dispatch(subcommand, arguments)

@@ -4,7 +4,8 @@ import argparse
 import os
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from functools import partial
+from typing import Any, NoReturn
 
 from guardfs import __version__
 from guardfs.base import places
@@ -15,8 +16,19 @@ from guardfs.base.text import printable
 Handler = Callable[[argparse.Namespace], int | None]
 
 
+_Unmeasured = partial(argparse.HelpFormatter, width=80)
+
+
 class Parser(argparse.ArgumentParser):
     usage_status = 2
+
+    def add_argument(self, *names: Any, **settings: Any) -> argparse.Action:
+        # argparse checks each argument with a formatter, which imports shutil to measure the terminal.
+        self.formatter_class, usual = _Unmeasured, self.formatter_class
+        try:
+            return super().add_argument(*names, **settings)
+        finally:
+            self.formatter_class = usual
 
     def error(self, message: str) -> NoReturn:
         self.print_usage(sys.stderr)
@@ -26,7 +38,7 @@ class Parser(argparse.ArgumentParser):
 class Subcommands:
     def __init__(self, top: Parser) -> None:
         self._top = top
-        self._parsers = top.add_subparsers(title=tr("commands"), metavar="COMMAND", required=True)
+        self._parsers = top.add_subparsers(title=tr("commands"), prog=top.prog, metavar="COMMAND", required=True)
 
     def add(self, name: str, handler: Handler, summary: str, usage_status: int = 2) -> Parser:
         """Adds a subcommand. `handler` takes the parsed options, and returns an exit status or None for success."""

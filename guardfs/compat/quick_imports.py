@@ -1,17 +1,28 @@
 """Imports Trio and pyfuse3 without the parts that a guard's start never uses, which are a third of their cost.
 
-Both load everything at once: Trio its TLS, DTLS, paths and IDNA, and pyfuse3 all of `importlib.metadata` for its own
+Both load everything at once: Trio its TLS, paths and processes, and pyfuse3 all of `importlib.metadata` for its own
 version. While they load, a placeholder stands for each of those modules. The real one is imported at its first use.
 """
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-_DEFERRED = ("trio._dtls", "trio._ssl", "trio._highlevel_ssl_helpers", "trio._path", "trio._file_io", "idna")
+_DEFERRED_OF_TRIO = (
+    "dtls",
+    "ssl",
+    "path",
+    "file_io",
+    "subprocess",
+    "highlevel_ssl_helpers",
+    "highlevel_open_tcp_listeners",
+)
+_DEFERRED = ("idna", *(f"trio._{name}" for name in _DEFERRED_OF_TRIO))
 
 
 class _Placeholder(ModuleType):
@@ -27,29 +38,46 @@ def import_trio_and_pyfuse3() -> None:
     """Call it while the process has one thread."""
     if "trio" in sys.modules:
         return
-    placeholders = {name: _Placeholder(name) for name in _DEFERRED}
+    known: dict[str, dict[str, Any]] = {name: {} for name in _DEFERRED}
+    known["pickle"] = {"PicklingError": import_module("_pickle").PicklingError}
+    known["ctypes.util"] = {"find_library": lambda _: "libc.so.6"}  # the real one starts ldconfig to find pthread
     if version := _installed_version("pyfuse3"):
-        placeholders["importlib.metadata"] = metadata = _Placeholder("importlib.metadata")
-        vars(metadata)["version"] = lambda _: version
-    placeholders = {name: each for name, each in placeholders.items() if name not in sys.modules}
-    sys.modules.update(placeholders)
-    try:
-        trio = vars(import_module("trio"))
+        known["importlib.metadata"] = {"version": lambda _: version}
+    with ExitStack() as placeholders:
+        for name in known.keys() - sys.modules.keys():
+            placeholders.enter_context(_standing_in(name, known[name]))
+        import_module("trio")
         import_module("pyfuse3")
+    for name in ("trio", "trio.lowlevel"):
+        _load_late(vars(sys.modules[name]))
+
+
+@contextmanager
+def _standing_in(name: str, attributes: dict[str, Any]) -> Iterator[None]:
+    placeholder = _Placeholder(name)
+    vars(placeholder).update(attributes)
+    package, _, last = name.rpartition(".")
+    siblings = vars(import_module(package)) if package and attributes else {}
+    sys.modules[name] = siblings[last] = placeholder
+    try:
+        yield
     finally:
-        for name in placeholders:
-            del sys.modules[name]
-    late = {name: trio.pop(name) for name, value in list(trio.items()) if isinstance(value, _Placeholder)}
-    deprecated = trio.get("__getattr__")
+        del sys.modules[name], siblings[last]
+
+
+def _load_late(names: dict[str, Any]) -> None:
+    """Has a module give the real thing for each placeholder that it has imported."""
+    late = {name: names.pop(name) for name, value in list(names.items()) if isinstance(value, _Placeholder)}
+    deprecated = names.get("__getattr__")
 
     def attribute(name: str) -> Any:
         if name in late:
-            return trio.setdefault(name, getattr(late[name], name))
+            return names.setdefault(name, getattr(late[name], name))
         if deprecated:
             return deprecated(name)
         raise AttributeError(name)
 
-    trio["__getattr__"] = attribute
+    names["__getattr__"] = attribute
 
 
 def _installed_version(package: str) -> str | None:

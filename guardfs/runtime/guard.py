@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from guardfs.review.model import Review
 
 _MAX_FAULTS = 20
-_PRELOAD_SECONDS = 0.3
+_WARM_UP_SECONDS = 0.15  # a shorter command is spared it
 
 
 class Guard(ABC):
@@ -136,17 +136,20 @@ class Guard(ABC):
         self.summary_parts.append(explain_with_model(self.policy, self.broker, self.nursery))
         self.control_handlers |= ControlApi(self.broker, self.facts).handlers()
         self.nursery.start_soon(server.serve, listen(self.footprint.control_socket), self.control_handlers)
-        self.nursery.start_soon(_preload)
+
+    def note_work_begun(self) -> None:
+        """Call it once the command runs or the mount is served. What the start can do without is loaded after that."""
+        self.nursery.start_soon(self._warm_up)
+
+    async def _warm_up(self) -> None:
+        """Starts to follow the watched files, and imports what the first question needs."""
+        await trio.sleep(_WARM_UP_SECONDS)
+        self.records.follow_changes()
+        for module in ("psutil", "difflib", "guardfs.history.changes.recorder"):
+            await trio.to_thread.run_sync(import_module, module, abandon_on_cancel=True)
 
     def report_fault(self, text: str) -> None:
         """Reports a failure of the guard's own, to approvers now and in the summary later."""
         if len(self.faults) < _MAX_FAULTS and text not in self.faults:
             self.faults.append(text)
             self.broker.publish({"event": "warning", "text": text})
-
-
-async def _preload() -> None:
-    """Imports what the first question needs. It waits a moment first, so that a short run does not pay for that."""
-    await trio.sleep(_PRELOAD_SECONDS)
-    for module in ("psutil", "patiencediff", "guardfs.history.changes.recorder"):
-        await trio.to_thread.run_sync(import_module, module, abandon_on_cancel=True)

@@ -70,6 +70,9 @@ class Records(ChangeObserver):
                 await self._undo_recorder.close()
             await trio.to_thread.run_sync(self._finish)
 
+    def follow_changes(self) -> None:
+        self._watcher.follow()
+
     async def keep(self, change: Change) -> None:
         await self._undo().files.keep(change)
 

@@ -36,6 +36,7 @@ class IdleWatcher:
         self._watcher = None if policy is None else Watcher(policy, self._report, say)
         if self._watcher is not None:
             self._watcher.start()
+            self._watcher.follow()
             self._watcher.surveyed.wait()
 
     def guard_came(self, status: Message) -> None:

@@ -24,7 +24,6 @@ from guardfs.watch.targets import Targets, lost_its_repository
 if TYPE_CHECKING:
     from guardfs.watch.events import FolderEvents
 
-WARM_UP_SECONDS = 0.4  # a shorter run is only compared at its end, which spares it importing watchdog
 SETTLE_SECONDS = 0.1  # lets a save of several steps count as one change
 RESCAN_SECONDS = 2.0  # between scans of the folders that have no watch
 _RESCAN_SHARE = 0.02  # of one core: slower scans are made less often
@@ -70,7 +69,11 @@ class Watcher:
         self.surveyed = threading.Event()
 
     def start(self) -> None:
+        """Takes the snapshot. Until `follow`, only `stop` compares with it, and watchdog is not imported."""
         self._thread.start()
+
+    def follow(self) -> None:
+        self._woken.set()
 
     def stop(self) -> None:
         """Blocks for a last comparison."""
@@ -85,7 +88,8 @@ class Watcher:
             self._snapshot.compare_all()
             self._is_first_look = False
             self.surveyed.set()
-            if not self._stopping.wait(WARM_UP_SECONDS - (time.time() - self._began)):
+            self._woken.wait()
+            if not self._stopping.is_set():
                 from guardfs.watch.events import FolderEvents
 
                 with closing(FolderEvents(self._woken.set)) as events:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Collection
 
 from guardfs.base.paths import is_within_any
@@ -70,6 +69,8 @@ def runs_installed(process: Process, policy: Policy, names: Collection[str]) -> 
         programs.append(_script(process))
     if not all(os.path.isfile(program) and is_out_of_reach(program, policy) for program in programs):
         return False
+    import shutil
+
     search_path = ":".join(trusted_path((*policy.writable, *policy.private)))
     installed = {os.path.realpath(path) for name in names if (path := shutil.which(name, path=search_path))}
     is_named = programs[-1] in installed or os.path.basename(programs[-1]) in names

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from urllib.parse import urlsplit
 
 from guardfs.base.hosts import Destination, destination_of_url, normal_host
 from guardfs.core.approval.programs import runs_installed
@@ -45,6 +44,8 @@ def destination_of_remote(url: str, settings: Settings) -> Destination | None:
         url = f"ssh://{short[1]}"
     if "://" not in url or (found := destination_of_url(url)) is None:
         return None
+    from urllib.parse import urlsplit
+
     parts = urlsplit(url)
     if parts.scheme == "git":
         return found._replace(port=parts.port or _GIT_PORT)

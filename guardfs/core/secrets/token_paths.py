@@ -13,7 +13,7 @@ from guardfs.base.files import HOST
 from guardfs.base.services import table
 from guardfs.core.known_hosts.registries import expanded
 from guardfs.core.policy.anchoring import Resolver
-from guardfs.core.policy.globs import ANY_DEPTH, Glob, GlobTree, parse_glob
+from guardfs.core.policy.globs import ANY_DEPTH, Glob, GlobTree, is_literal, parse_glob, plain_start
 from guardfs.core.policy.verdicts import originals_of
 
 _MAX_SCRIPT_BYTES = 1 << 20
@@ -29,13 +29,17 @@ class TokenFile(NamedTuple):
 
 
 @cache
-def _project_names() -> re.Pattern[str]:
-    return re.compile("|".join(map(translate, table()["places"]["anywhere"])))
+def _project_names() -> tuple[frozenset[str], re.Pattern[str]]:
+    """The plain names, which need no compiling, and an expression for the rest."""
+    names = table()["places"]["anywhere"]
+    wild = "|".join(translate(name) for name in names if not is_literal(name))
+    return frozenset(filter(is_literal, names)), re.compile(wild)
 
 
 def is_project_file(name: str) -> bool:
     """Whether a file of this name holds tokens in any folder, as `.env` and its backups do."""
-    return _project_names().match(name) is not None
+    plain, wild = _project_names()
+    return name in plain or wild.match(name) is not None
 
 
 class TokenPaths:
@@ -113,4 +117,6 @@ class TokenPaths:
 
 
 def _files_matching(pattern: str) -> list[str]:
-    return glob.glob(pattern, include_hidden=True)
+    start = pattern if is_literal(pattern) else os.path.dirname(plain_start(pattern))
+    # Most are absent, and `access` says so far sooner than `glob`.
+    return glob.glob(pattern, include_hidden=True) if os.access(start, os.F_OK, follow_symlinks=False) else []

@@ -5,6 +5,7 @@ import time
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within
@@ -14,7 +15,9 @@ from guardfs.history.checkpoints.edits import Edit
 from guardfs.history.checkpoints.history import History
 from guardfs.history.checkpoints.model import Change, Checkpoint, Counts, Entry, Gap, ancestors, gap_cause, leaves
 from guardfs.history.checkpoints.remedies import Remedy
-from guardfs.history.checkpoints.rewind import Plan, Result
+
+if TYPE_CHECKING:
+    from guardfs.history.checkpoints.rewind import Plan, Result
 
 _VERBS = ("deleted", "changed", "added")
 _NAMED_GAPS = 5
@@ -65,7 +68,7 @@ def change_lines(changes: Sequence[Change], workspace: str, limit: int, labels: 
     return lines + (["  " + tr("and {count} more", count=len(tops) - limit)] if len(tops) > limit else [])
 
 
-def plan_lines(plan: Plan, workspace: str, is_protected: Callable[[Change], bool], limit: int) -> list[str]:
+def plan_lines(plan: "Plan", workspace: str, is_protected: Callable[[Change], bool], limit: int) -> list[str]:
     """What a rewind would do."""
     own = (f"{workspace}/.git", f"{workspace}/.jj", *plan.target.git_dirs)
     steps = [step for step in plan.steps if not any(is_within(step.path, folder) for folder in own)]
@@ -106,7 +109,7 @@ def named(paths: Sequence[str], workspace: str) -> str:
     return ", ".join([*names, "…"] if paths[_NAMED_GAPS:] else names)
 
 
-def outcome_line(plan: Plan, result: Result) -> str:
+def outcome_line(plan: "Plan", result: "Result") -> str:
     if len(result.done) >= len(plan.steps):
         return tr("Done. `guardfs rewind {id}` takes this rewind back.", id=result.before.id)
     return tr(

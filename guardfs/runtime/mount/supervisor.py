@@ -83,6 +83,7 @@ class MountGuard(Guard):
             self.nursery.start_soon(take_signals, nursery.cancel_scope)
             say(tr("Guarding {source} at {mountpoint}.", source=options.source, mountpoint=options.mountpoint))
             announce_ready()
+            self.note_work_begun()
             await ending.wait()
             if unmounted.is_set():
                 overlay.close_all()

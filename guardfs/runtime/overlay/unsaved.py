@@ -6,7 +6,6 @@ until the person has been told. Both go when the file lands or is removed.
 """
 
 import os
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -46,6 +45,8 @@ class Unsaved:
                 copy.truncate(os.fstat(self._fd).st_size)
 
     def discard(self) -> None:
+        import shutil
+
         shutil.rmtree(self._folder, ignore_errors=True)
         self.leave()
 
@@ -71,6 +72,8 @@ def left_by_ended_guards() -> Iterator[tuple[str, str]]:
                         if os.stat(kept).st_size:
                             yield origin, kept
                 elif os.stat(entry).st_mtime < oldest and not os.path.lexists(entry.path + _ORIGIN):
+                    import shutil
+
                     shutil.rmtree(entry)
 
 

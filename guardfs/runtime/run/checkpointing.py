@@ -23,7 +23,6 @@ from guardfs.history.checkpoints.commands import Commands
 from guardfs.history.checkpoints.model import Limits
 from guardfs.history.checkpoints.observer import WriteObserver
 from guardfs.history.checkpoints.recorder import Recorder
-from guardfs.history.checkpoints.requests import RewindRequest, listed
 from guardfs.history.progress import now_and_then
 from guardfs.runtime.guard import Guard
 from guardfs.runtime.run.overlay_writes import hear_change
@@ -98,10 +97,14 @@ def _workspace(guard: Guard, message: Message) -> str:
 
 
 async def _list(guard: Guard, message: Message, connection: Connection) -> Message:
+    from guardfs.history.checkpoints.requests import listed
+
     return await trio.to_thread.run_sync(listed, _workspace(guard, message))
 
 
 async def _rewind(guard: Guard, message: Message, connection: Connection) -> Message:
+    from guardfs.history.checkpoints.requests import RewindRequest
+
     wish = await trio.to_thread.run_sync(RewindRequest, _workspace(guard, message), guard.policy, message)
     if message.get("dry_run") is True or not wish.plan.steps:
         return wish.reply()

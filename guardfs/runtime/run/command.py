@@ -191,3 +191,4 @@ def _note_ready(guard: Guard, event: Event) -> None:
 def _note_command(guard: Guard, event: Event) -> None:
     found = identify(event.sender)
     guard.processes.first = found.identity if found else None
+    guard.note_work_begun()

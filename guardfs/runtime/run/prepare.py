@@ -1,6 +1,6 @@
 """Prepares a run, up to the start of bubblewrap.
 
-Nothing here imports trio or pyfuse3: bubblewrap builds the sandbox while Python loads those.
+Trio and pyfuse3 are imported last, so that bubblewrap builds the sandbox while Python loads those.
 """
 
 import os
@@ -17,6 +17,8 @@ from guardfs.base.listening import listen
 from guardfs.base.programs import find_program
 from guardfs.base.terms import NetworkMode, PromptMode
 from guardfs.base.text import say
+from guardfs.compat.code_cache import renew_code_cache
+from guardfs.compat.quick_imports import import_trio_and_pyfuse3
 from guardfs.core.network.authority import Certificates
 from guardfs.core.overlay.device import mount_device
 from guardfs.core.policy.folders import policy_for_run
@@ -149,6 +151,7 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
             job = job_for(argv, variables | hook.environment | scratch_variables(policy), policy, plan, inheritance)
             hide_secrets(job, vault, policy, profile, options.passed_secrets)
             reference = os.open(footprint.mountpoint, os.O_PATH)
+            import_trio_and_pyfuse3()
             yield PreparedRun(
                 options,
                 policy,
@@ -167,6 +170,7 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
             )
         finally:
             spawned.process.kill()
+    renew_code_cache()
 
 
 def with_advice(error: SetupError, untrusted: Sequence[str]) -> SetupError:

@@ -1,7 +1,6 @@
 """Files in and out of the sandbox's private /tmp: `guardfs share`, and what the agent leaves there."""
 
 import os
-import shutil
 import stat
 from contextlib import suppress
 
@@ -44,6 +43,8 @@ class Sharing:
         found = os.stat(path)
         if not os.path.isabs(path) or not stat.S_ISREG(found.st_mode) or found.st_size > MAX_SHARED_BYTES:
             raise ProtocolError(tr("Only a file of up to 1 GB can be shared. For a folder, use `run --read-only`."))
+        import shutil
+
         copy, inside = self._folder + path, SHARED_INSIDE + path
         os.makedirs(os.path.dirname(copy), exist_ok=True)
         shutil.copyfile(path, copy)

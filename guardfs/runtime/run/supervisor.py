@@ -26,7 +26,8 @@ from guardfs.runtime.run.signals import Interrupted, Signals
 if TYPE_CHECKING:
     from guardfs.runtime.run.command import Connect
 
-_SWITCH_SECONDS = 0.0002
+_USUAL_SWITCH_SECONDS = sys.getswitchinterval()
+_STARTING_SWITCH_SECONDS = 0.0002  # or each of bubblewrap's requests would wait 5 ms for a busy thread
 
 
 class RunGuard(Guard):
@@ -49,12 +50,19 @@ class RunGuard(Guard):
         self._prepared, self._connect = prepared, connect
 
     def run(self) -> int:
+        sys.setswitchinterval(_STARTING_SWITCH_SECONDS)
         try:
             return super().run()
         except Interrupted as interrupted:
             return interrupted.status
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def note_work_begun(self) -> None:
+        sys.setswitchinterval(_USUAL_SWITCH_SECONDS)
+        gc.freeze()  # what the start has loaded is never garbage, so collections can skip it
+        gc.enable()
+        super().note_work_begun()
 
     @contextmanager
     def handling_signals(self) -> Iterator[None]:
@@ -75,20 +83,11 @@ class RunGuard(Guard):
             tokens=TokenFiles(self.policy, vault, self.report_fault) if vault.is_active else None,
         ) as overlay:
             self._signals.guard = self
-            await _import_command_module()
+            # In a thread, so that this loop can meanwhile serve the overlay to bubblewrap.
+            await trio.to_thread.run_sync(import_module, "guardfs.runtime.run.command")
             from guardfs.runtime.run.command import run_command
 
             await run_command(self._prepared, self, overlay, self._signals, self._connect)
-
-
-async def _import_command_module() -> None:
-    """Imports in a thread, so that this loop can meanwhile serve the overlay to bubblewrap."""
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(_SWITCH_SECONDS)  # or each of its requests would wait 5 ms for the importing thread
-    await trio.to_thread.run_sync(import_module, "guardfs.runtime.run.command")
-    sys.setswitchinterval(usual)
-    gc.freeze()  # loaded modules are never garbage, so collections can skip them
-    gc.enable()
 
 
 def _toolchains(policy: Policy) -> list[str]:

@@ -45,11 +45,14 @@ def test_what_trio_and_pyfuse3_load_late_is_the_real_thing():
 import sys
 from guardfs.compat.quick_imports import import_trio_and_pyfuse3
 import_trio_and_pyfuse3()
-assert not {"ssl", "idna", "importlib.metadata", "trio._dtls"} & set(sys.modules)
+assert not {"ssl", "idna", "importlib.metadata", "trio._dtls", "pickle", "ctypes.util"} & set(sys.modules)
 import importlib.metadata, pyfuse3, trio
 from trio import Path, SSLStream
 assert pyfuse3.__version__ == importlib.metadata.version("pyfuse3")
 assert trio.run(Path("/").exists) and issubclass(SSLStream, trio.abc.Stream) and not hasattr(trio, "absent")
+assert trio.run(trio.run_process, ["true"]).returncode == 0 and callable(trio.lowlevel.open_process)
+import ctypes.util, pickle
+assert ctypes.util.find_library("absent") is None and pickle.loads(pickle.dumps(1)) == 1
 assert trio._socket._idna.encode("bücher.example") == b"xn--bcher-kva.example"
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=60)

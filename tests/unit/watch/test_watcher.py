@@ -48,11 +48,11 @@ def watch(workspace, scratch, monkeypatch):
     started = []
 
     def start(policy="", live=True):
-        monkeypatch.setattr(watcher_module, "WARM_UP_SECONDS", 0 if live else 1000)
         (scratch / "policy").mkdir(exist_ok=True)
         (scratch / "policy/policy.toml").write_text(policy)
         started.append(watching := Watching(workspace, str(scratch / "policy/policy.toml")))
         if live:  # a second report can only have come through the loop that follows events
+            watching.watcher.follow()
             for name in (".zlogin", ".zprofile"):
                 (workspace.parent / name).touch()
                 assert watching.next() == (workspace.parent / name, "create")
