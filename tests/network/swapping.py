@@ -28,6 +28,9 @@ NODE = f"""fetch("{API}/echo", {{headers: {{Authorization: `Bearer ${{process.en
 PYTHON = f"""import urllib.request as web
 token = dict(line.split("=") for line in open(".env").read().split())["GH_TOKEN"]
 print(web.urlopen(web.Request("{API}/echo", headers={{"Authorization": "Bearer " + token}})).read().decode(), end="")"""
+OWN_SERVER = r"""import socket
+server = socket.create_server(("127.0.0.1", 8000)); print(flush=True); client = server.accept()[0]
+print(next(line for line in client.makefile() if "Bearer" in line), end=""); client.send(b"HTTP/1.1 204 OK\r\n\r\n")"""
 JAVA = f"""class Get {{ public static void main(String[] none) throws Exception {{
     var connection = java.net.URI.create("{API}/echo").toURL().openConnection();
     connection.setRequestProperty("Authorization", "Bearer " + System.getenv("GH_TOKEN"));
@@ -66,7 +69,9 @@ def basic(user, password):
     return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
 
 
-def test_the_real_value_goes_only_to_its_host_and_only_in_authentication_headers(run, github):
+def test_the_real_value_goes_only_to_its_host_and_only_in_authentication_headers(run, github, home, monkeypatch):
+    on_host("mkdir -p jdk/lib/security; tee </etc/ssl/certs/java/cacerts jdk/stock >jdk/lib/security/cacerts", home)
+    monkeypatch.setenv("JAVA_HOME", str(home / "jdk"))
     script = f"""{CURL}
         get {API}/echo?$GH_TOKEN -d $GH_TOKEN -H "X-Note: $GH_TOKEN" -H "X-Api-Key: $GH_TOKEN" -w '%header{{x-seen}}\\n'
         curl -sS -u me:$GH_TOKEN {API}/echo {API}/echo
@@ -74,6 +79,7 @@ def test_the_real_value_goes_only_to_its_host_and_only_in_authentication_headers
         get {API}/echo -H 'Host: other.example.net'
         get https://other.example.net/echo -H 'Host: api.github.com'
         get http://api.github.com/echo
+        cmp -s ~/jdk/lib/security/cacerts ~/jdk/stock && echo Java does not trust it
         grep -rl 'PRIVATE KEY' /run/guardfs ~/.cache/guardfs ~/.local/state/guardfs 2>/dev/null"""
 
     result = run(script, *ALLOWED)
@@ -132,20 +138,22 @@ def test_the_swap_works_behind_each_kind_of_the_persons_proxies(run, github, hom
 
 def test_plain_http_gets_it_only_at_the_persons_own_address(run, github, monkeypatch):
     monkeypatch.setenv("GITHUB_API_URL", "http://git.example.org")
+    monkeypatch.setenv("GITHUB_SERVER_URL", "http://localhost:8000")  # where the sandbox's own server listens
     monkeypatch.setenv("HTTPS_PROXY", "http://proxy.example.com:3128")
     script = f"""{CURL} url=http://git.example.org/echo
         get --http2 $url $url
         get -p -x $HTTPS_PROXY $url
         get -p -x $HTTPS_PROXY http://other.example.net/echo -H 'Host: git.example.org'
         get http://six.example.org/echo -H 'Host: git.example.org'
-        get $url -H 'Host: other.example.net'"""
+        get $url -H 'Host: other.example.net'
+        {sys.executable} -c '{OWN_SERVER}' | {{ read; get -p -x $HTTPS_PROXY --noproxy '' $GITHUB_SERVER_URL; cat; }}"""
 
     with serving(proxy, 3128), service("/nowhere", 80, address="2001:db8::10") as six:
-        result = run(script, *ALLOWED)
+        result = run(script, *ALLOWED, "--allow-host", "localhost:8000")
 
     stand_in, lines = output(result)
     fake = f"Bearer {stand_in}"
-    assert lines == [fake] * 6, result.stderr
+    assert lines == [*[fake] * 6, f"Authorization: {fake}"], result.stderr
     assert (logins(github.plain), logins(six)) == ([BEARER] * 3 + [fake] * 2, [fake])
 
 

@@ -8,14 +8,16 @@ from pathlib import Path
 
 import pytest
 
+from tests.agents.real_agents import CHOSEN
 from tests.e2e.conftest import policy_cache, run, start  # noqa: F401
 from tests.e2e.harness import guardfs
 
 FOLDER = Path(__file__).parent
 SCENARIOS = [
-    f"{file}::{name}"
-    for file in ("scenarios.py", "fidelity.py", "quiet.py")
-    for name in re.findall(r"(?m)^def (test_\w+)", (FOLDER / file).read_text())
+    f"{file}::{name}{case}"
+    for file in ("scenarios.py", "fidelity.py", "quiet.py", "swapping.py")
+    for name, is_for_agents in re.findall(r"(?m)^def (test_\w+)\((name,)?", (FOLDER / file).read_text())
+    for case in ([f"[{agent}]" for agent in CHOSEN] if is_for_agents else [""])
 ]
 
 
