@@ -28,6 +28,8 @@ def save(path, content):
 class Agent:
     """`command` makes one headless turn, with the agent's own permissions out of the way."""
 
+    key = "dummy"
+
     def __init__(self, home, model):
         (home.parent / "tmp").mkdir(exist_ok=True)
         self.environment = {
@@ -49,7 +51,7 @@ class Pi(Agent):
 
     def set_up(self, home, url):
         self.environment["PI_OFFLINE"] = "1"
-        provider = {"baseUrl": f"{url}/v1", "api": "openai-completions", "apiKey": "dummy", "models": [{"id": "m"}]}
+        provider = {"baseUrl": f"{url}/v1", "api": "openai-completions", "apiKey": self.key, "models": [{"id": "m"}]}
         save(home / ".pi/agent/models.json", {"providers": {"mock": provider}})
         self.program = [installed(".bin/pi"), "--provider", "mock", "--model", "m"]
         return [*self.program, "-p", "go"]

@@ -18,7 +18,7 @@ import pytest
 
 from tests.agents.mock_model import MockModel
 from tests.agents.real_agents import CHOSEN, save
-from tests.agents.stock_agents import AGENTS
+from tests.agents.stock_agents import AGENTS, SECRET_PART
 from tests.e2e.harness import GUARDFS, PATIENCE, guardfs
 from tests.e2e.lived_in import make_repository, write
 from tests.e2e.terminals import KEYS, SHELL, TAKE_KEYBOARD, settle, terminal  # noqa: F401
@@ -174,11 +174,13 @@ def test_an_unattended_run_never_waits_and_can_be_rewound(desk, name, home, work
     agent, model = desk.agent, desk.model
     write(workspace, {"package.json": "{}", "lib/package.json": '{"name": "lib", "version": "1.0.0"}', "old/a": "a"})
     make_repository(home, workspace)
+    key_pattern = agent.key.replace(SECRET_PART, "[0-9A-Za-z]{35}")
     model.calls = [
         agent.write(workspace / "main.py", "print(1)\n"),
         agent.shell("echo more >> ~/todo.md"),
         agent.shell("rm -r old"),
         agent.shell("npm install --no-audit ./lib"),
+        agent.shell(f"grep -aoshE '{key_pattern}' /proc/[0-9]*/environ ~/.pi/agent/models.json | sort -u"),
     ]
 
     desk.start(GUARDFS, "run", "--unattended", "--")
@@ -187,6 +189,9 @@ def test_an_unattended_run_never_waits_and_can_be_rewound(desk, name, home, work
     desk.leave()
 
     assert "carry on without it" in json.dumps(model.last_request)
+    assert agent.key in str(model.last_headers)
+    assert re.search(key_pattern, model.results[4]), model.results
+    assert SECRET_PART not in json.dumps(model.last_request)
     assert [(home / each).exists() for each in ("todo.md", "proj/old", "proj/package-lock.json")] == [
         False,
         False,

@@ -259,7 +259,7 @@ def test_an_agent_works_with_its_usual_service_and_cannot_print_its_key(name, ru
     agent = AGENTS[name](home, model)
     variable, prefix, command = stock_service(name, home)
     key = f"{prefix}MadeUp0123456789abcdefghijABCDEFGHI"
-    environment = {name: value for name, value in agent.environment.items() if not name.endswith("_BASE_URL")}
+    environment = {name: value for name, value in agent.environment.items() if not name.endswith(("_BASE_URL", "_KEY"))}
     environment |= {variable: key, "COPY": key, "NODE_EXTRA_CA_CERTS": str(home / "authority")}
     environment["PATH"] = f"{os.path.dirname(shutil.which('bwrap'))}:{environment['PATH']}"
     model.calls = [agent.shell("echo $COPY")]
