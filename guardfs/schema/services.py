@@ -41,6 +41,8 @@ class EndpointSettings(StrictModel):
     in_project: list[PathText] = Field(default_factory=list)
     entries: list[str] = Field(default_factory=list)
     pattern: str | None = None
+    agent: str | None = None
+    inline: list[str] = Field(default_factory=list)
 
 
 class Unswappable(StrictModel):

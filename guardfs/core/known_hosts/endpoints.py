@@ -5,10 +5,11 @@ A *scope* is a set of such files: `HOME` for the agents' own, or a folder's path
 
 import glob
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, pairwise, takewhile
 from typing import Any, NamedTuple
 
 from guardfs.base import places
@@ -22,6 +23,7 @@ _MAX_BYTES = 16 << 20
 _MAX_ENDPOINTS = 200  # in one file
 _URL_KEYS = ("base_url", "baseurl", "url", "httpurl")
 _JSON_EXTRAS = r'(?s)("(?:[^"\\]|\\.)*+")|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*+[}\]])'  # comments and trailing commas
+_BARE_VALUE = r"""^([^=]+)=\s*([^\s"'{[].*)"""
 
 
 class Endpoint(NamedTuple):
@@ -53,6 +55,27 @@ def endpoints(scope: str, mentioning: Sequence[str] = ("",)) -> Iterator[Endpoin
                 with suppress(ValueError, RecursionError):  # its agent cannot read it either
                     found = islice(_in_file(path, text, settings), _MAX_ENDPOINTS)
                     yield from (Endpoint(scope, path, *each) for each in found)
+
+
+def given_endpoints(agent: str, argv: Sequence[str]) -> Iterator[Endpoint]:
+    """Those that the person gave an agent as it started: in `env NAME=URL`, in an option, or as inline settings.
+
+    Its other words name none, because a prompt may quote anybody.
+    """
+    assignments = takewhile(lambda word: "=" in word, argv[1:]) if os.path.basename(argv[0]) == "env" else ()
+    options = (word if "=" in word else f"{word}={after}" for word, after in pairwise([*argv, ""]) if word[:1] == "-")
+    values = [word.partition("=")[::2] for word in (*assignments, *options)]
+    for name, url in values:
+        if re.fullmatch(r"https?://\S+", url):
+            yield Endpoint(HOME, "", name.lstrip("-").replace("-", "_").upper(), url, "")
+    for settings in (each for each in table()["settings"] if each.get("agent") == agent):
+        texts = [value for name, value in (*os.environ.items(), *values) if name in settings["inline"]]
+        if (path := settings["paths"][0]).endswith(".toml"):  # one key each, whose value needs no quotes
+            keys = tuple(key.partition(".")[0] for key in settings["entries"])
+            texts = ["\n".join(re.sub(_BARE_VALUE, r"\1='\2'", text) for text in texts if text.startswith(keys))]
+        for text in filter(None, texts):
+            with suppress(ValueError, RecursionError):
+                yield from (Endpoint(HOME, "", *each) for each in _in_file(path, text, settings))
 
 
 def _in_file(path: str, text: str, settings: Table) -> Iterator[tuple[str, str, str]]:

@@ -48,6 +48,7 @@ class Audience:
         self._of_service: dict[str, list[Recipient]] = {}
         self._of_registry: dict[str, list[Recipient]] = {}
         self.of_variable: dict[str, list[Recipient]] = {}  # from `[[secret]]`
+        self.given: list[Endpoint] = []  # on the agent's command line. Set it before the first question.
         for document in policy.documents:
             if document.layer is not Layer.PROJECT or document.trusted:
                 for secret in document.content.get("secret", ()):
@@ -87,7 +88,7 @@ class Audience:
 
     def mentioned(self, names: Sequence[str]) -> set[str]:
         """Those of the variables that some endpoint gets. It is quick where no settings file names any."""
-        found = self._persons_endpoints(None, names) if names else []
+        found = [*self.given, *self._persons_endpoints(None, names)] if names else []
         return {name for name in names if any(_mentions(each, name) for each in found)}
 
     def is_persons(self, path: str) -> bool:
@@ -104,7 +105,7 @@ class Audience:
 
     @cached_property
     def _endpoints(self) -> list["Endpoint"]:
-        return self._persons_endpoints(None)
+        return [*self.given, *self._persons_endpoints(None)]
 
     @cached_property
     def _project_endpoints(self) -> list["Endpoint"]:

@@ -14,6 +14,7 @@ from guardfs.base.files import HOST
 from guardfs.base.language import tr
 from guardfs.base.storage import cached, replace_file
 from guardfs.base.text import printable, say
+from guardfs.core.known_hosts.endpoints import given_endpoints
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.secrets.environment import screen, unswappable
 from guardfs.core.secrets.finding import credential_files
@@ -29,6 +30,8 @@ def hide_secrets(job: dict[str, Any], vault: Vault, policy: Policy, agent: str |
     environment, argv = job["environment"], list(map(os.fsdecode, job["argv"]))
     settings = policy.section("sandbox")
     passed = [*passed, *settings.get("pass_secrets", ()), *unswappable(agent, environment, argv, policy.home)]
+    if agent and argv:
+        vault.audience.given = list(given_endpoints(agent, argv))
     screened = screen(environment, vault, passed, settings.get("env", {}))
     name = f"withheld/{zlib.crc32(os.fsencode(policy.workspaces[0])):08x}"
     cached(name, screened.withheld, lambda: _announce(screened.withheld))

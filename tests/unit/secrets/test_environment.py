@@ -9,6 +9,7 @@ from guardfs.base.diffs import file_diff
 from guardfs.base.hosts import Destination
 from guardfs.core.policy.loading import load_policy
 from guardfs.core.secrets.vault import Vault
+from guardfs.hints.agents import profile_for
 from guardfs.hints.file_diffs import diff_between
 from guardfs.runtime.run.secret_variables import hide_secrets
 from tests.e2e.lived_in import write
@@ -141,6 +142,33 @@ def test_claude_codes_answer_about_a_key_holds_for_its_stand_in(inside, home, an
     state["customApiKeyResponses"][answer].append(stand_in[-20:])
     assert json.loads((home / ".claude.json").read_text()) == state
     assert not (home / ".claude.json.lock").exists()
+
+
+URL = "http://gateway.example:81/v1"
+OPENCODE = json.dumps({"provider": {"own": {"options": {"baseURL": URL, "apiKey": "{env:OWN_KEY}"}}}})
+
+
+@pytest.mark.parametrize(
+    ("argv", "served"),
+    [
+        (["env", f"ANTHROPIC_BASE_URL={URL}", "claude"], "ANTHROPIC_API_KEY"),
+        (["claude", "--settings", json.dumps({"env": {"ANTHROPIC_BASE_URL": URL}})], "ANTHROPIC_API_KEY"),
+        (["codex", "-c", "n=1", f"--config=openai_base_url={URL}"], "OPENAI_API_KEY"),
+        (["codex", "-c", f'model_providers.a.base_url="{URL}"', "-c", "model_providers.a.env_key=OWN_KEY"], "OWN_KEY"),
+        (["env", f"OPENCODE_CONFIG_CONTENT={OPENCODE}", "opencode"], "OWN_KEY"),
+        (["pi", "--openai-api-base", URL], "OPENAI_API_KEY"),
+        (["claude", "-c", f"ANTHROPIC_BASE_URL={URL}"], None),
+        (["claude", "-p", json.dumps({"env": {"ANTHROPIC_BASE_URL": URL}})], None),
+        (["codex", "exec", f"openai_base_url={URL}"], None),
+    ],
+)
+def test_a_base_url_counts_in_the_agents_options_and_not_in_its_prompt(inside, argv, served):
+    keys = {name: f"{name[:3]}{OPAQUE}" for name in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OWN_KEY")}
+
+    shown = inside(keys, agent=profile_for(argv), argv=argv)
+
+    pairs = inside.vault.pairs(Destination("gateway.example", 81), False)
+    assert pairs == ([(shown[served].encode(), keys[served].encode())] if served else [])
 
 
 def test_a_value_from_the_environment_is_masked_wherever_it_stands(inside):
