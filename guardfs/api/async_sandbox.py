@@ -4,18 +4,18 @@ import inspect
 import math
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Self, TypeVar
+from typing import Self, TypeVar, Unpack
 
 import anyio
 import anyio.from_thread
 import anyio.lowlevel
 import anyio.to_thread
 
-from guardfs.api.command import Command, CommandLine, Environment, OnOutput, Stream, StrPath
+from guardfs.api.command import Command, CommandLine, Environment, OnOutput, Stream, StrPath, as_bytes
 from guardfs.api.files import FileCommand
-from guardfs.api.sandbox import Option, Sandbox
+from guardfs.api.sandbox import Options, Paths, Sandbox
 from guardfs.api.values import Answer, Change, Question, Result
 from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
@@ -29,7 +29,7 @@ class AsyncSandbox:
     """`Sandbox` for asyncio and Trio. It starts when `async with` enters it. Cancelling a call kills its command."""
 
     def __init__(
-        self, workspace: StrPath | Iterable[StrPath] = ".", *, approver: AsyncApprover | None = None, **options: Option
+        self, workspace: Paths = ".", *, approver: AsyncApprover | None = None, **options: Unpack[Options]
     ) -> None:
         self._approver = approver
         self._open = partial(Sandbox, workspace, approver=None if approver is None else self._ask, **options)
@@ -69,7 +69,7 @@ class AsyncSandbox:
         on_output: OnOutput | None = None,
     ) -> Result:
         """As `Sandbox.run`. `on_output` is called on the event loop, and may be async."""
-        running = Command(command, input, cwd, env, timeout)
+        running = Command(command, input, cwd, env, timeout, self._box._fails_on_refusal)
         return running.result(await self._run(running, on_output))
 
     async def read_file(self, path: StrPath) -> bytes:
@@ -77,7 +77,7 @@ class AsyncSandbox:
         return reading.content(await self._run(reading))
 
     async def write_file(self, path: StrPath, content: str | bytes) -> None:
-        writing = FileCommand(path, content)
+        writing = FileCommand(path, as_bytes(content))
         writing.content(await self._run(writing))
 
     async def changes(self) -> list[Change]:

@@ -18,6 +18,7 @@ from guardfs.api.values import Refusal, Result, from_json
 from guardfs.base import wire
 from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
+from guardfs.base.terms import REFUSED_STATUS
 from guardfs.base.wire import Message
 
 StrPath = str | os.PathLike[str]
@@ -43,18 +44,19 @@ class Command:
         cwd: StrPath | None = None,
         env: Environment | None = None,
         timeout: float | None = None,
+        fails_on_refusal: bool = False,
         max_output: int = MAX_OUTPUT_BYTES,
     ) -> None:
-        argv = [_SHELL, "-c", command] if isinstance(command, str) else [os.fspath(word) for word in command]
+        words = [_SHELL, "-c", command] if isinstance(command, str) else command or ()
         self._request: Message = {
-            "argv": argv,
+            "argv": [os.fspath(word) if isinstance(word, os.PathLike) else word for word in words],
             "cwd": os.path.expanduser(cwd or ""),
             "env": dict(env or {}),
-            "timeout": None if timeout is None else float(timeout),
+            "timeout": timeout,
         }
         _check(**self._request)
-        self._input = input.encode(errors="surrogateescape") if isinstance(input, str) else input
-        self._max_output = max_output
+        self._input = None if input is None else as_bytes(input)
+        self._fails_on_refusal, self._max_output = fails_on_refusal, max_output
         self.output = {stream: bytearray() for stream in _STREAMS}
         self.is_truncated = self._is_cancelled = False
         self._connection: socket.socket | None = None
@@ -97,7 +99,7 @@ class Command:
 
     def result(self, reply: Message) -> Result:
         return Result(
-            returncode=reply["returncode"],
+            returncode=reply["returncode"] or (REFUSED_STATUS if self._fails_on_refusal and reply["refused"] else 0),
             stdout=self.output["stdout"].decode(errors="replace"),
             stderr=self.output["stderr"].decode(errors="replace"),
             refused=[from_json(Refusal, each) for each in reply["refused"]],
@@ -152,6 +154,14 @@ class Command:
                         hear(key.data, text)
 
 
+def as_bytes(content: str | bytes) -> bytes:
+    if isinstance(content, str):
+        return content.encode(errors="surrogateescape")
+    if not isinstance(content, bytes | bytearray | memoryview):
+        raise UsageError(tr("{text} cannot be written. Give text or bytes.", text=f"{content!a:.200}"))
+    return content
+
+
 def _input_file(content: bytes | None) -> BinaryIO:
     return open(os.devnull, "rb") if content is None else memory_file(content)
 
@@ -159,8 +169,8 @@ def _input_file(content: bytes | None) -> BinaryIO:
 def _check(argv: list[str], cwd: str, env: Environment, timeout: float | None) -> None:
     if not argv:
         raise UsageError(tr("The command is empty. Give a shell line, or a list that starts with a program."))
-    if timeout is not None and not timeout >= 0:
-        raise UsageError(tr("{text} is not a number of seconds", text=timeout))
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+        raise UsageError(tr("{text} is not a number of seconds", text=repr(timeout)))
     for text in (*argv, cwd, *env, *(value for value in env.values() if value is not None)):
         if not isinstance(text, str) or "\0" in text or not _can_be_encoded(text):
             raise UsageError(tr("{text} cannot be passed to a program. Give text with no NUL.", text=f"{text!a:.200}"))

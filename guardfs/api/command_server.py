@@ -21,6 +21,8 @@ from guardfs.base.text import printable
 from guardfs.base.wire import Message
 from guardfs.core.approval.requests import Answer, Request
 from guardfs.core.sandbox.launcher_client import Event, Sandbox
+from guardfs.core.secrets.environment import screen
+from guardfs.core.secrets.vault import Vault
 from guardfs.hooks.ask_api import refusal_json
 from guardfs.runtime.guard import Guard
 
@@ -31,9 +33,9 @@ _KILLED = 128 + signal.SIGKILL
 class CommandServer:
     """`asks_anew` lets each command ask about what was just denied to another."""
 
-    def __init__(self, channel: socket.socket, asks_anew: bool, guard: Guard, sandbox: Sandbox) -> None:
+    def __init__(self, channel: socket.socket, asks_anew: bool, vault: Vault, guard: Guard, sandbox: Sandbox) -> None:
         self._channel = trio.socket.from_stdlib_socket(channel)
-        self._guard, self._asks_anew = guard, asks_anew
+        self._guard, self._asks_anew, self._vault = guard, asks_anew, vault
         self._refusals: dict[int, list[Message]] = {}  # of each running command, by its keeper's pid
         self._serving = trio.CancelScope()
         self._folder = guard.policy.workspaces[0]
@@ -91,11 +93,22 @@ class CommandServer:
     def _command(self, request: Message) -> bytes:
         """As the keeper takes it."""
         folder = os.path.normpath(os.path.join(self._folder, request["cwd"]))
-        variables = {"PWD": folder} | request["env"]
-        encoded = {
-            os.fsencode(name): None if value is None else os.fsencode(value) for name, value in variables.items()
+        variables = {b"PWD": os.fsencode(folder)} | self._variables(request["env"])
+        return marshal.dumps(([os.fsencode(word) for word in request["argv"]], os.fsencode(folder), variables))
+
+    def _variables(self, given: dict[str, str | None]) -> dict[bytes, bytes | None]:
+        """What a command's `env` changes. Its tokens become stand-ins.
+
+        A variable that only repeats the caller's own changes nothing. Otherwise `os.environ | {...}`, as people write
+        it for `subprocess`, would bring back each withheld secret, and undo what guardfs has set.
+        """
+        removed = {os.fsencode(name): None for name, value in given.items() if value is None}
+        added = {
+            os.fsencode(name): os.fsencode(value)
+            for name, value in given.items()
+            if value not in (None, os.environ.get(name))
         }
-        return marshal.dumps(([os.fsencode(word) for word in request["argv"]], os.fsencode(folder), encoded))
+        return removed | (screen(added, self._vault, self._vault.passed_names, given).environment if added else {})
 
     async def _outcome(self, keeper: Keeper, request: Message, caller: trio.socket.SocketType) -> Message:
         if keeper.command is None:

@@ -18,7 +18,7 @@ _ENGLISH = {"LC_ALL": "C"}  # for the error messages
 class FileCommand(Command):
     """Writes `content` to a file, and makes the folders above it. With no content, it reads the file."""
 
-    def __init__(self, path: StrPath, content: str | bytes | None = None) -> None:
+    def __init__(self, path: StrPath, content: bytes | None = None) -> None:
         self._path = os.path.expanduser(path)
         name = os.path.join(".", self._path)
         if content is None:

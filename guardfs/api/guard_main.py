@@ -39,7 +39,7 @@ def _guard(channel: socket.socket, settings: Message) -> int:
         from guardfs.api.command_server import CommandServer  # only now, so that bubblewrap starts first
         from guardfs.runtime.run.supervisor import RunGuard
 
-        return RunGuard(prepared, partial(CommandServer, channel, settings["has_approver"])).run()
+        return RunGuard(prepared, partial(CommandServer, channel, settings["has_approver"], prepared.vault)).run()
 
 
 def main(channel_fd: int, caller: int, settings_fd: int) -> int:

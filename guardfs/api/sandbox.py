@@ -6,10 +6,11 @@ import subprocess
 import threading
 import weakref
 from collections.abc import Iterable
-from typing import Self
+from inspect import iscoroutinefunction
+from typing import Literal, Self, TypedDict, Unpack
 
 from guardfs.api.approver import Approver, attach
-from guardfs.api.command import Command, CommandLine, Environment, OnOutput, StrPath
+from guardfs.api.command import Command, CommandLine, Environment, OnOutput, StrPath, as_bytes
 from guardfs.api.errors import IncompleteError
 from guardfs.api.files import FileCommand
 from guardfs.api.guard_process import PYTHON, GuardProcess
@@ -18,7 +19,30 @@ from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
 from guardfs.base.wire import Message
 
-Option = bool | float | StrPath | Iterable[StrPath] | None
+Paths = StrPath | Iterable[StrPath]
+
+
+class Options(TypedDict, total=False):
+    """The flags of `guardfs run`, for type checkers. `run`'s own parser reads them, and has the defaults."""
+
+    allow: Paths
+    allow_host: str | Iterable[str]
+    checkpoints: bool
+    draft: bool
+    exec_gate: bool
+    expose: Paths
+    fail_on_refusal: bool
+    guard: Paths
+    network: Literal["ask", "open", "none"] | None
+    pass_secret: str | Iterable[str]
+    policy: StrPath | None
+    profile: str | None
+    prompt: Literal["auto", "socket", "none"]
+    read_only: Paths
+    resume_draft: str | None
+    timeout: float
+    unattended: bool
+    workspace_mode: Literal["native", "overlay"]
 
 
 class Sandbox:
@@ -27,16 +51,19 @@ class Sandbox:
     `options` are the flags of `guardfs run`, with underscores. With no `approver`, whatever would ask is denied.
     """
 
-    def __init__(
-        self, workspace: StrPath | Iterable[StrPath] = ".", *, approver: Approver | None = None, **options: Option
-    ) -> None:
+    def __init__(self, workspace: Paths = ".", *, approver: Approver | None = None, **options: Unpack[Options]) -> None:
         given = {
             name: _plain(value) for name, value in {"workspace": workspace, **options}.items() if value is not None
         }
+        if not given.get("workspace"):
+            raise UsageError(tr("No workspace was given. Name a folder."))
         if approver is not None and (not callable(approver) or "prompt" in given or given.get("unattended")):
             raise UsageError(tr("Give a function as the approver, and leave out `prompt` and `unattended`."))
+        if iscoroutinefunction(approver):
+            raise UsageError(tr("This approver is async. Use guardfs.AsyncSandbox, or give a plain function."))
         self._options: Message = {"prompt": "none" if approver is None else "socket"} | given
-        self._approver = approver
+        self._approver, self._fails_on_refusal = approver, bool(given.get("fail_on_refusal"))
+        self._is_draft = bool(given.get("draft")) or "resume_draft" in given
         self._folder = os.getcwd()  # where the options' paths start
         self._lock = threading.RLock()
         self._is_closed = self._is_between_drafts = False
@@ -67,7 +94,7 @@ class Sandbox:
         `on_output` gets the stream's name and each piece of text as it comes. After `timeout` seconds all of the
         command's processes are killed, and `CommandTimeoutError` is raised.
         """
-        running = Command(command, input, cwd, env, timeout)
+        running = Command(command, input, cwd, env, timeout, self._fails_on_refusal)
         return running.result(running.run(self._running_guard(), on_output))
 
     def read_file(self, path: StrPath) -> bytes:
@@ -77,7 +104,7 @@ class Sandbox:
 
     def write_file(self, path: StrPath, content: str | bytes) -> None:
         """Writes a file as a command in the sandbox would, and makes the folders above it."""
-        writing = FileCommand(path, content)
+        writing = FileCommand(path, as_bytes(content))
         writing.content(writing.run(self._running_guard()))
 
     def changes(self) -> list[Change]:
@@ -87,6 +114,8 @@ class Sandbox:
 
     def rewind(self, *paths: StrPath) -> None:
         """Takes back what the sandbox's commands did to the workspace, or only to these paths."""
+        if self._is_draft and not self._is_between_drafts:
+            raise UsageError(tr("The changes are in a draft, so there is nothing to rewind. Call discard()."))
         self._subcommand("rewind", "--yes", *self._path_flags(paths))
 
     def accept(self, *paths: StrPath) -> None:
@@ -124,9 +153,7 @@ class Sandbox:
         """After `accept` or `discard` it starts the next guard, on what is left of the draft or on a new one."""
         with self._lock:
             if self._is_between_drafts and not self._is_closed:
-                from guardfs.history.drafts.store import draft_of
-
-                rest = {"resume_draft": self.session} if draft_of(self.session) else {}
+                rest = {"resume_draft": self.session} if self._draft_remains() else {}
                 options = {name: value for name, value in self._options.items() if name != "resume_draft"}
                 self._start_guard(options | {"draft": True} | rest)
                 self._is_between_drafts = False
@@ -134,12 +161,19 @@ class Sandbox:
 
     def _settle_draft(self, subcommand: str, *flags: str) -> None:
         """The guard must end first, because a draft cannot change while it is mounted."""
-        if not self._options.get("draft") and "resume_draft" not in self._options:
+        if not self._is_draft:
             raise UsageError(tr("This sandbox has no draft. Open one with draft=True."))
         with self._lock:
+            if self._is_between_drafts and not flags and not self._draft_remains():
+                return  # as for a `finally` that discards what an accept may have left
             self._end_guard()
             self._is_between_drafts = True
             self._subcommand(subcommand, "--yes", *flags)
+
+    def _draft_remains(self) -> bool:
+        from guardfs.history.drafts.store import draft_of
+
+        return draft_of(self.session) is not None
 
     def _path_flags(self, paths: Iterable[StrPath]) -> list[str]:
         return [f"--path={os.path.join(self.workspace, os.path.expanduser(path))}" for path in paths]
@@ -159,8 +193,12 @@ class Sandbox:
         return done.stdout
 
 
-def _plain(value: Option) -> object:
+def _plain(value: object) -> object:
     """An option's value as JSON can carry it."""
-    if isinstance(value, str | os.PathLike):
-        return os.fspath(value)
-    return [os.fspath(each) for each in value] if isinstance(value, Iterable) else value
+    if isinstance(value, str | bytes | os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, int | float):
+        return value
+    if not isinstance(value, Iterable):
+        raise UsageError(tr("{text} cannot be an option's value. Give text, a number or a list.", text=repr(value)))
+    return [_plain(each) for each in value]

@@ -110,6 +110,7 @@ Value = TypeVar("Value", Question, Refusal, Change, Finding)
 
 
 def from_json(kind: type[Value], message: Message) -> Value:
-    """A field that the JSON leaves out is None."""
+    """A field that the JSON leaves out is None, and so is an optional text that it leaves empty."""
     values: Message = {field.name: message.get(field.name) for field in fields(kind)}
+    values |= {field.name: None for field in fields(kind) if field.type == str | None and not values[field.name]}
     return kind(**values)

@@ -7,6 +7,7 @@ ACCEPT_SESSION_PREFIX = "accept-"  # before a draft's id, for the run that its a
 EXEMPTION = "exemption"  # the approver of a flagged command, a reader or a generator that needs no question
 UNATTENDED = "unattended"  # the approver of what such a run refuses
 KIND_PREFIX = "# kind: "  # of the name of a grant for a kind of command. No command's key starts so.
+REFUSED_STATUS = 3  # with --fail-on-refusal, for a command that exits 0 after a refusal
 PROJECT_INSTALL = "project_install"
 REBUILDABLE_REMOVAL = "rebuildable_removal"
 

@@ -8,15 +8,13 @@ from typing import TYPE_CHECKING
 
 from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
-from guardfs.base.terms import PromptMode
+from guardfs.base.terms import REFUSED_STATUS, PromptMode
 from guardfs.cli.options import add_network_options, add_policy_options, add_prompt_options, add_sandbox_options
 from guardfs.cli.parsing import Parser, Subcommands
 
 if TYPE_CHECKING:
     from guardfs.runtime.guard import Guard
     from guardfs.runtime.run.prepare import RunOptions
-
-_REFUSED_STATUS = 3
 
 
 def register(commands: Subcommands) -> None:
@@ -26,8 +24,6 @@ def register(commands: Subcommands) -> None:
         parser.usage = f"guardfs {name} [OPTION]... -- COMMAND..."
         parser.set_defaults(for_editor=name == "acp")
         add_run_options(parser)
-        failing = tr("exit with status 3 if the command succeeds although something was refused")
-        parser.add_argument("--fail-on-refusal", action="store_true", help=failing)
 
 
 def add_run_options(parser: Parser) -> None:
@@ -44,6 +40,8 @@ def add_run_options(parser: Parser) -> None:
     add_prompt_options(parser)
     unattended = tr("never wait: let through what can be taken back, and refuse the rest")
     parser.add_argument("--unattended", action="store_true", help=unattended)
+    failing = tr("exit with status 3 if the command succeeds although something was refused")
+    parser.add_argument("--fail-on-refusal", action="store_true", help=failing)
     drafting = tr("keep the writes to the workspace and the home in a draft, to accept or discard later")
     parser.add_argument("--draft", action="store_true", help=drafting)
     resuming = tr("work on in a run's draft (default: this workspace's latest)")
@@ -91,7 +89,7 @@ def _run_for_editor(options: argparse.Namespace, command: list[str]) -> int:
 
 def _run_guard(guard: "Guard", options: argparse.Namespace) -> int:
     status = guard.run()
-    return _REFUSED_STATUS if options.fail_on_refusal and not status and guard.broker.refusal_count else status
+    return REFUSED_STATUS if options.fail_on_refusal and not status and guard.broker.refusal_count else status
 
 
 def run_options(options: argparse.Namespace, command: list[str]) -> "RunOptions":

@@ -61,6 +61,11 @@ def test_commands_and_files_work_and_the_default_is_to_deny(workspace, home):
         for wrong in ({"cwd": "missing"}, {"env": {"A=": ""}}, {"env": {"A": 1}}, {"timeout": -1}, {"cwd": "a\0"}):
             with pytest.raises(guardfs.UsageError):
                 box.run("true", **wrong)
+        for wrong in ({"command": ["echo", 1]}, {"command": None}, {"input": 1}, {"timeout": "1"}):
+            with pytest.raises(guardfs.UsageError):
+                box.run(**{"command": "true"} | wrong)
+        with pytest.raises(guardfs.UsageError, match="text or bytes"):
+            box.write_file("empty", None)
 
         done = box.run("echo x > ~/note; true")
         assert [(each.operation, each.path) for each in done.refused] == [("create", f"{home}/note")]
@@ -109,7 +114,7 @@ def test_the_approver_decides_and_anything_but_a_yes_is_a_no(workspace, home):
     threads = threading.active_count()
     with server, guardfs.Sandbox(workspace, approver=approver) as box:
         assert write(guardfs.Answer(False, reason="not today")).refused[0].reason == "not today"
-        assert (asked[0].path, asked[0].risk_type) == (f"{home}/note", "write_outside_workspace")
+        assert (asked[0].path, asked[0].risk_type, asked[0].rule) == (f"{home}/note", "write_outside_workspace", None)
         for reply in (False, None, "no", lambda: 1 / 0, sys.exit, guardfs.Answer(True, scope="forever")):
             done = write(reply)
             assert (done.returncode, len(done.refused), replies.empty()) == (1, 1, True)
@@ -134,10 +139,27 @@ def test_the_approver_decides_and_anything_but_a_yes_is_a_no(workspace, home):
     assert not (home / "other").exists()
 
 
+def test_a_commands_variables_bring_no_secret_back(workspace, monkeypatch):
+    own, later = ("ghp_" + word * 6 for word in ("MadeUp", "Later9"))
+    for name, value in {"GH_TOKEN": own, "DB_PASSWORD": "made-up-withheld", "MY_KEY": "made-up-passed"}.items():
+        monkeypatch.setenv(name, value)
+    with guardfs.Sandbox(workspace, pass_secret="MY_KEY") as box:
+        usual = box.run(["env"]).stdout
+        assert "GH_TOKEN=ghp_" in usual and "MY_KEY=made-up-passed" in usual
+        assert own not in usual and "made-up-withheld" not in usual
+        assert box.run(["env"], env=os.environ).stdout == usual
+        given = {"GITHUB_TOKEN": later, "COPY": f"x {own}", "DB_PASSWORD": "for-a-test", "MY_KEY": later[::-1]}
+        token, copy, *others = box.run(["printenv", *given], env=given).stdout.splitlines()
+        assert (token[:4], len(token), others) == ("ghp_", len(later), ["for-a-test", later[::-1]])
+        assert token != later and f"GH_TOKEN={copy[2:]}\n" in usual
+
+
 def test_a_slow_approver_is_a_no_and_the_person_can_answer_in_its_place(workspace, home):
     never = threading.Event()
-    with guardfs.Sandbox(workspace, approver=lambda _: never.wait(), timeout=0.2) as box:
-        assert [each.decision for each in box.run("touch ~/late").refused] == ["timeout"]
+    with guardfs.Sandbox(workspace, approver=lambda _: never.wait(), timeout=0.2, fail_on_refusal=True) as box:
+        done = box.run("touch ~/late; true")
+        assert (done.returncode, [each.decision for each in done.refused]) == (3, ["timeout"])
+        assert [box.run(line).returncode for line in ("true", "exit 7")] == [0, 7]
         never.set()
     with guardfs.Sandbox(workspace, prompt="socket", timeout=math.inf) as box, ThreadPoolExecutor() as pool:
         writing = pool.submit(box.write_file, "~/wanted", "x")
@@ -214,12 +236,15 @@ def test_a_draft_is_accepted_or_discarded_while_the_sandbox_is_open(workspace):
     with guardfs.Sandbox(workspace, draft=True) as box:
         box.run("printf 1 > wanted; printf 2 > unwanted")
         assert (real(), listed(box)) == ({}, {("wanted", "added", "run"), ("unwanted", "added", "run")})
+        with pytest.raises(guardfs.UsageError, match="discard"):
+            box.rewind()
         box.accept("wanted")
         assert (real(), box.read_file("unwanted")) == ({"wanted": "1"}, b"2")
         box.discard()
         assert box.run("ls; printf 3 > wanted").stdout == "wanted\n"
     assert real() == {"wanted": "1"}
     box.accept()
+    box.discard()  # nothing is left, which is no error
     assert real() == {"wanted": "3"}
 
 
@@ -289,6 +314,14 @@ def test_errors_keep_their_type_and_name_the_remedy(workspace, home):
         guardfs.Sandbox(workspace, policy=home / "broken.toml")
     with pytest.raises(guardfs.UsageError, match="holds your whole home"):
         guardfs.Sandbox("~")
+    for wrong in (
+        {"approver": anyio.sleep},
+        {"approver": print, "prompt": "auto"},
+        {"allow": [object()]},
+        {"workspace": []},
+    ):
+        with pytest.raises(guardfs.UsageError):
+            guardfs.Sandbox(**{"workspace": workspace} | wrong)
     socket.setdefaulttimeout(0.001)
     try:
         box = guardfs.Sandbox(workspace, network="none", exec_gate=False, checkpoints=False)

@@ -12,6 +12,7 @@ import pytest
 
 import guardfs
 from guardfs.api.options import options_from
+from guardfs.api.sandbox import Options
 from guardfs.runtime.run.prepare import RunOptions
 
 
@@ -35,6 +36,15 @@ def test_each_public_name_is_documented_and_the_twins_match():
         assert inspect.signature(getattr(guardfs.Sandbox, name)) == inspect.signature(
             getattr(guardfs.AsyncSandbox, name)
         )
+
+
+def test_each_flag_of_run_is_a_typed_keyword():
+    text = subprocess.check_output([sys.executable, "-m", "guardfs", "run", "--help"], text=True)
+    flags = {flag.replace("-", "_") for flag in re.findall(r"(?m)^  --(?:no-)?([a-z-]+)", text)}
+    assert flags == set(Options.__annotations__)
+    with pytest.raises(guardfs.UsageError) as caught:
+        options_from({"unknown": 1}, ["x"])
+    assert set(re.findall(r"\w+", str(caught.value).partition(": ")[2])) == {*flags, "workspace"}
 
 
 def test_keywords_are_the_flags_of_run(home):
