@@ -119,6 +119,8 @@ def _remedy(row: Row, openings: dict[str, str], home: str, guard: str) -> str:
     details = row.details
     if host := destination(row):
         return f"guardfs run --allow-host {shlex.quote(str(host))}"
+    if details["risk_type"] == RiskType.RESOURCE_LIMIT:
+        return tr("make room on the disk, or lower that limit")  # the other limits never ask
     if row.path is None:
         return tr("run it yourself, in {folder}", folder=details.get("cwd") or ".")
     if details["risk_type"] == RiskType.DANGEROUS_COMMAND and not details.get("protected"):

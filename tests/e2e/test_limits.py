@@ -36,6 +36,32 @@ if not (hog := os.fork()):
     more = b"x" * (300 << 20); time.sleep(60)
 print(os.wait() == (hog, 9))
 """
+# The limit is met only until the threads have been told to end.
+BURST = """
+import threading
+go = threading.Event()
+try:
+    for _ in range(200):
+        threading.Thread(target=go.wait).start()
+finally:
+    go.set()
+"""
+# 70 MB that are mapped as well as held count once. Then a child fills a memfd that nobody maps.
+MEMFDS = """
+import mmap, os, time
+def filled(descriptor, megabytes):
+    for _ in range(megabytes):
+        os.write(descriptor, bytes(1 << 20))
+    return descriptor
+named = os.open("/dev/shm/b", os.O_RDWR | os.O_CREAT)
+maps = [mmap.mmap(filled(os.memfd_create("a"), 50), 0), mmap.mmap(filled(named, 20), 0)]
+for each in maps:
+    each[::4096]
+time.sleep(0.3)
+if not (hog := os.fork()):
+    filled(os.memfd_create("c"), 100); time.sleep(60)
+print(os.wait() == (hog, 9))
+"""
 SMALL_DISK = "mount -t tmpfs -o size=40m none $PWD; cd $PWD; echo kept >a"
 FILL = "sh -c 'rm a; head -c 37M /dev/zero >big; until [ -e go ]; do sleep 0.05; done; echo went on'"
 
@@ -53,6 +79,26 @@ def test_forks_stop_at_the_limit_whatever_else_the_person_runs(start, home):
     done = running.finish()
     assert done.stdout == "19\n"
     assert "limit of 20 processes" in done.stderr and "`processes` under `[limits]`" in done.stderr
+
+
+def test_a_limit_that_is_met_for_a_moment_is_named_and_one_that_is_not_met_is_not(run, home, workspace):
+    write(home, {POLICY: "[limits]\nprocesses = 20\n"})
+
+    failed, reviewed = run([sys.executable, "-c", BURST]), guardfs("review", cwd=workspace)
+    modest = run([sys.executable, "-c", BURST.replace("200", "18") + "exit(1)"])
+
+    assert "can't start new thread" in failed.stderr
+    assert ["met its limit of 20 processes" in each for each in (failed.stderr, reviewed.stdout)] == [True, True]
+    assert (modest.returncode, modest.stderr) == (1, "")
+
+
+def test_a_memfd_counts_once_whether_or_not_it_is_mapped(run, home, workspace):
+    write(home, {POLICY: "[limits]\nmemory_megabytes = 130\n"})
+
+    done = run([sys.executable, "-c", MEMFDS], "--fail-on-refusal")
+
+    assert (done.returncode, done.stdout) == (3, "True\n"), done.stderr
+    assert "met its limit of 130 MB" in guardfs("review", cwd=workspace).stdout
 
 
 def test_the_largest_program_ends_at_the_memory_limit_and_the_others_go_on(run, home):
@@ -77,6 +123,16 @@ def test_a_nearly_full_disk_ends_an_unattended_run_which_can_still_be_rewound(ma
 
     assert done.stdout.split() == ["137", "a", "kept"], done.stderr
     assert "is nearly full" in done.stderr and "free_disk_megabytes" in done.stderr
+
+
+def test_the_first_checkpoint_does_not_use_up_the_runs_room(machine, home):
+    write(home, {POLICY: "[limits]\nfree_disk_megabytes = 100\n"})
+    set_up = """head -c 33M /dev/urandom >big; export XDG_STATE_HOME=$HOME/state
+        mkdir $XDG_STATE_HOME; mount -t tmpfs -o size=60m none $XDG_STATE_HOME"""
+
+    done = machine(set_up, "guardfs run --unattended -- sh -c 'sleep .1; echo ran'; du -sm $XDG_STATE_HOME")
+
+    assert done.stdout.split()[0] == "ran" and int(done.stdout.split()[1]) > 32, done
 
 
 def test_a_nearly_full_disk_stops_the_sandbox_until_the_person_answers(machine):

@@ -45,6 +45,9 @@ def serve(channel: _socket.socket, job: "dict[str, Any]", wake_up: int, factory:
         if channel in ready:
             if not (order := channel.recv(256)):
                 os._exit(125)
+            if order == launcher.COUNT_ORDER:
+                launcher.report_started(channel)
+                continue
             number, whom = marshal.loads(order)
             if whom == "all":
                 launcher.send_signal(-1, number)

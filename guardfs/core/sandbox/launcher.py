@@ -23,6 +23,7 @@ PR_SET_DUMPABLE = 4
 SECCOMP_SET_MODE_FILTER = 1
 LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET = 1
 OOM_SCORE_FILE, OOM_SCORE = "/proc/self/oom_score_adj", 500
+COUNT_ORDER = b"count"
 STRAGGLER_SECONDS = 0.2  # for the `tee` of a process substitution and its like
 TERMINATION_SECONDS = 0.5
 
@@ -32,6 +33,15 @@ libc = ctypes.CDLL(None, use_errno=True)
 def report(channel: _socket.socket, *event: "Any", descriptor: int | None = None) -> None:
     rights = [] if descriptor is None else [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, bytes(ctypes.c_int(descriptor)))]
     channel.sendmsg([marshal.dumps(event)], rights)
+
+
+def report_started(channel: _socket.socket) -> None:
+    """Reports the PID namespace's newest pid, which counts the processes and threads that were ever started in it."""
+    try:
+        with open("/proc/loadavg", "rb") as file:
+            report(channel, "started", int(file.read().split()[-1]))
+    except OSError:
+        report(channel, "started", 0)
 
 
 def shut_out_abstract_sockets(create_ruleset: int, restrict_self: int) -> None:
@@ -167,6 +177,9 @@ def supervise(channel: _socket.socket, command: int, wake_up: int, factory: "_so
             order = channel.recv(256)
             if not order:
                 os._exit(125)
+            if order == COUNT_ORDER:
+                report_started(channel)
+                continue
             number, whom = marshal.loads(order)
             if whom == "all":
                 frozen = number == signal.SIGSTOP
@@ -254,6 +267,7 @@ def main(channel_fd: int, job_fd: int) -> int:
         os._exit(become_command(channel, job, streams, terminal))
     for given, copy in reopened:  # whoever reads the input next goes on where the command stopped
         os.lseek(given, os.lseek(copy, 0, os.SEEK_CUR), os.SEEK_SET)
+    report_started(channel)
     report(channel, "exited", status)
     end_background_jobs(channel)
     return status

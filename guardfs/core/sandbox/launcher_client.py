@@ -35,6 +35,7 @@ class Sandbox:
     `sockets`, with the socket on which the launcher makes others, after whose handlers the launcher goes on;
     `command`, from the child just before its exec;
     `listener`, with the exec gate's descriptor, or `no-listener`, with the errno;
+    `started`, with the number of processes and threads so far, after `count_started` and before `exited`;
     `stopped`, with the signal; `exited`, with the status; and `job`, with the argv of a process left behind.
     """
 
@@ -73,6 +74,10 @@ class Sandbox:
         else:
             self._ended_early_by = number
             self.kill()
+
+    def count_started(self) -> None:
+        """Asks for the event `started`. Call it only once there is a command."""
+        self._send(b"count")
 
     def kill(self) -> None:
         if self._spawned.process.returncode is None:

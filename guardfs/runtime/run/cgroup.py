@@ -23,6 +23,12 @@ class Cgroup(NamedTuple):
             return sum(int(line.split()[1]) for line in lines if line.startswith(f"{event} "))
         return 0
 
+    def most_threads(self) -> int:
+        """The most that it has held at once. 0 before Linux 6.1."""
+        with suppress(OSError), open(os.path.join(self.folder, "pids.peak")) as file:
+            return int(file.read())
+        return 0
+
 
 class _Manager(DBusConnection):  # type: ignore[misc]
     """The manager's own socket, which needs no session bus."""

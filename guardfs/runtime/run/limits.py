@@ -3,6 +3,9 @@
 The kernel holds the number of processes, by an rlimit. No rlimit fits memory: Node, Java and Go reserve far more than
 they use. So the guard measures memory and disk, more often the nearer they are to their limits. Where systemd's user
 manager runs, a cgroup has the kernel hold memory between two looks as well.
+
+The kernel tells nobody of a fork that an rlimit refused. But there cannot have been more threads than at the last
+look, plus those started since. While that sum stays under the limit, it was not met.
 """
 
 import os
@@ -16,6 +19,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from guardfs.base import places
+from guardfs.base.errors import GuardfsError
 from guardfs.base.language import tr
 from guardfs.base.terms import Outcome, RiskType, Severity
 from guardfs.base.text import printable
@@ -23,7 +27,7 @@ from guardfs.core.approval.authorize import decide
 from guardfs.core.approval.requests import Answer, ControlRequest, Kind, Need
 from guardfs.core.process.procfs import is_alive
 from guardfs.core.sandbox import plan
-from guardfs.core.sandbox.launcher_client import Sandbox
+from guardfs.core.sandbox.launcher_client import Event, Sandbox
 from guardfs.runtime.guard import Guard
 from guardfs.runtime.run import usage
 
@@ -60,24 +64,70 @@ class Limits:
         self._memory = settings.get("memory_megabytes", 0) * _MEGABYTE or machine * 4 // 5
         self._in_memory = [each.path for each in mounts if each.kind in (plan.Kind.MEMORY, plan.Kind.DEVICES)]
         folders = (places.cache_dir(), places.state_dir(), guard.policy.home, *guard.policy.writable)
-        self._disks = _disks(folders, settings.get("free_disk_megabytes"))
+        self._disks: list[_Disk] = []
         self._named: set[str] = set()
         self._cgroup: Cgroup | None = None
-        sandbox.job["processes"] = self._processes + 1  # the launcher counts too
-        sandbox.on("ready", lambda event: guard.nursery.start_soon(self._watch_programs, event.sender))
-        sandbox.on("command", lambda _: guard.nursery.start_soon(self._watch_disks))
-        sandbox.on("exited", lambda _: self._name_what_the_cgroup_stopped())
+        self._launcher = 0
+        self._started = self._most_threads = 0  # threads: all so far, and the most that there can be now
+        self._counted = trio.Event()
+        self._may_have_met = False
 
-    async def _watch_programs(self, launcher: int) -> None:
-        self._guard.nursery.start_soon(self._enter_cgroup, launcher)
-        while self._guard.exit_status is None:
-            # The machine's totals are quick to read, and are seldom near the limits.
-            threads, memory = usage.machine_threads(), usage.machine_memory()
-            began = time.monotonic()
-            if threads >= self._processes or memory >= self._memory:
-                threads, memory, largest = await trio.to_thread.run_sync(self._measure, launcher)
-                if threads >= self._processes:
+        def begin(event: Event) -> None:
+            self._launcher = event.sender
+            # Only now, so that the first checkpoint's copies do not use up the run's room.
+            self._disks = _disks(folders, settings.get("free_disk_megabytes"))
+
+        def watch(_: Event) -> None:
+            for task in (self._enter_cgroup, self._watch_threads, self._watch_memory, self._watch_disks):
+                guard.nursery.start_soon(task)
+
+        sandbox.job["processes"] = self._processes + 1  # the launcher counts too
+        sandbox.on("ready", begin)
+        sandbox.on("command", watch)
+        sandbox.on("started", self._add_started)
+        sandbox.on("exited", self._end)
+
+    async def _watch_threads(self) -> None:
+        measured_at = 0
+        while "processes" not in self._named and self._guard.exit_status is None:
+            await _sleep((self._processes - self._most_threads) / _THREADS_RATE)
+            self._counted = trio.Event()
+            self._sandbox.count_started()
+            await self._counted.wait()
+            if self._started != measured_at and 2 * self._most_threads >= self._processes:
+                measured_at, began = self._started, time.monotonic()
+                programs = await trio.to_thread.run_sync(usage.programs_below, self._launcher)
+                self._most_threads = sum(each.threads for each in programs)
+                if self._most_threads >= self._processes:
                     self._name_processes()
+                await trio.sleep(2 * (time.monotonic() - began))
+
+    def _add_started(self, event: Event) -> None:
+        started = event.values[0] - 1  # without the launcher
+        self._most_threads += started - self._started if started >= self._started else started  # pids wrap round
+        self._started = started
+        if self._most_threads >= self._processes and not (self._cgroup and self._cgroup.most_threads()):
+            self._may_have_met = True
+        self._counted.set()
+
+    def _end(self, _: Event) -> None:
+        self._name_what_the_cgroup_stopped()
+        if self._may_have_met and "processes" not in self._named:
+            text = tr(
+                "For a moment the sandbox may have met its limit of {count} processes and threads. "
+                "To raise it, set `processes` under `[limits]`.",
+                count=self._processes,
+            )
+            self._guard.summary_parts.append(lambda: [text] if self._guard.exit_status else [])
+            with suppress(GuardfsError):
+                self._guard.records.run_log.note("warning", text=text)
+
+    async def _watch_memory(self) -> None:
+        while self._guard.exit_status is None:
+            # The machine's total is quick to read, and is seldom near the limit.
+            (memory, in_files), began = usage.machine_memory(), time.monotonic()
+            if memory >= self._memory:
+                memory, largest = await trio.to_thread.run_sync(self._measure_memory, in_files)
                 if memory >= self._memory and largest and is_alive(largest.identity):
                     self._name_memory(largest.name)
                     with suppress(ProcessLookupError):
@@ -86,33 +136,38 @@ class Limits:
                         await trio.sleep(_SHORTEST_WAIT)  # its memory counts until it has gone
                     continue
             self._name_what_the_cgroup_stopped()
-            waits = [(self._memory - memory) / _MEMORY_RATE]
-            waits += [] if "processes" in self._named else [(self._processes - threads) / _THREADS_RATE]
-            await _sleep(max(min(waits), 2 * (time.monotonic() - began)))
+            await _sleep(max((self._memory - memory) / _MEMORY_RATE, 2 * (time.monotonic() - began)))
 
-    def _measure(self, launcher: int) -> tuple[int, int, usage.Program | None]:
-        programs = usage.programs_below(launcher)
-        files = usage.files_in_memory(launcher, self._in_memory)
-        memory = files + sum(each.memory for each in programs)
-        if memory >= self._memory:
-            memory = files + sum(map(usage.own_share, programs))
-        largest = max(programs, key=lambda each: each.memory, default=None)
-        return sum(each.threads for each in programs), memory, largest
+    def _measure_memory(self, in_machines_files: int) -> tuple[int, usage.Program | None]:
+        """The sandbox's memory, exact only if it is near the limit, and then also its largest program."""
+        programs = usage.programs_below(self._launcher)
+        resident = sum(each.memory for each in programs)
+        if resident + in_machines_files < self._memory:
+            return resident + in_machines_files, None
+        memfds = {each: usage.memfds_of(each) for each in programs}
+        files = usage.files_in_memory(self._launcher, self._in_memory)
+        files |= {file: size for own in memfds.values() for file, size in own.items()}
+        if resident + sum(files.values()) < self._memory:
+            return resident + sum(files.values()), None
+        shares = {each: usage.own_share(each, files) for each in programs}
+        sizes = {each: max(each.memory, shares[each] + sum(memfds[each].values())) for each in programs}
+        return sum(shares.values()) + sum(files.values()), max(sizes, key=sizes.__getitem__, default=None)
 
-    async def _enter_cgroup(self, launcher: int) -> None:
+    async def _enter_cgroup(self) -> None:
         await trio.sleep(_CGROUP_AFTER_SECONDS)
         address = os.path.join(os.environ.get("XDG_RUNTIME_DIR", "/nonexistent"), "systemd/private")
 
         def enter() -> None:
             from guardfs.runtime.run.cgroup import enclose
 
-            self._cgroup = enclose(address, self._guard.session, launcher, self._processes + 1, self._memory)
+            self._cgroup = enclose(address, self._guard.session, self._launcher, self._processes + 1, self._memory)
 
         if os.path.exists(address):
             await trio.to_thread.run_sync(enter, abandon_on_cancel=True)
 
     def _name_what_the_cgroup_stopped(self) -> None:
-        if self._cgroup and self._cgroup.events("pids.events", "max"):
+        # The rlimit refuses a fork before the cgroup can, so only the peak tells of it.
+        if self._cgroup and self._cgroup.most_threads() > self._processes:
             self._name_processes()
         if self._cgroup and self._cgroup.events("memory.events", "oom_kill"):
             self._name_memory(tr("its largest program"))

@@ -1,11 +1,16 @@
 """Measures what a sandbox takes of the machine: threads, memory and disk."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
 from guardfs.core.process.procfs import Identity, identify
+
+FileId = tuple[int, int]  # device and inode
+# In smaps: a shared mapping's device and inode, and then its Pss.
+_SHARED_MAPPING = rb"(?m)^[0-9a-f]+-[0-9a-f]+ ...s \w+ (\w+):(\w+) (\d+) .*\n(?:.*\n)*?Pss: +(\d+)"
 
 
 class Program(NamedTuple):
@@ -22,15 +27,11 @@ def sizes_in(path: str) -> dict[str, int]:
         return {row[0].rstrip(":"): int(row[1]) << 10 for row in rows if len(row) == 3 and row[2] == "kB"}
 
 
-def machine_threads() -> int:
-    with open("/proc/loadavg") as file:
-        return int(file.read().split()[3].partition("/")[2])
-
-
-def machine_memory() -> int:
-    """What all programs on the machine hold that the kernel cannot drop."""
+def machine_memory() -> tuple[int, int]:
+    """What all programs on the machine hold that the kernel cannot drop, and the most of it that files can be."""
     sizes = sizes_in("/proc/meminfo")
-    return sizes["AnonPages"] + sizes["Shmem"] + sizes["SwapTotal"] - sizes["SwapFree"]
+    files = sizes["Shmem"] + sizes["SwapTotal"] - sizes["SwapFree"]
+    return sizes["AnonPages"] + files, files
 
 
 def programs_below(launcher: int) -> list[Program]:
@@ -47,25 +48,51 @@ def programs_below(launcher: int) -> list[Program]:
     return found
 
 
-def own_share(program: Program) -> int:
-    """Its memory, with each shared page divided among its users. That is slow to read, so check the sum first."""
+def own_share(program: Program, counted: Container[FileId]) -> int:
+    """Its memory, with each shared page divided among its users. That is slow to read, so check the sum first.
+
+    It leaves out what it maps of the `counted` files. An inode of 0 there stands for a whole file system.
+    """
     try:
         sizes = sizes_in(f"/proc/{program.identity.pid}/smaps_rollup")
+        mapped = _mapped(program.identity.pid, counted) if sizes.get("Pss_Shmem") else 0
     except PermissionError:
         return program.memory
     except OSError:
         return 0
-    return sum(sizes.get(key, 0) for key in ("Pss_Anon", "Pss_Shmem", "SwapPss"))
+    return sizes.get("Pss_Anon", 0) + sizes.get("SwapPss", 0) + max(0, sizes.get("Pss_Shmem", 0) - mapped)
 
 
-def files_in_memory(launcher: int, mounts: Iterable[str]) -> int:
-    """The bytes in the sandbox's own tmpfs mounts."""
+def _mapped(pid: int, files: Container[FileId]) -> int:
+    with open(f"/proc/{pid}/smaps", "rb") as file:
+        mappings = re.findall(_SHARED_MAPPING, file.read())
     total = 0
+    for major, minor, inode, kilobytes in mappings:
+        device = os.makedev(int(major, 16), int(minor, 16))
+        total += int(kilobytes) << 10 if (device, int(inode)) in files or (device, 0) in files else 0
+    return total
+
+
+def files_in_memory(launcher: int, mounts: Iterable[str]) -> dict[FileId, int]:
+    """The bytes in each of the sandbox's own tmpfs mounts."""
+    sizes = {}
     for mount in mounts:
         with suppress(OSError):
-            found = os.statvfs(f"/proc/{launcher}/root{mount}")
-            total += (found.f_blocks - found.f_bfree) * found.f_frsize
-    return total
+            found = os.statvfs(path := f"/proc/{launcher}/root{mount}")
+            sizes[os.stat(path).st_dev, 0] = (found.f_blocks - found.f_bfree) * found.f_frsize
+    return sizes
+
+
+def memfds_of(program: Program) -> dict[FileId, int]:
+    """The bytes in each memfd that it holds open. They take memory even while no program maps them."""
+    sizes = {}
+    with suppress(OSError), os.scandir(f"/proc/{program.identity.pid}/fd") as descriptors:
+        for descriptor in descriptors:
+            with suppress(OSError):
+                if os.readlink(descriptor).startswith("/memfd:"):
+                    found = descriptor.stat()
+                    sizes[found.st_dev, found.st_ino] = found.st_blocks * 512
+    return sizes
 
 
 def disk_space(folder: str) -> tuple[int, int]:
