@@ -1,7 +1,6 @@
 """`guardfs accept` and `discard`."""
 
 import argparse
-import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -57,15 +56,15 @@ def accept_draft(options: argparse.Namespace) -> int:
 
 
 def discard_draft(options: argparse.Namespace) -> int:
-    from guardfs.history.checkpoints.reports import change_lines
     from guardfs.history.drafts.accept import discard
     from guardfs.history.drafts.changes import ChangeSet
+    from guardfs.history.drafts.reports import folded_lines
 
     draft = _chosen(options.run, must_be_idle=True)
     if not options.yes:
         change_set = ChangeSet(draft)
         print(tr("Draft {id} of {folder}:", id=draft.id, folder=printable(change_set.workspace)))
-        lines = change_lines(change_set.work, change_set.workspace, _LISTED)
+        lines = folded_lines(change_set.work, change_set.workspace, _LISTED)
         lines += ["  " + tr("It has changes to the git repository.")] * (len(change_set.work) < len(change_set.changes))
         print(*lines, sep="\n")
         if not confirmed(tr("Delete this draft for good? [y/N] ")):
@@ -79,7 +78,7 @@ def discard_draft(options: argparse.Namespace) -> int:
 def _chosen(run: str | None, must_be_idle: bool) -> "Draft":
     """Never an older draft in place of the latest run's: `--yes` would act on what the person did not have in mind."""
     from guardfs.history import disk_room
-    from guardfs.history.drafts.store import Draft, all_drafts, draft_of, drafts_folder
+    from guardfs.history.drafts.store import all_drafts, draft_of
     from guardfs.review.runs import latest_run
 
     require_outside_sandbox()
@@ -87,9 +86,7 @@ def _chosen(run: str | None, must_be_idle: bool) -> "Draft":
     folder = real_folder(".")
     here = [each.id for each in all_drafts() if is_within_any(folder, each.workspaces)]
     run = latest_run(folder) if run is None else printable(run)
-    # Opening a damaged draft says what is wrong with it.
-    draft = Draft(run) if run.isalnum() and os.path.isdir(drafts_folder(run)) else draft_of(run)
-    if draft is None:
+    if (draft := draft_of(run)) is None:
         text = tr("Run {session} has no draft.", session=run)
         others = tr("Name one of these drafts: {ids}.", ids=", ".join(here))
         raise UsageError(f"{text} {others if here else tr('`guardfs run --draft` makes one.')}")

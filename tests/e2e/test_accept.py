@@ -20,7 +20,7 @@ def test_a_night_of_work_is_merged_and_then_rewound(run, home, workspace):
     shell(f"git init -qb main; git add -A; {GIT} commit -qm base", workspace)
     assert guardfs("accept", "--yes", cwd=workspace).returncode == 1
     script = f"""sed -i s/1/agent/ both ~/notes; git mv src lib; {GIT} commit -qam night; rm ~/old
-        mkdir ~/made; echo x > ~/made/x; {GUARDFS} accept --yes; {GUARDFS} discard --yes"""
+        git worktree add -q ../tree; mkdir ~/made; echo x > ~/made/x; {GUARDFS} accept --yes; {GUARDFS} discard --yes"""
     assert run(script, "--draft").stderr.count("not possible from inside a guard") == 2
     shell("sed -i s/9/me/ both ../notes", workspace)
     look = "git log --format=%s; git status --short; ls . ..; cat both ../notes"
@@ -74,19 +74,22 @@ def test_protected_files_are_confirmed_one_by_one_and_the_rest_is_discarded(run,
     assert [*(home / ".local/state/guardfs/drafts").iterdir()] == []
 
 
-def test_real_tokens_outlast_an_edit_and_a_move_and_one_saved_meanwhile_stays_hidden(start, workspace):
+def test_real_tokens_outlast_an_edit_and_a_move_and_one_saved_meanwhile_stays_hidden(start, home, workspace):
     token = "GH_TOKEN=ghp_madeUp0123456789abcdefghijKLMNOPqrst\n"
     write(workspace, {".env": f"{token}A=1\n\nB=1\n", "app/.env": token, "web/page": ""})
     write(workspace, {"old/.env": token.replace("qrst", "uvwx")})
-    script = "sed -i s/A=1/A=2/ .env; mv app lib; mv old/.env old/notes; ls web; read -r _; cat .env lib/.env web/.env"
+    write(home, {".npmrc": (npm := "//npm.example.invalid/:_authToken=npm_madeUp0123456789abcdefghijKLMNOPqrst\n")})
+    script = """sed -i s/A=1/A=2/ .env; mv app lib; mv old/.env old/notes; echo fund=false >> ~/.npmrc
+        ls web; read -r _; cat .env lib/.env web/.env ~/.npmrc"""
     running = start(script, "--draft", stdin=subprocess.PIPE)
     wait_for(lambda: "page" in running.stdout)
     shell(f"sed -i s/B=1/B=2/ .env; echo {token.strip()} > web/.env", workspace)
     running.process.stdin.close()
     seen = running.finish().stdout
 
-    done = guardfs("accept", "--yes", cwd=workspace)
+    done = guardfs("accept", "--yes", "--path", ".", "--path", home / ".npmrc", cwd=workspace)
 
+    assert (home / ".npmrc").read_text() == f"{npm}fund=false\n"
     assert (seen.count("GH_TOKEN=ghp_"), "madeUp" in seen, done.returncode) == (3, False, 0)
     assert shell("cat .env lib/.env web/.env", workspace) == f"{token}A=2\n\nB=2\n{token}{token}"
     assert "madeUp" not in (workspace / "old/notes").read_text()

@@ -26,6 +26,7 @@ from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import ProcessTree
 from guardfs.core.sandbox.layers import LayerKeeper, LayerView
 from guardfs.core.sandbox.plan import MountPlan
+from guardfs.core.secrets.token_files import TokenFiles
 from guardfs.core.syscalls.file_calls import Action, FileCall
 from guardfs.core.syscalls.seccomp import COMPLETED
 
@@ -54,11 +55,12 @@ class LayerGate:
         keeper: LayerKeeper,
         processes: ProcessTree,
         hints: Hints,
+        tokens: TokenFiles | None,
         pin: Callable[[LayerView, str], None],
         save: Callable[[str, str, int], bool],
         catch_up: Callable[[], None],
     ) -> None:
-        self._save, self.catch_up = save, catch_up
+        self._save, self.catch_up, self._tokens = save, catch_up, tokens
         self._policy, self._plan, self._keeper = policy, plan, keeper
         self._processes, self._hints, self._pin = processes, hints, pin
         self._may_deny_in: dict[str, bool] = {}
@@ -139,7 +141,8 @@ class LayerGate:
 
     def _secret(self, view: LayerView, path: str, status: os.stat_result | None) -> Iterator[Finding]:
         if status and S_ISREG(status.st_mode) and view.descriptor is None and not view.stored.hides(path):
-            decision = self._policy.judge_read(path)
+            # The kernel copies up through the overlay, so the draft gets the stand-ins that any read would show.
+            decision = self._policy.judge_read(path, self._tokens.hides_secret if self._tokens else None)
             if decision.verdict is not Verdict.ALLOW:
                 reason = tr("a draft cannot change {path}, which holds a secret. Use a run with no draft", path=path)
                 yield "read", path, decision._replace(verdict=Verdict.DENY, reason=reason)

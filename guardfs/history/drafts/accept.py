@@ -89,8 +89,10 @@ class _Writer:
         plan = self._plan
         # Removals come first, to make room. Files keep the order in which the draft wrote them, which `make` goes by.
         ordered = [step for step in reversed(plan.steps) if not step.new]
-        ordered += [step for step in plan.steps if step.new and step.new.is_folder]
-        files = (step for step in plan.steps if step.new and not step.new.is_folder)
+        # A worktree's `.git` file comes first in its folder, since a rewind takes it back only once the rest is gone.
+        frame = {step for step in plan.steps if step.new and (step.new.is_folder or step.path.endswith("/.git"))}
+        ordered += sorted(frame, key=lambda step: (step.path.removesuffix("/.git"), step.path))
+        files = (step for step in plan.steps if step.new and step not in frame)
         ordered += sorted(files, key=lambda step: (step.path in plan.merged, modified(step.new) if step.new else 0))
         for step in ordered:
             if reason := self._take(recording, step):

@@ -75,6 +75,7 @@ class _Planner:
                 self._add(change)
         self._keep_databases_whole()
         self._keep_occupied_folders()
+        self._hold_back_empty_folders()
         for step in [*self._steps.values()]:
             self._add_folders_above(step)
         return plan._replace(steps=sorted(self._steps.values(), key=lambda step: step.path))
@@ -147,6 +148,13 @@ class _Planner:
                     else:
                         del self._steps[path]
                         self._plan.settled.extend([] if path in waiting else [path])
+
+    def _hold_back_empty_folders(self) -> None:
+        """A new folder waits with the files that it was made for. Any step beneath it brings it back."""
+        for path in (*self._plan.left, *(step.path for step in self._plan.protected)):
+            for folder in ancestors(path):
+                if (step := self._steps.get(folder)) and step.old is None:
+                    del self._steps[folder]
 
     def _add_folders_above(self, step: Change) -> None:
         missing: list[Change] = []

@@ -1,14 +1,16 @@
 """A plan to accept a draft, in words. Every line is safe to show on a terminal."""
 
 import shlex
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from guardfs.base.language import tr
-from guardfs.base.rebuildable import is_in_rebuildable
+from guardfs.base.paths import is_within
+from guardfs.base.rebuildable import is_in_rebuildable, looks_rebuildable
 from guardfs.base.text import printable
 from guardfs.history.checkpoints import reports
-from guardfs.history.checkpoints.reports import change_lines, relative
+from guardfs.history.checkpoints.model import Change, Counts, ancestors
+from guardfs.history.checkpoints.reports import change_lines, counted, relative
 from guardfs.history.drafts.plan import Plan
 
 _NAMED_ALIKE = 40
@@ -17,7 +19,7 @@ _NAMED_ALIKE = 40
 def plan_lines(plan: Plan, limit: int) -> list[str]:
     """What will land, and which protected files will not. `Plan.left` is not among them."""
     workspace, labels = plan.change_set.workspace, (tr("delete"), tr("change"), tr("add"))
-    lines = change_lines(plan.steps, workspace, limit, labels)
+    lines = folded_lines(plan.steps, workspace, limit, labels)
     for path in sorted(plan.merged):
         lines.append("  " + tr("{path} keeps the other changes to it.", path=relative(path, workspace)))
     for path in (step.path for step in plan.steps if step.path in plan.change_set.losing_tokens):
@@ -35,6 +37,19 @@ def plan_lines(plan: Plan, limit: int) -> list[str]:
         lines.append(tr("Protected files, which land only if you name or confirm each:"))
         lines += change_lines(plan.protected, workspace, len(plan.protected), labels)
     return lines
+
+
+def folded_lines(changes: Sequence[Change], workspace: str, limit: int, labels: Sequence[str] = ()) -> list[str]:
+    """Where not all changes fit, each dependency folder takes one line, so that it crowds out no edit."""
+    groups: defaultdict[str, list[Change]] = defaultdict(list)
+    for change in changes:
+        above = (change.path, *ancestors(change.path)) if len(changes) > limit else ()
+        found = [each for each in above if looks_rebuildable(each) and not is_within(workspace, each)]
+        groups[found[-1] if found else ""].append(change)
+    lines = change_lines(groups.pop("", []), workspace, limit, labels)
+    for folder, inside in [*groups.items()][:limit]:
+        lines.append(f"  {relative(folder, workspace)}/ {tr('(dependencies)')}  {counted(Counts.of(inside))}")
+    return lines + (["  " + tr("and {count} more", count=len(groups) - limit)] if len(groups) > limit else [])
 
 
 def left_lines(plan: Plan, left: Mapping[str, str]) -> Iterator[str]:

@@ -161,5 +161,10 @@ def all_drafts() -> list[Draft]:
 
 
 def draft_of(session: str) -> Draft | None:
-    """The draft that a run wrote to, unless it has been accepted whole or discarded."""
+    """The draft that a run wrote to, unless it has been accepted whole or discarded.
+
+    Raises `StorageError` if the run's own draft is damaged, or is of an unknown version.
+    """
+    if session.isalnum() and os.path.exists(drafts_folder(session, "draft.json")):
+        return Draft(session)
     return next((draft for draft in all_drafts() if session in draft.runs), None)

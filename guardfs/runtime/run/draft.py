@@ -33,7 +33,8 @@ def gate_layers(guard: Guard, sandbox: Sandbox, plan: MountPlan, overlay: Cachin
         overlay.follow_by_name(path)
     guard.nursery.start_soon(refresh.follow)
     pin, save = partial(_pin, run.draft, refresh), UndraftedFiles(guard, overlay).save
-    return LayerGate(guard.policy, plan, run.keeper, guard.processes, ProgramHints(), pin, save, refresh.catch_up)
+    hints, tokens = ProgramHints(), overlay.tokens
+    return LayerGate(guard.policy, plan, run.keeper, guard.processes, hints, tokens, pin, save, refresh.catch_up)
 
 
 async def _mount(keeper: LayerKeeper, init_pid: int) -> None:

@@ -80,6 +80,21 @@ def test_a_protected_file_lands_only_by_its_own_name(project):
     assert project.person("git config alias.x; cat sub/.envrc") == "!true\nx\n"
 
 
+def test_a_new_folder_waits_with_its_protected_file(project):
+    project.agent("mkdir -p app/.vscode app/empty; echo {} > app/.vscode/tasks.json")
+    project.accept()
+    assert os.listdir(project.top / "app") == ["empty"]
+    assert project.accept("app/.vscode/tasks.json").is_finished
+    assert project.files() == {"app/.vscode/tasks.json": "{}\n"}
+
+
+def test_dependencies_crowd_no_edit_out_of_the_preview(project):
+    project.person("mkdir node_modules; cd node_modules; touch 1 2 3")
+    project.agent("echo x | tee own node_modules/1 node_modules/2 node_modules/4; rm node_modules/3")
+    lines = [" ".join(line.split()) for line in plan_lines(project.plan(), limit=2)]
+    assert lines == ["add own", "node_modules/ (dependencies) 1 deleted, 2 changed, 1 added"]
+
+
 def test_nothing_lands_through_a_link_that_has_replaced_a_folder(project, home):
     (home / "elsewhere").mkdir()
     project.person("mkdir d")

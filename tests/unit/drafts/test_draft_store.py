@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from guardfs.base.errors import StorageError
 from guardfs.history.drafts.store import Draft, DraftBusyError, all_drafts, draft_of
 
 
@@ -27,6 +28,12 @@ def test_one_run_at_a_time_has_a_draft(draft):
     other.close()
     assert draft_of("second").layers == draft.layers
     assert [each.runs for each in all_drafts()] == [["first", "second"]]
+
+
+def test_a_draft_of_an_unknown_version_is_not_taken_for_gone(draft):
+    Path(draft.folder, "draft.json").write_text('{"version": 2}')
+    with pytest.raises(StorageError, match="version"):
+        draft_of("first")
 
 
 def test_a_base_follows_the_real_file_until_the_layer_hides_it(draft):
