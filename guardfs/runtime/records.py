@@ -46,7 +46,7 @@ class Records(ChangeObserver):
         self._watcher = Watcher(guard.policy, self._escaped, self._warn, names, self._content_at_start, heard)
         self._undo_recorder: UndoRecorder | None = None
         self._pruner = threading.Thread(target=self._start_log_and_prune, daemon=True)
-        self._closing = self._has_ended = False
+        self._has_threads = self._closing = self._has_ended = False
         self._provenance = ExitStack()
         self._rows = 0
         self._escapes: set[str] = set()
@@ -59,12 +59,12 @@ class Records(ChangeObserver):
         self._provenance.enter_context(
             tracking_provenance(self._guard.policy, self._guard.broker, self._guard.report_fault)
         )
-        self._watcher.start()
-        self._pruner.start()
+        self._token.run_sync_soon(self._start_threads)  # by then the overlay is served, for which bubblewrap waits
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._closing = True
+        self._start_threads()
         with trio.CancelScope(shield=True), self._provenance:
             if self._undo_recorder is not None:
                 await self._undo_recorder.close()
@@ -134,6 +134,12 @@ class Records(ChangeObserver):
                 guard.session, guard.policy, guard.nursery, guard.broker.updated, guard.recorders
             )
         return self._undo_recorder
+
+    def _start_threads(self) -> None:
+        if not self._has_threads:
+            self._has_threads = True
+            self._watcher.start()
+            self._pruner.start()
 
     def _start_log_and_prune(self) -> None:
         try:

@@ -12,8 +12,14 @@ from guardfs.base.errors import SetupError
 from guardfs.base.language import tr
 from guardfs.base.terms import NetworkMode
 from guardfs.commands.invocation import Invocation
+from guardfs.core.known_hosts.known import KnownHosts
+from guardfs.core.known_hosts.proxies import Proxies
+from guardfs.core.network.gate import NetworkGate
 from guardfs.core.network.socket_call import SocketCall
+from guardfs.core.network.swap import Swap
+from guardfs.core.network.traffic import Traffic
 from guardfs.core.overlay.device import unmount
+from guardfs.core.policy.hosts import HostPolicy
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.procfs import identify
 from guardfs.core.sandbox.cover_watch import watch_covers
@@ -126,13 +132,6 @@ async def _network(
         shows_display = any(each.kind is Kind.EXPOSED and "/.X11-unix" in each.path for each in prepared.plan.mounts)
         yield steer_to_display if shows_display and options.exec_gate else None
         return
-    from guardfs.core.known_hosts.known import KnownHosts
-    from guardfs.core.known_hosts.proxies import Proxies
-    from guardfs.core.network.gate import NetworkGate
-    from guardfs.core.network.swap import Swap
-    from guardfs.core.network.traffic import Traffic
-    from guardfs.core.policy.hosts import HostPolicy
-
     traffic = Traffic(guard.records.run_log.traffic)
     hosts = HostPolicy(guard.policy, options.allowed_hosts)
     proxies = Proxies(guard.policy)
