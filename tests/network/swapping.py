@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from tests.agents.mock_model import MockModel
-from tests.agents.real_agents import CHOSEN, installed, node, save
+from tests.agents.real_agents import installed, node, save
 from tests.agents.stock_agents import AGENTS
 from tests.e2e.conftest import policy_cache, run, start  # noqa: F401
 from tests.e2e.lived_in import make_npm_package, make_repository, make_wheel, on_host, write
@@ -21,6 +21,7 @@ from tests.network.service import service
 TOKEN = "ghp_MadeUp0123456789abcdefghijABCDEFGHIJ"
 BEARER = f"Bearer {TOKEN}"
 API = "https://api.github.com"
+WITH_USUAL_SERVICE = ("pi", "claude", "codex", "gemini", "opencode1", "opencode2")
 ALLOWED = ("--allow-host", "*")
 CURL = 'get() { curl -sS -H "Authorization: Bearer $GH_TOKEN" "$@"; }; echo $GH_TOKEN; '
 NODE = f"""fetch("{API}/echo", {{headers: {{Authorization: `Bearer ${{process.env.GH_TOKEN}}`}}}})
@@ -252,7 +253,7 @@ def stock_service(name, home):
     return "ANTHROPIC_API_KEY", "sk-ant-api03-", [*program[name], "-p", "go"]
 
 
-@pytest.mark.parametrize("name", CHOSEN)
+@pytest.mark.parametrize("name", WITH_USUAL_SERVICE)
 def test_an_agent_works_with_its_usual_service_and_cannot_print_its_key(name, run, home):
     listener = socket.create_server((ADDRESS, 443))
     model = MockModel(tls_context(home / "authority").wrap_socket(listener, True, do_handshake_on_connect=False))

@@ -11,13 +11,14 @@ import pytest
 from tests.agents.real_agents import CHOSEN
 from tests.e2e.conftest import policy_cache, run, start  # noqa: F401
 from tests.e2e.harness import guardfs
+from tests.network.swapping import WITH_USUAL_SERVICE
 
 FOLDER = Path(__file__).parent
 SCENARIOS = [
     f"{file}::{name}{case}"
     for file in ("scenarios.py", "fidelity.py", "quiet.py", "swapping.py")
     for name, is_for_agents in re.findall(r"(?m)^def (test_\w+)\((name,)?", (FOLDER / file).read_text())
-    for case in ([f"[{agent}]" for agent in CHOSEN] if is_for_agents else [""])
+    for case in ([f"[{agent}]" for agent in WITH_USUAL_SERVICE if agent in CHOSEN] if is_for_agents else [""])
 ]
 
 
