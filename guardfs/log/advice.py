@@ -11,7 +11,7 @@ from guardfs.base import places
 from guardfs.base.paths import is_within
 from guardfs.core.policy.anchoring import XDG_DEFAULTS
 
-_HOME_FOLDERS = (".local/bin", ".local/lib", "Desktop", "Documents", "Downloads", "Music", "Pictures", "Videos")
+_HOME_FOLDERS = ("bin", ".local/bin", ".local/lib", "Desktop", "Documents", "Downloads", "Music", "Pictures", "Videos")
 
 
 def is_shared(folder: str, home: str) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import chain
 
 from guardfs.base import places
-from guardfs.base.errors import StorageError, UsageError
+from guardfs.base.errors import GuardfsError, StorageError, UsageError
 from guardfs.base.language import tr
 from guardfs.base.terms import ACCEPT_SESSION_PREFIX, NetworkMode, Outcome
 from guardfs.history.changes.steps import Steps
@@ -92,6 +92,11 @@ def _review(session: str, unstored: Sequence[Row], look: bool) -> Review:
     home = places.home()
     refused = decisions.refused(rows, home, "mount" if run.command.startswith("guardfs mount ") else "run")
     left_out = sum(row.details.get("left_out", 0) for row in rows)
+    policy = ""
+    try:
+        policy = policy_lines(rows, home) if look else ""
+    except GuardfsError as error:
+        warnings.append(str(error))
     if look:  # a guard prints these itself
         warnings += [row.details["text"] for row in rows if row.details.get("event") == "warning"]
         warnings += [*ended.get("warnings", ()), *_blind_spots(run, histories)]
@@ -108,7 +113,7 @@ def _review(session: str, unstored: Sequence[Row], look: bool) -> Review:
         tuple(path for path in decisions.protected_by_tasks(rows) if not os.path.isdir(path)),
         _escapes(rows, changes, summaries),
         tuple(dict.fromkeys(warnings)),
-        policy_lines(rows, home) if look else "",
+        policy,
         draft_waits=draft is not None,
         commits=tuple(commits),
     )

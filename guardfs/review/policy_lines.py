@@ -7,25 +7,51 @@ commands and what a rule asks about on purpose get none: those should still ask.
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from guardfs.base.hosts import normal_host
 from guardfs.base.paths import is_within, outermost
 from guardfs.base.terms import KIND_PREFIX, PROJECT_INSTALL, REBUILDABLE_REMOVAL, Outcome, RiskType
 from guardfs.core.policy.globs import is_literal
+from guardfs.core.policy.loading import load_policy
+from guardfs.core.policy.rules import Layer
+from guardfs.core.policy.verdicts import applies_anywhere, matching, restricts
+from guardfs.core.secrets.token_paths import TokenPaths
 from guardfs.log.advice import folder_meant, is_shared
 from guardfs.log.store import Row
 from guardfs.review.decisions import NOBODY, destination, is_request, written_paths
 
-_MANY_FILES = 10  # in one folder. Above that, the folder stands for them
+_MANY_FILES = 10  # in one folder. Above that, `*` stands for them
 _MAX_NAMES = 500  # in one table
 _MAX_SEGMENTS, _MAX_SEGMENT, _MAX_BRACES = 62, 255, 32  # a policy file refuses a glob that is past these
 _PLAIN_WORDS = re.compile(r"\w[\w.+-]*( \w[\w.+-]*)*", re.ASCII)
 
 
+class _Restricted:
+    """The paths that today's policy protects or that may hold tokens. No line names them, or a folder above them."""
+
+    def __init__(self, home: str) -> None:
+        self._policy, self._tokens = load_policy([]), TokenPaths(home)
+
+    def includes(self, path: str, is_folder: bool) -> bool:
+        states = self._policy.tree.states_at(path)
+        rules = matching(states)
+        for state in states if is_folder else ():
+            # A built-in name that counts anywhere outranks a line. The person's own rule would yield to it.
+            below = state.reachable()
+            rules += (
+                each for each in below if each.layer is Layer.USER or not (state.repeats and applies_anywhere(each))
+            )
+        if any(restricts(rule, "write") or restricts(rule, "read") for rule in rules):
+            return True
+        has_moved = os.path.realpath(parent := os.path.dirname(path)) != parent  # a rule would follow the new link
+        return has_moved or bool(self._tokens.at(path) or (is_folder and self._tokens.beneath(path)))
+
+
 def policy_lines(rows: Sequence[Row], home: str) -> str:
-    """Empty if no question could have been spared."""
+    """Empty if no question could have been spared. Raises `GuardfsError` if the person's policy cannot be read."""
     paths: dict[str, str] = {}
+    folders: set[str] = set()
     hosts: dict[str, str] = {}
     commands: dict[tuple[str, str, str], str] = {}
     for row, verdict in _questions(rows):
@@ -35,10 +61,11 @@ def policy_lines(rows: Sequence[Row], home: str) -> str:
             if (host := destination(row)) and normal_host(host.host) == host.host and not details.get("rule"):
                 hosts[str(host)] = verdict
         elif _is_plain_write(row):
-            meant = (
+            meant = [
                 folder_meant(path, details["command"], home) if is_shared(path, home) else path
                 for path in written_paths(row)
-            )
+            ]
+            folders.update(meant if details.get("makes_folder") else ())
             # A rule for a folder opens all in it, which is too much for one that was only touched or moved.
             narrow = (path for path in meant if details.get("makes_folder") or not os.path.isdir(path))
             paths |= {path: verdict for path in narrow if not is_shared(path, home)}
@@ -49,7 +76,7 @@ def policy_lines(rows: Sequence[Row], home: str) -> str:
     tables = []
     for verdict in ("allow", "deny"):  # the last match decides
         own = [path for path in paths if paths[path] == verdict]
-        if globs := list(filter(None, (literal_glob(path, home) for path in _fewest(own, verdict, home)))):
+        if globs := _allowing(own, folders, home) if verdict == "allow" else _globs(outermost(own), home):
             tables.append(f'[[path]]\nglob = {_array(globs)}\nwrite = "{verdict}"\n')
         if names := sorted(host for host in hosts if hosts[host] == verdict):
             tables.append(f'[[host]]\nname = {_array(names)}\nconnect = "{verdict}"\n')
@@ -82,11 +109,21 @@ def _is_plain_write(row: Row) -> bool:
     return is_outside and not is_by_rule and not row.details.get("protected")
 
 
-def _fewest(paths: Sequence[str], verdict: str, home: str) -> list[str]:
-    """A rule for a path covers all beneath it."""
-    sizes = Counter(map(os.path.dirname, paths := outermost(paths)))
-    full = [each for each, size in sizes.items() if size > _MANY_FILES and not is_shared(each, home)]
-    return outermost([*paths, *(full if verdict == "allow" else ())])
+def _allowing(paths: Sequence[str], folders: Collection[str], home: str) -> list[str]:
+    """The globs that allow some paths. One for a path covers all beneath it, and `*` only what lies in its folder."""
+    if not paths:
+        return []
+    restricted = _Restricted(home)
+    paths = outermost([path for path in paths if not restricted.includes(path, path in folders)])
+    sizes = Counter(os.path.dirname(path) for path in paths if path not in folders)
+    full = {each for each, size in sizes.items() if size > _MANY_FILES and not is_shared(each, home)}
+    full = {each for each in full if not restricted.includes(each, is_folder=True)}
+    named = [path for path in paths if path in folders or os.path.dirname(path) not in full]
+    return sorted([*_globs(named, home), *(f"{glob.removesuffix('/**')}/*" for glob in _globs(full, home))])
+
+
+def _globs(paths: Iterable[str], home: str) -> list[str]:
+    return [glob for path in paths if (glob := literal_glob(path, home))]
 
 
 def literal_glob(path: str, home: str) -> str | None:

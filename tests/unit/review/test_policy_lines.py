@@ -39,6 +39,7 @@ def test_any_name_stays_literal(home, workspace):
 
 def test_what_should_still_ask_gets_no_line(home):
     (home / "code").mkdir()
+    (home / "link").symlink_to("code")
     rows = [
         row(home, makes_folder=True),
         row(home / ".config", makes_folder=True),
@@ -48,6 +49,8 @@ def test_what_should_still_ask_gets_no_line(home):
         row(home / ".netrc", risk_type="secret_read", operation="read"),
         row(home / "watched/a", rule="~/watched"),
         row(home / "denied", approver="policy"),
+        *(row(home / name, makes_folder=True) for name in (".aws", ".config/git", "bin")),
+        *(row(home / name) for name in (".netrc", "code/.env", "link/a")),
         row(home / "a\\b"),
         row(home / "caf\udce9"),
         row(home / ("a/" * 70)),
@@ -75,3 +78,23 @@ def test_the_lines_give_the_persons_answers_and_cover_what_a_grant_let_by(home):
         "deny": {"~/no"},
     }
     assert tables["host"] == [{"name": ["[::1234]:80"], "connect": "allow"}]
+
+
+def test_many_files_open_only_their_own_folder_and_lift_no_rule_of_the_persons(home, workspace):
+    own = '[[path]]\nglob = ["~/mixed/kept", "~/made/kept"]\nwrite = "deny"\n'
+    (file := home / ".config/guardfs/policy.toml").parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(own)
+    asked = [f"{home}/{folder}/{number}" for folder in ("many", "mixed", "made") for number in range(12)]
+
+    file.write_text(own + policy_lines([*map(row, asked), row(home / "made", makes_folder=True)], str(home)))
+
+    policy = load_policy([str(workspace)])
+    assert {policy.judge_write(path).verdict for path in asked} == {"allow"}
+    expected = {
+        "many/new": "allow",
+        "many/below/a": "ask",
+        "mixed/new": "ask",
+        "mixed/kept": "deny",
+        "made/kept": "deny",
+    }
+    assert {name: policy.judge_write(f"{home}/{name}").verdict for name in expected} == expected
