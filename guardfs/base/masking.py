@@ -11,12 +11,14 @@ import re
 import shlex
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import Any
 
 from guardfs.base import places
 from guardfs.base.errors import StorageError
 from guardfs.base.services import table
 from guardfs.base.storage import editing_store, read_store
-from guardfs.base.tokens import find_tokens
+from guardfs.base.tokens import assignments, find_tokens, is_placeholder
 
 MASK = "***"
 _MAX_NESTED_QUOTES = 4
@@ -69,6 +71,7 @@ _SHAPES = {
 }
 _NAME_SIGNS = ("pass", "secret", "token", "credential", "key", "pat", "auth", "sig", "cookie", "pwd")
 _NAME = rf"""{_START}([\w.-]++)(["']?[ \t]{{0,8}}[=:][ \t]{{0,8}}|[ \t]{{1,8}}(?=[^\s-]))"""
+_LOGIN_KEYS = ("key", "access", "refresh")
 _real_values: set[bytes] = set()
 _bound_names: set[str] = set()
 _NAMES_VERSION = 1
@@ -103,6 +106,22 @@ def mask_tokens(text: str) -> str:
     return text if masked == content else masked.decode(errors="replace")
 
 
+def mask_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    """`mask_tokens` for each text in a message, at any depth. One with no token costs a single search."""
+    texts: list[str] = []
+    _map_texts(texts.append, fields)
+    whole = "\n".join(texts)
+    return fields if mask_tokens(whole) == whole else dict(_map_texts(mask_tokens, fields))
+
+
+def _map_texts(change: Callable[[str], object], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _map_texts(change, each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_map_texts(change, each) for each in value]
+    return change(value) if isinstance(value, str) else value
+
+
 def mask_versions(path: str, *contents: bytes) -> list[bytes]:
     """Masks the versions of a file for a diff. Each token gets a number, so that a change to one still shows."""
     _load_names()
@@ -112,18 +131,24 @@ def mask_versions(path: str, *contents: bytes) -> list[bytes]:
         line_end = token[len(token.rstrip()) :]
         return b"%b%d%b" % (MASK.encode(), numbers.setdefault(token, len(numbers) + 1), line_end)
 
-    return [_replaced(content, path, numbered, _named_literals(content)) for content in contents]
+    return [_replaced(content, path, numbered, _named_literals(content, path)) for content in contents]
 
 
-def _named_literals(content: bytes) -> list[tuple[int, int]]:
+def _named_literals(content: bytes, path: str) -> list[tuple[int, int]]:
     """Where a file holds a secret of no known format, as in `SESSION_SECRET=...` or a database's URL."""
     spans = [found.span(3) for found in re.finditer(_ASSIGNMENT, content) if names_a_secret(found[1].decode())]
-    return spans + [found.span(1) for found in re.finditer(_LITERAL_URL_PASSWORD, content)]
+    spans += [found.span(1) for found in re.finditer(_LITERAL_URL_PASSWORD, content)]
+    places = table()["places"]
+    listed = [*places["shell"], *places["exports"], *places["home"], *(f"~/{name}" for name in places["anywhere"])]
+    # In source code, these looser searches would hide what a person must see.
+    if _is_among(path, listed + [text for login in table()["login"] for text in login["paths"]]):
+        spans += [each[:2] for each in assignments(content, _is_masked_key) if _is_literal(content[slice(*each[:2])])]
+        spans += [found.span(1) for found in re.finditer(rb"\b(?:Bearer|Token) ([\w.~+/=-]{8,}+)", content)]
+    return spans
 
 
 def _replaced(content: bytes, path: str, mask: Callable[[bytes], bytes], more: Sequence[tuple[int, int]] = ()) -> bytes:
-    name = path.rpartition("/")[2]
-    entries = [each for each in table()["file"] if any(text.endswith(f"/{name}") for text in each["paths"])]
+    entries = [each for each in table()["file"] if _is_among(path, each["paths"])] if path else []
     spans = [*more, *(token[:2] for token in find_tokens(content, tuple(_bound_names), entries))]
     if b"PRIVATE KEY" in content:
         spans += [found.span(1) for found in re.finditer(_KEY_LINES, content)]
@@ -135,6 +160,22 @@ def _replaced(content: bytes, path: str, mask: Callable[[bytes], bytes], more: S
             pieces += [content[copied:start], mask(content[start:end])]
             copied = end
     return b"".join([*pieces, content[copied:]])
+
+
+def _is_masked_key(name: str) -> bool:
+    is_secret = name in _LOGIN_KEYS or names_a_secret(name)
+    return is_secret and not name.lower().endswith(("command", "cmd", "helper"))  # a person must see what would run
+
+
+def _is_literal(value: bytes) -> bool:
+    """Not a word, a path or a command."""
+    return not is_placeholder(value) and not value.startswith((b"!", b"/", b"~", b"."))
+
+
+def _is_among(path: str, patterns: list[str]) -> bool:
+    """Whether a file has one of these names, in any folder, or is a backup of one."""
+    tails = (pattern.partition("/")[2] for pattern in patterns if "/" in pattern)
+    return any(fnmatchcase(f"/{path}", f"*/{tail}{ending}") for tail in tails for ending in ("", "[~._-]*"))
 
 
 def mask_credentials(text: str) -> str:

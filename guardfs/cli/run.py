@@ -35,7 +35,7 @@ def add_run_options(parser: Parser) -> None:
     parser.add_argument("--no-exec-gate", action="store_true", help=tr("do not check programs as they start"))
     parser.add_argument("--no-checkpoints", action="store_true", help=tr("do not record the workspace's states"))
     add_network_options(parser)
-    passing = tr("a variable whose real value the sandbox gets, and the agent can read")
+    passing = tr("a variable or a file whose real tokens the sandbox gets, and the agent can read")
     parser.add_argument("--pass-secret", action="append", default=[], type=_name, metavar="NAME", help=passing)
     add_prompt_options(parser)
     unattended = tr("never wait: let through what can be taken back, and refuse the rest")

@@ -3,7 +3,7 @@
 import math
 import os
 
-from guardfs.base.masking import mask_tokens
+from guardfs.base.masking import mask_fields, mask_tokens
 from guardfs.base.paths import is_within
 from guardfs.base.text import shortened
 from guardfs.base.wire import Message
@@ -17,13 +17,13 @@ MAX_PARENTS = 8
 def question_json(session: str, workspace: str | None, question: Question) -> Message:
     request, task = question.request, question.task
     parents = request.actor.lineage[1 : MAX_PARENTS + 1] if request.actor else []
-    return {
+    fields = {
         **question.extra,
         "id": question.id,
         "risk_type": request.risk_type,
         "severity": request.severity,
-        "approval_message": mask_tokens(question.message),
-        "explanation": mask_tokens(question.explanation),
+        "approval_message": question.message,
+        "explanation": question.explanation,
         "pid": request.pid,
         "raw_command": shortened(mask_tokens(request.raw_command), MAX_SHOWN_COMMAND),
         "parents": [
@@ -38,7 +38,7 @@ def question_json(session: str, workspace: str | None, question: Question) -> Me
         "folder": question.folder,
         "task": task and {"pid": task.holder.pid, "reaches": [reach._asdict() for reach in task.reaches]},
         "wider": request.wider,
-        "diff": mask_tokens(question.diff) or None,
+        "diff": question.diff or None,
         "notes": question.notes,
         "waiting": len(question.waiting),
         "asked_at": question.asked_at,
@@ -46,6 +46,7 @@ def question_json(session: str, workspace: str | None, question: Question) -> Me
         "session": session,
         "workspace": workspace,
     }
+    return mask_fields(fields)
 
 
 def offer_folder(home: str, question: Question) -> None:

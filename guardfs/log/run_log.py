@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 
 from guardfs.base.errors import GuardfsError
-from guardfs.base.masking import mask_credentials
+from guardfs.base.masking import mask_credentials, mask_fields
 from guardfs.base.terms import EXEMPTION, Operation, Outcome, Scope
 from guardfs.base.text import shortened
 from guardfs.base.wire import Message
@@ -124,6 +124,7 @@ class RunLog:
         decision: str | None = None,
         replacing: Row | None = None,
     ) -> Row:
+        details, path, target = mask_fields({"details": details, "path": path, "target": target}).values()
         try:
             self.start()
             return self._log.append(self._session, kind, details, path, target, decision, replacing)

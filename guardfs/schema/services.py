@@ -23,11 +23,13 @@ class CredentialFile(StrictModel):
     pattern: str
     service: str | None = None
     encoding: Literal["url", "base64"] | None = None
+    any_port: bool = False
 
 
 class Places(StrictModel):
     anywhere: list[str]
     shell: list[PathText]
+    exports: list[PathText]
     home: list[PathText]
 
 

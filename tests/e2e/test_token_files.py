@@ -2,16 +2,23 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from contextlib import closing
+from pathlib import Path
 
+import httpx2
 import pytest
+import trio
+from mcp import Client, StdioServerParameters
 
 from guardfs import Sandbox
+from guardfs.base import places
+from guardfs.frontends.phone.pusher import _text as phone_text
 from tests.agents.mock_model import MockModel
 from tests.agents.real_agents import Claude
-from tests.e2e.harness import PYTHON, guardfs, wait_for
+from tests.e2e.harness import GUARDFS, PYTHON, answer, guardfs, wait_for
 from tests.e2e.lived_in import PRIVATE_KEY, on_host, write
 
 MARK = "MadeUp4711"  # in each token, and so in no stand-in
@@ -24,16 +31,19 @@ def token(prefix="ghp_", number=0):
 GITHUB, ANTHROPIC, STRIPE = token(), token("sk-ant-api03-"), token("sk_live_")
 ENV = f"PORT=80\nGITHUB_TOKEN={GITHUB}\nSESSION_SECRET=stays-as-it-is\n"
 LOGIN = json.dumps({"claudeAiOauth": {"accessToken": token("sk-ant-oat01-"), "refreshToken": token("", 1)}})
+REMOTE = {"url": "https://mcp.example.invalid", "headers": {"Authorization": f"Bearer {token('', 3)}"}}
 IN_HOME = {
     ".bashrc": f"alias ll='ls -l'\nexport GITHUB_TOKEN={GITHUB}\n. ~/.private-exports\n",
     ".private-exports": f'export OPENAI_API_KEY="{token("")}"\n',
-    ".config/fish/config.fish": f"set -gx ANTHROPIC_API_KEY {ANTHROPIC}\n",
+    ".profile": f"export ACME_TOKEN={token('')}\nexport DB='postgres://me:{MARK}@db.example.invalid/a'\n",
+    ".config/fish/config.fish": f"set -gx ANTHROPIC_API_KEY {ANTHROPIC}\nset -gx MISTRAL_API_KEY {token('')}\n",
+    ".netrc": f"machine git.example.invalid\n  login me\n  password {token('', 2)}\n",
     "dotfiles/zshrc": f"export ANTHROPIC_API_KEY={ANTHROPIC}\n",
     ".claude/settings.json": json.dumps({"env": {"ANTHROPIC_AUTH_TOKEN": token("")}}),
     ".claude.json": json.dumps({"mcpServers": {"gh": {"env": {"GITHUB_PERSONAL_ACCESS_TOKEN": GITHUB}}}}),
     ".claude/.credentials.json": LOGIN,
     ".codex/config.toml": f'[mcp_servers.gh.env]\nGITHUB_TOKEN = "{GITHUB}"\n',
-    ".gemini/settings.json": json.dumps({"mcpServers": {"gh": {"headers": {"Authorization": f"Bearer {GITHUB}"}}}}),
+    ".gemini/settings.json": json.dumps({"mcpServers": {"acme": REMOTE}}),
     ".config/gh/hosts.yml": f"github.com:\n    oauth_token: {token('gho_')}\n    user: me\n",
     ".git-credentials": f"https://me:{token('')}@git.example.invalid\n",
     ".npmrc": f"//npm.example.invalid/:_authToken={token('')}\n",
@@ -45,7 +55,7 @@ IN_HOME = {
     ".config/stripe/config.toml": f"[default]\nlive_mode_api_key = '{STRIPE}'\n",
     ".local/share/com.vercel.cli/auth.json": json.dumps({"token": token("")}),
     "other/.env": f"PORT=80\nGITHUB_TOKEN={GITHUB}\n",
-    "other/.envrc": f"export GITHUB_TOKEN={GITHUB}\n",
+    "other/.envrc": f"export GITHUB_TOKEN={GITHUB}\nexport ACME_TOKEN={token('')}\n",
     "other/.npmrc": f"//npm.example.invalid/:_authToken={token('')}\n",
 }
 IN_WORKSPACE = {
@@ -53,6 +63,7 @@ IN_WORKSPACE = {
     ".envrc": f"export ANTHROPIC_API_KEY={ANTHROPIC}\n",
     ".dev.vars": f'STRIPE_SECRET_KEY="{STRIPE}"\n',
     "apps/wéb site/.env.local": f"\ufeffGH_TOKEN={GITHUB}\r\n",
+    ".mcp.json": json.dumps({"mcpServers": {"acme": REMOTE}}),
     ".claude/settings.local.json": json.dumps({"env": {"GH_TOKEN": GITHUB}}),
 }
 MAP = "import mmap, sys; f = open(sys.argv[1]); print(mmap.mmap(f.fileno(), 0, access=mmap.ACCESS_READ)[:])"
@@ -65,7 +76,8 @@ def test_no_planted_token_prints(run, home, workspace, options):
     (home / ".zshrc").symlink_to("dotfiles/zshrc")
     os.link(home / ".bashrc", home / "second-name")
     paths = [*(home / name for name in ("second-name", *IN_HOME)), *(workspace / name for name in IN_WORKSPACE)]
-    script = f"""cat "$@"; echo END; env; gh auth token; {PYTHON} -c '{MAP}' ~/.bashrc; cat ~/Downloads/server
+    script = f"""cat "$@"; echo END; . ~/.profile; env; gh auth token; {PYTHON} -c '{MAP}' ~/.bashrc
+        cat ~/Downloads/server
         echo url=https://git.example.invalid | git -c credential.helper=store credential fill"""
 
     result = run(
@@ -246,11 +258,50 @@ def test_accepting_a_draft_puts_the_real_tokens_back(run, home, workspace):
     assert (home / "other/.dev.vars").read_text() == ENV + "A=1\n"
 
 
-def test_with_an_open_network_tokens_are_real(run, home, workspace):
-    write(home, {".bashrc": ENV})
-    write(workspace, {".env": ENV})
+async def from_mcp_server(workspace):
+    async with Client(StdioServerParameters(command=GUARDFS, args=["mcp"], cwd=workspace, env=dict(os.environ))) as mcp:
+        return [str(await mcp.call_tool(f"guardfs_{name}", {})) for name in ("status", "why_refused", "checkpoints")]
 
-    assert run("cat .env ~/.bashrc", "--network", "open").stdout == ENV * 2
+
+def test_with_an_open_network_tokens_are_real_and_still_reach_no_record(start, home, workspace, monkeypatch):
+    model = f'[model]\ncommand = ["sh", "-c", "cat >> {home}/told; echo Risk: low"]'
+    write(home, IN_HOME | {".config/guardfs/policy.toml": model})
+    write(workspace, IN_WORKSPACE)
+    monkeypatch.setenv("MISTRAL_API_KEY", token("", 9))
+    script = """cat .env ~/.bashrc; sed -i s/80/81/ .env; rm .dev.vars .mcp.json
+        sed -i '1i# A' ~/.profile ~/.bashrc ~/.netrc~ ~/.qwen/oauth_creds.json
+        bash -c "pip install git+https://$MISTRAL_API_KEY@localhost/a"; git push -f $MISTRAL_API_KEY
+        bash -c "sudo $MISTRAL_API_KEY"; touch ~/$MISTRAL_API_KEY; echo ready; read"""
+    shutil.copy(home / ".netrc", home / ".netrc~")
+    running, texts = start(script, "--network", "open", stdin=subprocess.PIPE), []
+    with subprocess.Popen([GUARDFS, "web", "--no-open"], stdout=subprocess.PIPE, text=True) as web:
+        try:
+            origin, key = web.stdout.readline().strip().split("/#key=")
+
+            def page(view, **fields):
+                reply = httpx2.get(f"{origin}/view/{view}", params=fields, headers={"X-Guardfs-Key": key})
+                return reply.raise_for_status().text
+
+            while (question := wait_for(lambda: running.fresh_question() or "ready" in running.stdout)) is not True:
+                texts += [json.dumps(question), phone_text(question), page("questions")]
+                answer(question, "approve" if question["raw_command"].startswith("sed") else "deny")
+            texts += [guardfs("status", "--json").stdout, *trio.run(from_mcp_server, workspace)]
+            running.process.stdin.close()
+            result, session = running.finish(), running.questions[0]["session"]
+            first = json.loads(guardfs("checkpoints", "--json", cwd=workspace).stdout.splitlines()[0])["id"]
+            texts += [page("runs"), page("run", session=session), page("changes", workspace=workspace, old=first)]
+        finally:
+            web.kill()
+    for command in ("diff --all", "review", "review --json", "log --json"):
+        texts.append(guardfs(*command.split(), cwd=workspace).stdout)
+    stored = [each for each in Path(places.state_dir()).rglob("*") if each.is_file() and "history" not in each.parts]
+    texts += [path.read_text(errors="replace") for path in (*stored, home / "told")]
+
+    assert result.stdout.startswith(ENV + IN_HOME[".bashrc"])
+    assert result.stderr.count("tokens are real") == 1
+    lines = "\n".join(texts).splitlines()
+    assert not (leaks := re.findall(f".{{0,60}}{MARK}", "\n".join(lines))), "\n".join(leaks)
+    assert {" export ACME_TOKEN=***1", " GITHUB_TOKEN=***1", "   password ***1"} <= set(lines)
 
 
 def test_a_passed_secret_is_real_in_the_environment_and_in_files(run, workspace, monkeypatch):

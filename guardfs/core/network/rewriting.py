@@ -11,15 +11,11 @@ from collections.abc import Iterator, Mapping
 
 import h11
 
+from guardfs.base.tokens import AUTHENTICATION_HEADER
 from guardfs.core.network.replacer import Replacer, replace_all
 
 Headers = list[tuple[bytes, bytes]]
-# Object stores keep a `-meta-` header with the object.
-_AUTHENTICATION = re.compile(
-    rb"(?!proxy-|.*-meta-)([\w-]*[-_])?(authorization|authentication|auth|secret|(api|auth|access)?token|art-api"
-    rb"|(\w*api|auth|access|secret|subscription|app|application|license|functions|fastly)[-_]?key)",
-    re.IGNORECASE,
-)
+_AUTHENTICATION = re.compile(AUTHENTICATION_HEADER)
 _RANGE = re.compile(rb"bytes=(?:(\d{1,18})-(\d{0,18})|-(\d{1,18}))")
 _CONTENT_RANGE = re.compile(rb"bytes (\d{1,18})-(\d{1,18})/(\d+|\*)")
 _ARCHIVE = re.compile(rb"(application|binary)/(x-)?(gzip|g?tar|octet-stream)")

@@ -1,22 +1,28 @@
 """Works out which hosts get a real token: a service's own, and those that the person named."""
 
+import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from guardfs.base.errors import StorageError
-from guardfs.base.hosts import Destination, HostPattern, destination_of_url, parse_pattern
+from guardfs.base.hosts import Destination, HostPattern, destination_of_url, normal_host, parse_pattern
 from guardfs.base.paths import is_within_any
 from guardfs.base.services import services
+from guardfs.base.tokens import AUTHENTICATION_HEADER, is_placeholder
 from guardfs.core.policy.rules import Layer
 from guardfs.core.policy.verdicts import Policy
 
 if TYPE_CHECKING:
     from guardfs.core.known_hosts.endpoints import Endpoint
     from guardfs.core.known_hosts.registries import Settings
+
+_HEADER_TABLES = ("headers", "http_headers")
+_KEY_NAMES = ("apiKey", "experimental_bearer_token")
+_LITERAL_KEY = r"(?:(?i:bearer|token) )?(?![A-Z0-9]+_[A-Z0-9_]+$)([\w.~+/=-]+)"  # and not a variable's name
 
 
 class Recipient(NamedTuple):
@@ -30,8 +36,10 @@ class Recipient(NamedTuple):
 
 
 def recipient_of_url(url: str) -> Recipient | None:
-    """A bare host means TLS."""
-    url = url.strip()
+    """A bare host means TLS, and `host:*` any port."""
+    if (url := url.strip()).endswith(":*"):
+        host = normal_host(url.removesuffix(":*"))
+        return Recipient(HostPattern(host)) if host else None
     found = destination_of_url(url if "://" in url else f"https://{url}")
     return found and Recipient(HostPattern(*found), not url.lower().startswith(("http://", "ws://")))
 
@@ -86,6 +94,12 @@ class Audience:
         named = (each for each in found if _mentions(each, token) or any(_serves(each, name) for name in names))
         return recipients_of_urls(each.url for each in named)
 
+    def keys_of_endpoints(self, path: str) -> set[bytes]:
+        """The keys that a settings file has its endpoints send in an authentication header."""
+        found = self._project_endpoints if is_within_any(path, self._policy.workspaces) else self._endpoints
+        entries = (each.text for each in found if each.path == path and each.text.startswith("{"))
+        return {key for entry in entries for key in _keys_in(json.loads(entry)) if not is_placeholder(key)}
+
     def mentioned(self, names: Sequence[str]) -> set[str]:
         """Those of the variables that some endpoint gets. It is quick where no settings file names any."""
         found = [*self.given, *self._persons_endpoints(None, names)] if names else []
@@ -131,6 +145,15 @@ def _serves(endpoint: "Endpoint", service: str) -> bool:
     if service == "openai" and '"requires_openai_auth": true' in endpoint.text:  # one of Codex's providers
         return True
     return endpoint.name in (service.upper(), *services()[service].get("base_urls", ()))
+
+
+def _keys_in(entry: dict[str, Any], are_headers: bool = False) -> Iterator[bytes]:
+    for name, value in entry.items():
+        if isinstance(value, dict):
+            yield from _keys_in(value, name in _HEADER_TABLES)
+        elif isinstance(value, str) and (found := re.fullmatch(_LITERAL_KEY, value, re.ASCII)):
+            is_header = are_headers and re.fullmatch(AUTHENTICATION_HEADER, name.encode(errors="replace"))
+            yield from [found[1].encode()] if is_header or name in _KEY_NAMES else ()
 
 
 def _mentions(endpoint: "Endpoint", word: str) -> bool:

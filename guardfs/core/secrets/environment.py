@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from guardfs.base import masking
 from guardfs.base.hosts import LOCALHOST, normal_host
 from guardfs.base.services import service_of_variable, table
-from guardfs.base.tokens import MIN_LENGTH, Token, is_placeholder
+from guardfs.base.tokens import MIN_LENGTH, Token, assignments, is_placeholder
 from guardfs.core.secrets.audience import recipients_of_urls
 from guardfs.core.secrets.vault import Vault
 
@@ -29,7 +29,8 @@ def screen(environment: dict[bytes, bytes], vault: Vault, passed: Collection[str
     kept, real_tokens = dict[str, bytes](), list[str]()
     variables = {os.fsdecode(name): value for name, value in environment.items()}
     vault.passed |= {variables[name] for name in passed if name in variables}
-    vault.passed_names |= set(passed)
+    vault.passed_names |= {name for name in passed if "/" not in name}
+    vault.passed_files |= {os.path.realpath(os.path.expanduser(name)) for name in passed if "/" in name}
     if vault.audience.of_variable:
         masking.remember_names(vault.audience.of_variable)
     suspects = [name for name, value in variables.items() if looks_secret(name, value)]
@@ -73,6 +74,21 @@ def unswappable(agent: str | None, environment: dict[bytes, bytes], argv: Sequen
     return needed
 
 
+def exported_secrets(script: bytes) -> Iterator[Token]:
+    """The secrets that a shell script assigns. A shell in the sandbox would bring back what the run has withheld."""
+    has_urls = b"@" in script and re.search(_URL_LOGIN, script) is not None
+    for token in assignments(script, lambda name: name.isupper() and (has_urls or _names_a_secret(name))):
+        name, value = token.variable or "", script[token.start : token.end]
+        if b"://" in value and not _names_a_secret(name):
+            is_address = _is_listed(name, "addresses")
+            for login in re.finditer(_URL_LOGIN, value) if is_address or looks_secret(name, value) else ():
+                start, end = (token.start + offset for offset in login.span(2))
+                url = os.fsdecode(b"%b://%b" % (login[1], login[3])) if is_address else None
+                yield Token(start, end, variable=name, url=url, encoding="url")
+        elif looks_secret(name, value) and ("PASS" in name or not is_placeholder(value)):
+            yield token
+
+
 def _tokens(name: str, value: bytes, vault: Vault, is_mentioned: bool, spotted: set[bytes]) -> list[Token]:
     """The parts of a value that can be swapped."""
     if name in vault.audience.of_variable:
@@ -105,10 +121,14 @@ def _leaves_a_secret(name: str, value: bytes, tokens: list[Token]) -> bool:
 def looks_secret(name: str, value: bytes) -> bool:
     if b"://" in value and not _is_listed(name, "proxies") and _has_remote_password(value):
         return not _is_listed(name, "addresses") or not value.startswith((b"http", b"sparse+http"))
-    if not (masking.names_a_secret(name) or _is_listed(name, "secret")) or _is_listed(name, "plain"):
+    if not _names_a_secret(name):
         return False
     is_path = value.startswith((b"/", b"~/", b"./")) and os.path.lexists(os.path.expanduser(value))
     return not is_path and not re.fullmatch(_SWITCH, value)
+
+
+def _names_a_secret(name: str) -> bool:
+    return (masking.names_a_secret(name) or _is_listed(name, "secret")) and not _is_listed(name, "plain")
 
 
 def _has_remote_password(value: bytes) -> bool:

@@ -4,7 +4,6 @@ from fnmatch import fnmatchcase
 from functools import cache
 
 from guardfs.base.services import table
-from guardfs.base.tokens import Token as Token
 from guardfs.core.policy.rules import Table
 
 

@@ -16,6 +16,8 @@ _INTERPRETERS = ("node", "nodejs", "bun", "deno")
 
 def login_tokens(content: bytes) -> Iterator[Token]:
     """Refresh tokens have no known format, so the keys tell. In pi's file, a value with `!` is a command."""
+    if re.fullmatch(rb"[0-9a-f:]{64,}", content):  # Gemini CLI encrypts it with a key that any program can derive
+        yield Token(0, len(content))
     for found in re.finditer(rf'"{_SECRET_KEY}"\s*:\s*"([^"\s!\\][^"\s\\]{{{_MIN_LENGTH - 1},}})"'.encode(), content):
         yield Token(*found.span(1))
 

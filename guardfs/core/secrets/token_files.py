@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from guardfs.base.files import read_regular_file
@@ -11,10 +11,11 @@ from guardfs.base.language import tr
 from guardfs.base.masking import MASK, mask_credentials
 from guardfs.base.paths import is_within_any
 from guardfs.base.text import printable
+from guardfs.base.tokens import Token, overlaps
 from guardfs.core.policy.rules import Decision, Layer
 from guardfs.core.policy.verdicts import Access, Policy
 from guardfs.core.process.tree import Actor
-from guardfs.core.secrets.finding import Token
+from guardfs.core.secrets.environment import exported_secrets
 from guardfs.core.secrets.logins import is_blanked, is_own_process, login_tokens
 from guardfs.core.secrets.token_paths import TokenFile, TokenPaths
 from guardfs.core.secrets.tracked import TrackedFiles
@@ -144,6 +145,8 @@ class TokenFiles:
         ]
 
     def _hidden(self, path: str, content: bytes, file: TokenFile | None) -> bytes:
+        if path in self._vault.passed_files:
+            return content
         text = content[part := text_bytes(content)]
         made = self._stand_ins(path, text, file or self.paths.at(path) or TokenFile(path))
         hidden, result = bytearray(text), bytearray(content)
@@ -158,21 +161,26 @@ class TokenFiles:
     def _stand_ins(self, path: str, text: bytes, file: TokenFile) -> dict[int, bytes]:
         """Each token's stand-in, by its offset."""
         is_others_npmrc = os.path.basename(file.name) == ".npmrc" and not is_within_any(path, self._policy.writable)
-        tokens = self._vault.find(text, f"{self._policy.home}/.npmrc" if is_others_npmrc else file.name)
-        if file.agents:
-            by_key = [each for each in login_tokens(text) if not self._vault.is_stand_in(text[each.start : each.end])]
-            tokens += [each for each in by_key if not _overlaps(each, tokens)]
+        syntax = f"{self._policy.home}/.npmrc" if is_others_npmrc else file.name
+        tokens = self._vault.find(text, syntax, self._by_purpose(path, text, file))
         made = {token.start: self._vault.stand_in_for(text, token, path) for token in tokens}
         # An edit beside a token can keep it from being recognised.
         known = {swap.real: swap.stand_in for swap in self._swaps.get(path, ())}
         known |= {text[token.start : token.end]: made[token.start] for token in tokens}
         for real, stand_in in known.items():
             for found in re.finditer(re.escape(real), text) if len(real) >= _MIN_DISTINCT else ():
-                if not _overlaps(token := Token(*found.span()), tokens):
+                if not overlaps(token := Token(*found.span()), tokens):
                     tokens.append(token)
                     made[token.start] = stand_in
         return made
 
-
-def _overlaps(token: Token, others: list[Token]) -> bool:
-    return any(other.start < token.end and token.start < other.end for other in others)
+    def _by_purpose(self, path: str, text: bytes, file: TokenFile) -> Iterator[Token]:
+        """The secrets of no known format, which only the kind of file gives away."""
+        is_elsewhere = not is_within_any(path, self._policy.writable)
+        if file.agents:
+            yield from login_tokens(text)
+        elif file.is_script or (is_elsewhere and os.path.basename(file.name).startswith(".envrc")):
+            yield from exported_secrets(text)
+        elif b"://" in text and file.name.endswith((".json", ".jsonc", ".toml")):
+            for key in self._vault.audience.keys_of_endpoints(file.name):
+                yield from (Token(*found.span()) for found in re.finditer(re.escape(key), text))

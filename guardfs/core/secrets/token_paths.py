@@ -26,6 +26,10 @@ class TokenFile(NamedTuple):
     name: str  # the path by which its tool knows it, which differs for a backup or a link's target
     agents: tuple[str, ...] = ()  # the programs whose login it is
     is_listed: bool = True  # False for the target of a link that the sandbox may have made
+    is_script: bool = False  # it sets a shell's variables
+
+
+_SCRIPT = TokenFile("", is_script=True)
 
 
 @cache
@@ -56,7 +60,7 @@ class TokenPaths:
         for each in (path, *originals_of(path)):
             listed = [file for state in self._tree.states_at(each) for file in state.values]
             if listed:
-                file = max(listed, key=lambda file: len(file.agents))
+                file = max(listed, key=lambda file: (len(file.agents), file.is_script))
                 return file if file.name else file._replace(name=each)
             if is_project_file(each.rpartition("/")[2]) and not any(part in each for part in _IN_PACKAGE):
                 return TokenFile(each)
@@ -87,30 +91,32 @@ class TokenPaths:
         return [program for login in table()["login"] for program in login["programs"]]
 
     @cached_property
-    def _globs(self) -> dict[str, tuple[str, ...]]:
+    def _globs(self) -> dict[str, TokenFile]:
+        """Each pattern's kind of file, which has no name yet."""
         places = table()["places"]
-        texts = [*places["shell"], *places["home"], *(text for file in table()["file"] for text in file["paths"])]
-        agents = dict.fromkeys(texts, tuple[str, ...]())
-        agents |= {text: tuple(login["programs"]) for login in table()["login"] for text in login["paths"]}
-        return {pattern: each for text, each in agents.items() for pattern in expanded(text, self._home)}
+        texts = [*places["home"], *(text for file in table()["file"] for text in file["paths"])]
+        kinds = dict.fromkeys(texts, TokenFile("")) | dict.fromkeys([*places["shell"], *places["exports"]], _SCRIPT)
+        for login in table()["login"]:
+            kinds |= dict.fromkeys(login["paths"], TokenFile("", tuple(login["programs"])))
+        return {pattern: kind for text, kind in kinds.items() for pattern in expanded(text, self._home)}
 
     @cached_property
     def _existing(self) -> dict[str, TokenFile]:
         """By real path. It includes the files that a shell's start-up files source."""
-        found = {path: agents for pattern, agents in self._globs.items() for path in _files_matching(pattern)}
+        found = {path: kind for pattern, kind in self._globs.items() for path in _files_matching(pattern)}
         for pattern in (each for text in table()["places"]["shell"] for each in expanded(text, self._home)):
             for script in _files_matching(pattern):
                 for rest in re.findall(_SOURCED, HOST.data(script, _MAX_SCRIPT_BYTES) or b""):
-                    found.setdefault(self._home + os.fsdecode(rest).replace("\0", ""), ())
-        return {os.path.realpath(path): TokenFile(path, agents) for path, agents in found.items()}
+                    found.setdefault(self._home + os.fsdecode(rest).replace("\0", ""), _SCRIPT)
+        return {os.path.realpath(path): kind._replace(name=path) for path, kind in found.items()}
 
     @cached_property
     def _tree(self) -> GlobTree[TokenFile]:
         tree, resolve = GlobTree[TokenFile](), Resolver().resolve
-        for pattern, agents in self._globs.items():
+        for pattern, kind in self._globs.items():
             folder, rest = parse_glob("/", pattern.lstrip("/"))
             rest = rest[:-1] if rest[-1] == ANY_DEPTH else rest
-            tree.add(Glob(resolve(folder), rest), TokenFile("" if rest else folder, agents))
+            tree.add(Glob(resolve(folder), rest), kind._replace(name="" if rest else folder))
         for path, file in self._existing.items():
             tree.add(Glob(path, ()), file)
         return tree

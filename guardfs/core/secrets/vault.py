@@ -42,6 +42,7 @@ class Vault:
         self.audience = Audience(policy)
         self.passed: set[bytes] = set()  # real values that the sandbox may see, which `find` leaves out
         self.passed_names: set[str] = set()  # the same, by their variables
+        self.passed_files: set[str] = set()  # and by the real paths of their files
         self._home = policy.home
         self._lock = threading.Lock()
         self._secrets: dict[bytes, _Secret] = {}  # by real value
@@ -91,10 +92,14 @@ class Vault:
     def real(self, stand_in: bytes) -> bytes | None:
         return self._reals.get(stand_in)
 
-    def find(self, content: bytes, path: str = "") -> list[Token]:
-        """The real tokens, in order. It binds nothing. With `path`, a tool's own file is read by its syntax."""
+    def find(self, content: bytes, path: str = "", more: Iterable[Token] = ()) -> list[Token]:
+        """The real tokens, in order. It binds nothing. With `path`, a tool's own file is read by its syntax.
+
+        Each of `more` counts too, unless it overlaps another.
+        """
         names, entries = (*self.audience.of_variable, *self.passed_names), entries_for(path, self._home) if path else []
-        tokens = [token for token in find_tokens(content, names, entries) if token.variable not in self.passed_names]
+        found = find_tokens(content, names, entries, more)
+        tokens = [token for token in found if token.variable not in self.passed_names]
         values = ((token, _decoded(content[token.start : token.end], token.encoding)) for token in tokens)
         return [token for token, value in values if value not in self.passed and not self.is_stand_in(value)]
 

@@ -5,10 +5,15 @@ import random
 
 import pytest
 
+from guardfs.base.hosts import Destination
+from guardfs.base.masking import mask_versions
+from guardfs.core.policy.loading import load_policy
 from guardfs.core.policy.verdicts import Policy
+from guardfs.core.secrets.environment import screen
 from guardfs.core.secrets.logins import is_blanked
 from guardfs.core.secrets.token_files import TokenFiles
 from guardfs.core.secrets.vault import Vault
+from tests.e2e.lived_in import write
 
 TOKEN = "ghp_madeUp0123456789abcdefghijKLMNOPqrst"
 
@@ -92,3 +97,66 @@ def test_a_login_is_blank_if_a_token_was_emptied_or_none_is_left(new, is_blank):
     old = {"a": {"accessToken": "x", "refreshToken": "y"}, "b": {"key": "k"}}
 
     assert is_blanked(json.dumps(old).encode(), json.dumps(new).encode()) is is_blank
+
+
+OPAQUE = "0paque0123456789madeUp"
+ENDPOINT = {"url": "https://api.acme.example:8443/v1"}
+# A file, its content, whether the value is hidden, and whether the endpoint gets it.
+BY_PURPOSE = [
+    (".bashrc", "export ACME_TOKEN='@'", True, False),
+    (".bashrc", "[ -z $A ] && PGPASSWORD=@ psql", True, False),
+    (".bashrc", 'export DB="postgres://me:@&db.example/a"', True, False),
+    (".bashrc", "export PIP_INDEX_URL=https://me:@&api.acme.example:8443/simple", True, True),
+    (".config/fish/config.fish", "set --global -x ACME_KEY @", True, False),
+    (".bashrc", "export DB=postgres://me:@&localhost/a https_proxy=http://me:@&proxy.example", False, False),
+    (".bashrc", "export BUILD_ID=@ NEXT_PUBLIC_KEY=@ PASSED_TOKEN=@; echo ACME_TOKEN @", False, False),
+    ("project/.envrc", "export SESSION_SECRET=@", False, False),
+    (".netrc", "machine api.acme.example\r\n\tlogin me\r\n\tpassword @\r\n", True, True),
+    (".netrc", "machine api.acme.example login me\ndefault login me password @", False, False),
+    (".netrc", "machine localhost login me password @", False, False),
+    (".git-credentials", "https://me:@&api.acme.example:8443", False, False),  # its path is passed
+    (".pi/agent/models.json", {"providers": {"a": ENDPOINT | {"apiKey": "@"}}}, True, True),
+    (".claude.json", {"mcpServers": {"a": ENDPOINT | {"headers": {"X-Api-Key": "@"}}}}, True, True),
+    (".claude.json", {"mcpServers": {"a": ENDPOINT | {"oauth": {"secret": "@"}}}}, False, False),
+    (".gemini/gemini-credentials.json", "@", True, False),
+]
+
+
+@pytest.mark.parametrize(("name", "text", "is_hidden", "is_sent"), BY_PURPOSE)
+def test_a_secret_of_no_known_format_is_found_by_its_place(home, name, text, is_hidden, is_sent):
+    value = "a1:" + "b2" * 32 if text == "@" else OPAQUE
+    content = (
+        (text if isinstance(text, str) else json.dumps(text)).replace("@", value).replace(f"{value}&", f"{value}@")
+    )
+    write(home, {name: content, "project/a": ""})
+    vault = Vault(policy := load_policy([f"{home}/project"]))
+    screen({}, vault, ["PASSED_TOKEN", "~/.git-credentials"], ())
+    files = TokenFiles(policy, vault)
+
+    shown = files.shown(path := f"{home}/{name}", real := content.encode())
+
+    assert (value.encode() not in shown, shown != real) == (is_hidden, is_hidden)
+    assert files.restored(path, shown) == real
+    assert [pair.real.decode() for pair in vault.pairs(Destination("api.acme.example", 8443), True)] == [
+        value
+    ] * is_sent
+    assert vault.pairs(Destination("api.github.com", 443), True) == []
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "is_masked"),
+    [
+        ("/h/.bashrc", "ACME_TOKEN={}", True),
+        ("/h/.private", "export DB=postgres://me:{}@db.example/a", True),
+        ("/h/.pi/agent/auth.json", '{{"refresh": "{}"}}', True),
+        ("/h/.git-credentials~", "https://me:{}@git.example", True),
+        ("a/.mcp.json", '{{"Authorization": "Bearer {}"}}', True),
+        ("/h/.pi/agent/auth.json", '{{"key": "!{}"}}', False),
+        ("/h/.bashrc", "A=1 PASSWORD_COMMAND={}", False),
+        ("a/environment.py", "call(token=x{})", False),
+    ],
+)
+def test_a_diff_masks_such_secrets_but_no_code(monkeypatch, path, text, is_masked):
+    monkeypatch.setattr("guardfs.base.masking._real_values", set())
+
+    assert mask_versions(path, text.format(OPAQUE).encode()) == [text.format("***1" if is_masked else OPAQUE).encode()]
