@@ -1,10 +1,13 @@
-"""What swapping tokens adds to a reply, to a stream and to the guard's memory. Run it through tests/network/enter."""
+"""What swapping tokens adds to the start, to a reply, to a stream and to the guard's memory. Run it through tests/network/enter."""
 
 import os
 import re
+import resource
 import shutil
+import statistics
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -42,6 +45,33 @@ for count, step in (
     print(statistics.median(step() for _ in range(count)), count, flush=True)
     input()
 """
+START = "import sys; from guardfs.cli.main import main; sys.exit(main())"
+# No option starts a relay without secrets, so this leaves out the trust, the screening and the hiding in files.
+WITHOUT_SECRETS = """
+import sys
+for name, functions in (
+    ("trust", {"mount_trust": lambda *_: None}),
+    ("secret_variables", {"hide_secrets": lambda job, vault, *_: setattr(vault, "is_active", False)}),
+):
+    module = sys.modules[f"guardfs.runtime.run.{name}"] = type(sys)(name)
+    vars(module).update(functions)
+"""
+
+
+def start_cost(environment, rounds=15):
+    """The median of what secrets add to `guardfs run -- true`, in time and in CPU time."""
+
+    def cost(script):
+        def clocks():
+            return time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+        before = clocks()
+        subprocess.run([sys.executable, "-c", script, "run", "--prompt", "none", "true"], env=environment, check=True)
+        return [after - began for began, after in zip(before, clocks(), strict=True)]
+
+    turns = [zip(cost(START), cost(WITHOUT_SECRETS + START), strict=True) for _ in range(rounds)]
+    added = zip(*([own - base for own, base in turn] for turn in turns), strict=True)
+    return "{:.1f} ms (CPU {:.1f} ms)".format(*(statistics.median(each) * 1e3 for each in added))
 
 
 def measure(prefix):
@@ -67,6 +97,14 @@ if __name__ == "__main__":
         warm_up = "printenv GH_TOKEN; curl -s https://api.github.com/echo"  # which makes the certificates
         assert TOKEN not in subprocess.check_output([*guard, "--", "sh", "-c", warm_up], text=True)
         server.seen.clear()
+        if sys.argv[1:] in ([], ["start"]):
+            environment = os.environ | {"PATH": f"{wrapper}:/usr/bin:/bin"}
+            print(f"A token in the environment adds {start_cost(environment)} to the start.")
+            (workspace / ".env").write_text(f"GH_TOKEN={TOKEN}\n")
+            print(f"With one in .env too, secrets add {start_cost(environment)}.\n")
+            (workspace / ".env").unlink()
+        if sys.argv[1:] == ["start"]:
+            sys.exit()
         print("| | A run's first reply | A new connection | A kept connection | 1 GiB down | 1 GiB up |")
         print("|---" * 6 + "|")
         ways = {"bare": [], "plain relay": [*guard, "--pass-secret", "GH_TOKEN", "--"], "swapped": [*guard, "--"]}

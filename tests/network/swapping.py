@@ -93,7 +93,8 @@ def test_the_real_value_goes_only_to_its_host_and_only_in_authentication_headers
     first, second, third = github.seen[:3]
     assert (first.path, first.body, first.headers["X-Note"]) == (f"/echo?{stand_in}", stand_in.encode(), stand_in)
     assert (first.headers["X-Api-Key"], second.peer) == (TOKEN, third.peer)
-    assert "guardfs:" not in result.stderr
+    (warning,) = [line for line in result.stderr.splitlines() if "guardfs:" in line]
+    assert "curl to api.github.com:80: it got a stand-in" in warning and "[[secret]]" in warning
 
 
 def test_streams_compression_ranges_uploads_and_a_websocket(run, github, workspace):

@@ -38,6 +38,15 @@ def endpoint_globs(home: str) -> list[str]:
     return [pattern for entry in table()["settings"] for text in entry["paths"] for pattern in expanded(text, home)]
 
 
+def versions(home: str) -> list[tuple[str, int, int]]:
+    """A value that changes whenever one of the agents' own files does."""
+    found = []
+    for path in (path for pattern in endpoint_globs(home) for path in glob.glob(pattern)):
+        with suppress(OSError):
+            found.append((path, (status := os.stat(path)).st_size, status.st_ctime_ns))
+    return found
+
+
 def texts_of(paths: Sequence[str], home: str) -> Iterator[tuple[str, str]]:
     """Each file that exists, with its content. A path may start with `~` or a variable."""
     for path in dict.fromkeys(path for text in paths for each in expanded(text, home) for path in glob.glob(each)):

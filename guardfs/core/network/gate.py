@@ -126,6 +126,7 @@ class NetworkGate:
                 inbound = Inbound(namespace, self._nursery, processes.init_pid or os.getpid())
                 if self._swap:
                     self._swap.sandbox_ports = inbound.ever_published
+                    self._nursery.start_soon(self._swap.prepare)
                 self._switchboard = Switchboard(namespace, self._nursery, processes, outbound, inbound, self.warn)
                 self._nursery.start_soon(names.serve, trio.socket.from_stdlib_socket(dns))
                 self._is_ready.set()

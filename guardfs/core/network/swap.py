@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Container
+from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 import trio
 
 from guardfs.base.hosts import LOCALHOST, Destination
+from guardfs.base.language import tr
 from guardfs.core.network.authority import Certificates
 from guardfs.core.network.inspector import Inspector, is_request
 from guardfs.core.network.relay import Socket, Stream, pump, receive
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from guardfs.core.network.opening import Contexts, OpenedConnection
 
 _CHUNK = 1 << 18
+_PREPARE_SECONDS = 0.3
 
 
 class Swap:
@@ -31,9 +34,21 @@ class Swap:
         self.accepts: dict[tuple[str, Destination], bool] = {}
         self._known: dict[tuple[Destination, bool], tuple[int, dict[bytes, bytes]]] = {}  # with the vault's generation
 
+    async def prepare(self) -> None:
+        """Loads what the first swapped connection needs. It waits a moment first, so that a short run does not pay."""
+
+        def load() -> None:
+            self.vault.audience.refresh()
+            with suppress(OSError):  # a connection reports it
+                self.contexts.for_server  # noqa: B018
+
+        await trio.sleep(_PREPARE_SECONDS)
+        if self.vault.holds_secrets:
+            await trio.to_thread.run_sync(load, abandon_on_cancel=True)
+
     async def real_values(self, site: Destination, tls: bool) -> dict[bytes, bytes]:
         """By stand-in. A file's first read can add one, so ask anew for each request."""
-        if site.host == LOCALHOST and site.port in self.sandbox_ports:
+        if self.is_sandboxes(site):
             return {}
         generation, known = self.vault.generation, self._known.get((site, tls))
         if known is None or known[0] != generation:
@@ -41,7 +56,16 @@ class Swap:
             known = self._known[site, tls] = generation, pairs
         return known[1]
 
+    def is_sandboxes(self, site: Destination) -> bool:
+        return site.host == LOCALHOST and site.port in self.sandbox_ports
+
+    def holds_stand_in(self, request: bytes) -> bool:
+        """Whether a header ends in one, as that of a login does."""
+        lines = request.partition(b"\r\n\r\n")[0].split(b"\r\n")[1:]
+        return any(self.vault.real(line.rpartition(b" ")[2]) for line in lines)
+
     def _look_up(self, site: Destination, tls: bool) -> dict[bytes, bytes]:
+        self.vault.audience.refresh()
         if pairs := self.vault.pairs(site, tls):
             import_module("guardfs.core.network.opening")  # here, because it would stall the loop
         return {pair.stand_in: pair.real for pair in pairs}
@@ -98,7 +122,11 @@ class Opener:
         message = await self._whole_head(swap, chunk)
         connection, site = self._connection, self._connection.site
         greeting = connection.inspector.greeting if message.startswith(b"\x16") else None
-        if not (greeting or is_request(message)) or not (pairs := await swap.real_values(site, bool(greeting))):
+        if not (greeting or is_request(message)):
+            return message
+        if not (pairs := await swap.real_values(site, bool(greeting))):
+            if not greeting and swap.holds_stand_in(message) and not swap.is_sandboxes(site):
+                connection.warn(_not_its_host())
             return message
         # These go on untouched, because they may need no token.
         if greeting and swap.accepts.get((connection.command, site)) is False:
@@ -172,3 +200,10 @@ class Opener:
             if (connection.command, connection.site) not in swap.accepts:
                 connection.warn(may_pin())
             raise ConnectionAbortedError from error
+
+
+def _not_its_host() -> str:
+    return tr(
+        "it got a stand-in, because no setting of yours names that address for the token. "
+        "If it should get the real one, bind the token to it with `[[secret]]`, or use `--pass-secret`."
+    )

@@ -56,22 +56,31 @@ class Audience:
         self._of_service: dict[str, list[Recipient]] = {}
         self._of_registry: dict[str, list[Recipient]] = {}
         self.of_variable: dict[str, list[Recipient]] = {}  # from `[[secret]]`
+        self._versions: object = None
         self.given: list[Endpoint] = []  # on the agent's command line. Set it before the first question.
         for document in policy.documents:
             if document.layer is not Layer.PROJECT or document.trusted:
                 for secret in document.content.get("secret", ()):
                     self.of_variable.setdefault(secret["name"], []).extend(map(_named, secret["hosts"]))
 
+    def refresh(self) -> None:
+        """Reads the agents' settings if they have changed, as when the person switches providers during a run."""
+        from guardfs.core.known_hosts.endpoints import versions
+
+        if (present := versions(self._policy.home)) != self._versions:
+            self._endpoints = [*self.given, *self._persons_endpoints(None)]
+            self._of_service, self._versions = {}, present
+
     def of_service(self, name: str) -> list[Recipient]:
         """Its hosts, and the base URLs in the person's variables, policy and agents' settings."""
-        if name not in self._of_service:
+        if name not in (known := self._of_service):
             service, variables = services()[name], self._policy.section("sandbox").get("env", {})
             names = service.get("base_urls", ())
             urls = [url for each in names if (url := variables.get(each) or os.environ.get(each))]
             urls += [each.url for each in self._endpoints if _serves(each, name)]
             own = [Recipient(HostPattern(host, 443)) for host in service.get("hosts", ())]
-            self._of_service[name] = own + recipients_of_urls(urls)
-        return self._of_service[name]
+            known[name] = own + recipients_of_urls(urls)
+        return known[name]
 
     def of_registry(self, name: str) -> list[Recipient]:
         """The registries of a service's tool. The first call may run that tool."""

@@ -12,6 +12,7 @@ from guardfs.base.errors import PolicyError, StorageError
 from guardfs.base.hosts import Destination
 from guardfs.core.known_hosts import endpoint_record, provenance
 from guardfs.core.known_hosts.endpoints import HOME
+from guardfs.core.network.swap import Swap
 from guardfs.core.policy import trust
 from guardfs.core.policy.loading import load_policy
 from guardfs.core.secrets.vault import Vault
@@ -153,6 +154,16 @@ def test_an_endpoint_in_an_agents_settings_counts_unless_a_sandbox_added_it(home
     assert hosts_that_get_it() == []
     write(home, {name: PROVIDERS[name] % "mine.example"})
     assert hosts_that_get_it() == ["mine.example"]
+
+
+@pytest.mark.parametrize("name", PROVIDERS)
+async def test_the_person_can_switch_providers_during_a_run(home, name):
+    swap = Swap(vault := new_vault(home), None)
+    pairs = {vault.stand_in(OPAQUE, variable="ANTHROPIC_API_KEY"): OPAQUE}
+    for host in ("first.example", "second.example"):
+        (home / name).unlink(missing_ok=True)
+        write(home, {name: PROVIDERS[name] % host})
+        assert await swap.real_values(Destination(host, 443), True) == pairs
 
 
 def test_a_key_that_an_agent_saves_unasked_names_no_endpoint(home):
