@@ -1,4 +1,4 @@
-"""What swapping tokens adds to the start, to a reply, to a stream and to the guard's memory. Run it through tests/network/enter."""
+"""What secrets add to the start, a reply, a stream and the guard's memory. Run it through tests/network/enter."""
 
 import os
 import re
