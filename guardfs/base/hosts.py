@@ -5,6 +5,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from guardfs.base.language import tr
+
 LOCALHOST = "localhost"
 DNS_ADDRESS = "127.0.0.53"  # where the guard answers look-ups, in the sandbox's network
 _NAME = r"(?=.{1,253}$)([a-z0-9_]([a-z0-9_-]{0,62})\.)*[a-z0-9_]([a-z0-9_-]{0,62})"
@@ -60,7 +62,7 @@ def split_port(text: str) -> tuple[str, int | None]:
     """Raises `ValueError` for a port that is out of range."""
     found = re.fullmatch(r"(\[.*\]|[^:]*):([0-9]{1,9})", text, re.DOTALL)
     if found and not 0 < int(found[2]) < 65536:
-        raise ValueError(f"{text}: a port is from 1 to 65535")
+        raise ValueError(tr("{text}: a port is from 1 to 65535", text=text))
     return (found[1], int(found[2])) if found else (text, None)
 
 
@@ -71,7 +73,9 @@ def parse_pattern(text: str) -> HostPattern:
     name = host.removeprefix(wildcard)
     normal = "*" if host == "*" else normal_host(name if name.isascii() else name.encode("idna").decode())
     if normal is None:
-        raise ValueError(f"{text!r} is not a host. Write a name, *.name or an address, with :PORT if you like")
+        raise ValueError(
+            tr("{text} is not a host. Write a name, *.name or an address, with :PORT if you like", text=repr(text))
+        )
     return HostPattern(wildcard + normal, port)
 
 

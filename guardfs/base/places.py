@@ -33,6 +33,10 @@ def state_dir() -> str:
     return os.path.join(xdg_dir("XDG_STATE_HOME", ".local/state"), "guardfs")
 
 
+def settings_file() -> str:
+    return os.path.join(state_dir(), "settings.json")
+
+
 def cache_dir() -> str:
     """What can be thrown away: validated policy, and the sandboxes' private caches and /tmp."""
     return os.path.join(xdg_dir("XDG_CACHE_HOME", ".cache"), "guardfs")
@@ -52,15 +56,23 @@ def shipped(name: str) -> str:
 
 def make_private(folder: str) -> str:
     """Create a folder that only this user can enter, and return it."""
+    from guardfs.base.language import tr  # which imports this module
+
     try:
         os.makedirs(folder, mode=0o700, exist_ok=True)
         found = os.stat(folder)
         if found.st_uid != os.getuid() or os.lstat(folder).st_uid != os.getuid():
-            raise SetupError(f"{folder} belongs to another user. Remove it, or point the XDG variables elsewhere.")
+            raise SetupError(
+                tr("{folder} belongs to another user. Remove it, or point the XDG variables elsewhere.", folder=folder)
+            )
         if stat.S_IMODE(found.st_mode) != 0o700:
             os.chmod(folder, 0o700)
     except OSError as error:
         raise SetupError(
-            f"Cannot create {folder}: {error.strerror}. Make it writable, or point the XDG variables elsewhere."
+            tr(
+                "Cannot create {folder}: {cause}. Make it writable, or point the XDG variables elsewhere.",
+                folder=folder,
+                cause=error.strerror,
+            )
         ) from error
     return folder

@@ -74,4 +74,6 @@ def complaint_of(done: "subprocess.CompletedProcess[bytes]") -> str:
     """Why a program failed, in its own words if it had any. Empty if it succeeded."""
     if not done.returncode:
         return ""
-    return done.stderr.decode(errors="replace").strip() or f"{done.args[0]} ended with {done.returncode}"
+    return done.stderr.decode(errors="replace").strip() or tr(
+        "{program} ended with {status}", program=done.args[0], status=done.returncode
+    )

@@ -10,22 +10,18 @@ VERSION = 1
 _SWITCH_WORDS = dict.fromkeys(("on", "1", "true", "yes"), True) | dict.fromkeys(("off", "0", "false", "no"), False)
 
 
-def _path() -> str:
-    return os.path.join(places.state_dir(), "settings.json")
-
-
 def saved(key: str) -> object:
     # A sandbox cannot read the guard's state.
-    return None if places.ASK_SOCKET_VARIABLE in os.environ else read_store(_path(), VERSION).get(key)
+    return None if places.ASK_SOCKET_VARIABLE in os.environ else read_store(places.settings_file(), VERSION).get(key)
 
 
 def save(key: str, value: object) -> None:
-    with editing_store(_path(), VERSION) as stored:
+    with editing_store(places.settings_file(), VERSION) as stored:
         stored[key] = value
 
 
 def save_switch(enabled: bool) -> None:
-    with editing_store(_path(), VERSION) as stored:
+    with editing_store(places.settings_file(), VERSION) as stored:
         stored["enabled"] = enabled
         if enabled:
             stored["switched_on"] = os.urandom(8).hex()

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 from guardfs.base import places
 from guardfs.base.errors import GuardfsError, StorageError
+from guardfs.base.language import tr
 
 MAX_STORE_BYTES = 16 << 20
 Value = TypeVar("Value")
@@ -52,14 +53,22 @@ def read_store(path: str, version: int) -> dict[str, Any]:
         with open(path, "rb") as file:
             content = file.read(MAX_STORE_BYTES + 1)
         if len(content) > MAX_STORE_BYTES:
-            raise ValueError(f"it is larger than {MAX_STORE_BYTES >> 20} MB")
+            raise ValueError(tr("it is larger than {size} MB", size=MAX_STORE_BYTES >> 20))
         stored = json.loads(content)
     except FileNotFoundError:
         return {"version": version}
     except (OSError, ValueError, RecursionError) as error:
-        raise StorageError(f"Cannot read {path}: {error}. Repair it, or move it away to start afresh.") from error
+        raise StorageError(
+            tr("Cannot read {path}: {cause}. Repair it, or move it away to start afresh.", path=path, cause=error)
+        ) from error
     if not isinstance(stored, dict) or stored.get("version") != version:
-        raise StorageError(f"{path} is not in format version {version}. Upgrade guardfs, or move the file away.")
+        raise StorageError(
+            tr(
+                "{path} is not in format version {version}. Upgrade guardfs, or move the file away.",
+                path=path,
+                version=version,
+            )
+        )
     return stored
 
 
@@ -72,9 +81,17 @@ def editing_store(path: str, version: int, durable: bool = True) -> Iterator[dic
         stored = read_store(path, version)
         yield stored
         if len(content := json.dumps(stored, indent=1).encode()) > MAX_STORE_BYTES:
-            raise StorageError(f"{path} would pass {MAX_STORE_BYTES >> 20} MB. Remove what you no longer need from it.")
+            raise StorageError(
+                tr(
+                    "{path} would pass {size} MB. Remove what you no longer need from it.",
+                    path=path,
+                    size=MAX_STORE_BYTES >> 20,
+                )
+            )
         replace_file(path, content, durable=durable)
     except OSError as error:
-        raise StorageError(f"Cannot save {path}: {error.strerror}. Free some space or check its owner.") from error
+        raise StorageError(
+            tr("Cannot save {path}: {cause}. Free some space or check its owner.", path=path, cause=error.strerror)
+        ) from error
     finally:
         os.close(lock)

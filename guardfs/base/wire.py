@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from guardfs.base.errors import ProtocolError
+from guardfs.base.language import tr
 
 VERSION = 1
 MAX_REQUEST_BYTES = 1 << 20
@@ -20,18 +21,20 @@ def decode(line: bytes) -> Message:
     try:
         message = json.loads(line)
     except (ValueError, RecursionError) as error:
-        raise ProtocolError("The line is not JSON. Send one JSON object a line.") from error
+        raise ProtocolError(tr("The line is not JSON. Send one JSON object a line.")) from error
     if not isinstance(message, dict):
-        raise ProtocolError("The line is not a JSON object. Send one JSON object a line.")
+        raise ProtocolError(tr("The line is not a JSON object. Send one JSON object a line."))
     if message.get("v") != VERSION:
-        raise ProtocolError(f'This guardfs speaks protocol version {VERSION}. Send "v": {VERSION}.')
+        raise ProtocolError(
+            tr('This guardfs speaks protocol version {version}. Send "v": {number}.', version=VERSION, number=VERSION)
+        )
     return message
 
 
 def text_field(message: Message, key: str, default: str | None = None) -> str:
     value = default if message.get(key) is None else message[key]
     if not isinstance(value, str):
-        raise ProtocolError(f'"{key}" must be a string.')
+        raise ProtocolError(tr('"{key}" must be a string.', key=key))
     return value
 
 
@@ -49,5 +52,5 @@ class LineSplitter:
             self._partial.clear()
         self._partial += rest
         if self._limit is not None and max(map(len, (*lines, self._partial))) > self._limit:
-            raise ProtocolError(f"The line is over {self._limit} bytes. Send less.")
+            raise ProtocolError(tr("The line is over {limit} bytes. Send less.", limit=self._limit))
         return lines

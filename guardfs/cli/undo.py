@@ -140,7 +140,7 @@ def undo_changes(options: argparse.Namespace) -> int:
         progress = now_and_then(print_progress)
         result = undo(store, session, steps, lambda done: progress(done, len(steps)))
     _print_result(result)
-    text = f"{len(result.restored)} taken back, {len(result.refusals)} left alone"
+    text = tr("{done} taken back, {left} left alone", done=len(result.restored), left=len(result.refusals))
     with closing(Log()) as log:
         log.append(session, "session", {"event": "undone", "text": text})
     return 1 if result.refusals else 0

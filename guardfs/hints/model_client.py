@@ -12,6 +12,7 @@ import trio
 
 from guardfs import __version__
 from guardfs.base.errors import GuardfsError
+from guardfs.base.language import tr
 from guardfs.base.paths import is_within_any
 from guardfs.base.programs import find_program, trusted_path
 
@@ -30,7 +31,7 @@ async def consult(settings: Mapping[str, Any], writable: Sequence[str], instruct
     seconds = settings.get("timeout", DEFAULT_SECONDS)
     key = os.environ.get(settings.get("key_env", ""), "").strip()
     if "key_env" in settings and not (key and key.isascii() and key.isprintable()):
-        raise ModelError("the variable that key_env names holds no key")
+        raise ModelError(tr("the variable that key_env names holds no key"))
     subject = subject.replace(key, "***") if key else subject
     with trio.move_on_after(seconds):
         if "command" in settings:
@@ -38,7 +39,7 @@ async def consult(settings: Mapping[str, Any], writable: Sequence[str], instruct
         return await trio.to_thread.run_sync(
             _post, settings, key, instructions, subject, seconds, abandon_on_cancel=True
         )
-    raise ModelError(f"no reply within {seconds:g} seconds")
+    raise ModelError(tr("no reply within {seconds} seconds", seconds=f"{seconds:g}"))
 
 
 def _post(settings: Mapping[str, Any], key: str, instructions: str, subject: str, seconds: float) -> str:
@@ -68,7 +69,7 @@ def _post(settings: Mapping[str, Any], key: str, instructions: str, subject: str
     except (OSError, http.client.HTTPException) as error:
         raise ModelError(str(error)) from error
     except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise ModelError("its reply is not in the form that `api` names") from error
+        raise ModelError(tr("its reply is not in the form that `api` names")) from error
 
 
 async def _run(command: Sequence[str], writable: Sequence[str], text: str) -> str:
@@ -84,7 +85,7 @@ async def _run(command: Sequence[str], writable: Sequence[str], text: str) -> st
             start_new_session=True,
         )
     except OSError as error:
-        raise ModelError(f"cannot start {argv[0]}: {error.strerror}") from error
+        raise ModelError(tr("cannot start {program}: {cause}", program=argv[0], cause=error.strerror)) from error
     assert process.stdio is not None
     reply = bytearray()
     try:
@@ -94,9 +95,9 @@ async def _run(command: Sequence[str], writable: Sequence[str], text: str) -> st
         async for chunk in process.stdio:
             reply += chunk
             if len(reply) > MAX_REPLY_BYTES:
-                raise ModelError(f"its reply is over {MAX_REPLY_BYTES} bytes")
+                raise ModelError(tr("its reply is over {limit} bytes", limit=MAX_REPLY_BYTES))
         if status := await process.wait():
-            raise ModelError(f"{argv[0]} ended with {status}")
+            raise ModelError(tr("{program} ended with {status}", program=argv[0], status=status))
         return reply.decode(errors="replace")
     finally:
         with suppress(ProcessLookupError), trio.CancelScope(shield=True):
@@ -114,5 +115,5 @@ def _trusted_argv(command: Sequence[str], writable: Sequence[str]) -> list[str]:
     for word in argv:
         path = os.path.join("/", word)
         if is_within_any(os.path.normpath(path), writable) or is_within_any(os.path.realpath(path), writable):
-            raise ModelError(f"the agent can write {word}. Move it out of the workspace")
+            raise ModelError(tr("the agent can write {path}. Move it out of the workspace", path=word))
     return argv

@@ -37,7 +37,7 @@ def explain_with_model(policy: Policy, broker: Broker, nursery: trio.Nursery) ->
                 subject = model_words.described(shown)
                 reply = await model_client.consult(tables[-1], writable, model_words.instructions(), subject)
             if (opinion := model_words.read_reply(reply)) is None:
-                raise model_client.ModelError("its reply is empty")
+                raise model_client.ModelError(tr("its reply is empty"))
         except GuardfsError as error:
             failure[:] = [tr("The model gave no explanation ({cause}). Check [model] in your policy.", cause=error)]
             return

@@ -91,7 +91,7 @@ class AskApi:
         """The latest refusals, newest first."""
         limit = message.get("limit", _DEFAULT_REFUSALS)
         if type(limit) is not int or limit < 1:
-            raise ProtocolError('"limit" must be a whole number above zero.')
+            raise ProtocolError(tr('"limit" must be a whole number above zero.'))
         return {"refusals": [refusal_json(*each) for each in list(self._broker.refusals)[::-1][:limit]]}
 
     async def _answer_within(self, seconds: float, request: Request) -> Answer:
@@ -108,7 +108,7 @@ class AskApi:
 def _timeout(message: Message) -> float:
     seconds = math.inf if message.get("timeout") is None else message["timeout"]
     if not isinstance(seconds, int | float) or not seconds > 0:
-        raise ProtocolError('"timeout" must be a number of seconds above zero.')
+        raise ProtocolError(tr('"timeout" must be a number of seconds above zero.'))
     return seconds
 
 

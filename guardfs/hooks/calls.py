@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from guardfs.base.errors import ProtocolError
+from guardfs.base.language import tr
 from guardfs.base.wire import Message, text_field
 
 _PATH_LISTS = ("writes", "deletes", "reads")
@@ -43,11 +44,11 @@ class Ruling(NamedTuple):
 def call_from(message: Message, default_cwd: str) -> ToolCall:
     cwd = text_field(message, "cwd", default_cwd)
     if not os.path.isabs(cwd):
-        raise ProtocolError('"cwd" must be an absolute path.')
+        raise ProtocolError(tr('"cwd" must be an absolute path.'))
     command = None if message.get("command") is None else text_field(message, "command")
     writes, deletes, reads = (_paths(message, key) for key in _PATH_LISTS)
     if command is None and not (writes or deletes or reads):
-        raise ProtocolError('Send a "command", or paths under "writes", "deletes" or "reads".')
+        raise ProtocolError(tr('Send a "command", or paths under "writes", "deletes" or "reads".'))
     tool, preview = text_field(message, "tool", "tool"), text_field(message, "preview", "")
     return ToolCall(tool, cwd, command, writes, deletes, reads, preview)
 
@@ -55,5 +56,5 @@ def call_from(message: Message, default_cwd: str) -> ToolCall:
 def _paths(message: Message, key: str) -> tuple[str, ...]:
     paths = message.get(key) or []
     if not isinstance(paths, list) or not all(isinstance(path, str) and path for path in paths):
-        raise ProtocolError(f'"{key}" must be a list of paths.')
+        raise ProtocolError(tr('"{key}" must be a list of paths.', key=key))
     return tuple(paths)

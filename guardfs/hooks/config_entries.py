@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from guardfs.base import places
+from guardfs.base.language import tr
 from guardfs.base.wire import Message
 from guardfs.hooks.agent_folders import (
     LAYOUTS,
@@ -80,7 +81,7 @@ def set_mcp_server(settings: Settings, agent: str, key: str, program: Program) -
 def set_plugin(file: SettingsFile, agent: str, program: Program) -> None:
     if file.text is not None and not file.text.startswith(PLUGIN_MARK):
         if program is not None:
-            raise file.refusal("guardfs did not write it, so move it away")
+            raise file.refusal(tr("guardfs did not write it, so move it away"))
     elif program is None:
         file.text = None
     else:
@@ -99,7 +100,7 @@ def set_bridge(file: SettingsFile, program: Program) -> None:
     if rows == ["[]"]:
         rest = re.sub(r"(?m)^\[\]\n?", "", rest)
     elif rows and not (rows[0].startswith("-") and all(re.match(r"-( |$)| ", row) for row in rows)):
-        raise file.refusal("it is not a YAML list with each row's dash at the start of a line")
+        raise file.refusal(tr("it is not a YAML list with each row's dash at the start of a line"))
     row = (
         f"{_BRIDGE_START}- insert:\n    - id: guardfs\n      name: '@deepseek-ai/dsh-hooks-claude-code'\n"
         f"      config:\n        configPath: {json.dumps(hook_file('dsh'), ensure_ascii=False)}\n{_BRIDGE_END}"
@@ -140,7 +141,9 @@ def _child(table: Settings, key: str, empty: Container) -> Container:
     if value is None:
         return empty
     if not isinstance(value, type(empty)):
-        raise ValueError(f'"{key}" is not {"a list" if isinstance(empty, list) else "a table of names"}')
+        if isinstance(empty, list):
+            raise ValueError(tr('"{key}" is not a list', key=key))
+        raise ValueError(tr('"{key}" is not a table of names', key=key))
     return value
 
 

@@ -5,6 +5,7 @@ import os
 from typing import NamedTuple
 
 from guardfs.base.errors import ProtocolError
+from guardfs.base.language import tr
 from guardfs.base.wire import Message, text_field
 from guardfs.hooks.calls import Ruling, Stance, ToolCall
 from guardfs.hooks.tools import TOOLS, call_of
@@ -26,13 +27,13 @@ class Event(NamedTuple):
 
 def payload_of(raw: bytes) -> Message:
     if len(raw) > MAX_INPUT_BYTES:
-        raise ProtocolError(f"The call is over {MAX_INPUT_BYTES >> 20} MiB. Split it up.")
+        raise ProtocolError(tr("The call is over {limit} MiB. Split it up.", limit=MAX_INPUT_BYTES >> 20))
     try:
         payload = json.loads(raw)
     except (ValueError, RecursionError) as error:
-        raise ProtocolError("The hook's input is not JSON. Send the tool call on stdin.") from error
+        raise ProtocolError(tr("The hook's input is not JSON. Send the tool call on stdin.")) from error
     if not isinstance(payload, dict):
-        raise ProtocolError("The hook's input is not a JSON object. Send the tool call on stdin.")
+        raise ProtocolError(tr("The hook's input is not a JSON object. Send the tool call on stdin."))
     return payload
 
 
@@ -44,7 +45,7 @@ def speaker(agent: str, payload: Message) -> str:
 def event_of(agent: str, payload: Message) -> Event:
     roots = payload.get("workspace_roots") or [os.environ.get(_PROJECT_VARIABLES.get(agent, ""), "")]
     if not isinstance(roots, list) or not all(isinstance(root, str) for root in roots):
-        raise ProtocolError('"workspace_roots" must be a list of paths.')
+        raise ProtocolError(tr('"workspace_roots" must be a list of paths.'))
     projects = tuple(filter(os.path.isabs, roots))
     cwd = os.path.abspath(text_field(payload, "cwd", "") or next(iter(projects), "."))
     session = str(payload.get("session_id") or payload.get("conversation_id") or "")

@@ -2,6 +2,7 @@
 
 from guardfs.base import client, wire
 from guardfs.base.errors import ProtocolError
+from guardfs.base.language import tr
 from guardfs.base.wire import Message
 from guardfs.hooks.calls import Ruling, Stance, ToolCall
 
@@ -22,6 +23,8 @@ class GuardedCall:
     def _send(self, fields: Message, timeout: float | None) -> Ruling:
         message = self._message | fields
         if len(wire.encode(message)) > wire.MAX_REQUEST_BYTES:
-            raise ProtocolError(f"The command and its paths are over {wire.MAX_REQUEST_BYTES >> 20} MiB. Split it up.")
+            raise ProtocolError(
+                tr("The command and its paths are over {limit} MiB. Split it up.", limit=wire.MAX_REQUEST_BYTES >> 20)
+            )
         reply = client.request(self._socket, message, timeout)
         return Ruling(Stance(reply["stance"]), reply["reason"])

@@ -58,7 +58,7 @@ class CallJudge:
 
     def report(self, call: ToolCall) -> Report:
         if len(call.writes) + len(call.deletes) + len(call.reads) > MAX_PATHS:
-            raise ProtocolError(f"One call may name up to {MAX_PATHS} paths. Split it up.")
+            raise ProtocolError(tr("One call may name up to {limit} paths. Split it up.", limit=MAX_PATHS))
         cwd = self._disk.real_path(_checked(call.cwd))
         report = Report() if call.command is None else self._classifier.classify_line(call.command, cwd)
         findings = [*report.findings, *self._file_findings(call, cwd)]
@@ -149,4 +149,6 @@ def _checked(path: str) -> str:
             return path
     except UnicodeError:
         pass
-    raise ProtocolError(f"{printable(shortened(path, 200))} is not a path that Linux takes. Name another.")
+    raise ProtocolError(
+        tr("{path} is not a path that Linux takes. Name another.", path=printable(shortened(path, 200)))
+    )

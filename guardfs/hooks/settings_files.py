@@ -36,11 +36,11 @@ class SettingsFile:
         except OSError as error:
             raise self.refusal(error.strerror or str(error)) from error
         if len(self._raw or b"") > MAX_SETTINGS_BYTES:
-            raise self.refusal(f"it is over {MAX_SETTINGS_BYTES >> 20} MiB")
+            raise self.refusal(tr("it is over {limit} MiB", limit=MAX_SETTINGS_BYTES >> 20))
         try:
             self._original = None if self._raw is None else self._raw.decode("utf-8-sig").replace("\r\n", "\n")
         except UnicodeError as error:
-            raise self.refusal("it is not UTF-8") from error
+            raise self.refusal(tr("it is not UTF-8")) from error
         self.text = self._original
 
     @property
@@ -64,7 +64,7 @@ class SettingsFile:
         try:
             settings = tomlkit.parse(text) if is_toml else json.loads(text if text.strip() else "{}")
             if not isinstance(settings, dict):
-                raise ValueError("it does not hold a JSON object")
+                raise ValueError(tr("it does not hold a JSON object"))
             before = copy.deepcopy(settings)
             change(settings)
             if settings == before:
@@ -73,9 +73,11 @@ class SettingsFile:
             if is_toml:
                 self.text = _with_comments_of(text, self.text)
             if is_toml and tomllib.loads(self.text) != settings:
-                raise ValueError("its dotted keys would change their meaning, so write them as [tables]")
+                raise ValueError(tr("its dotted keys would change their meaning, so write them as [tables]"))
         except json.JSONDecodeError as error:
-            raise self.refusal(f"line {error.lineno} is not plain JSON, which has no comments ({error.msg})") from error
+            raise self.refusal(
+                tr("line {line} is not plain JSON, which has no comments ({cause})", line=error.lineno, cause=error.msg)
+            ) from error
         except (ValueError, RecursionError, tomlkit.exceptions.TOMLKitError) as error:
             raise self.refusal(str(error)) from error
         if self.text.strip() in ("", "{}") and not os.path.islink(self.path):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from guardfs.base.errors import ProtocolError
+from guardfs.base.language import tr
 from guardfs.base.wire import Message
 from guardfs.hooks.calls import ToolCall
 
@@ -89,12 +90,12 @@ def call_of(agent: str, name: str, arguments: object, cwd: str) -> ToolCall | No
     if tool is None:
         return None
     if not isinstance(arguments, dict):
-        raise ProtocolError(f"The arguments of {name} must be a JSON object.")
+        raise ProtocolError(tr("The arguments of {tool} must be a JSON object.", tool=name))
     values = [text for key in tool.keys if arguments.get(key) is not None for text in _texts(key, arguments[key], tool)]
     if not values:
         if tool.optional:
             return None
-        raise ProtocolError(f'{name} came with no "{tool.keys[0]}".')
+        raise ProtocolError(tr('{tool} came with no "{key}".', tool=name, key=tool.keys[0]))
     if tool.kind == "shell":
         folder = _texts(tool.folder_key, arguments.get(tool.folder_key) or ".", tool)[0]
         return ToolCall(name, os.path.normpath(os.path.join(cwd, os.path.expanduser(folder))), values[0])
@@ -115,7 +116,7 @@ def call_of(agent: str, name: str, arguments: object, cwd: str) -> ToolCall | No
 def _texts(key: str, value: object, tool: Tool) -> list[str]:
     values: list[Any] = value if isinstance(value, list) and tool.kind == "reads" else [value]
     if not all(isinstance(each, str) for each in values):
-        raise ProtocolError(f'"{key}" must be a string.')
+        raise ProtocolError(tr('"{key}" must be a string.', key=key))
     return [each for each in values if each or tool.kind == "shell"]
 
 
@@ -140,7 +141,7 @@ def _patch_call(name: str, cwd: str, patch: str) -> ToolCall:
 
     writes, deletes = written_and_deleted(patch)
     if not writes and not deletes:
-        raise ProtocolError("The patch names no file. Start each part with `*** Add File:` or the like.")
+        raise ProtocolError(tr("The patch names no file. Start each part with `*** Add File:` or the like."))
     preview = _bounded(iter(patch[:_MAX_PREVIEW_CHARACTERS].splitlines()))
     return ToolCall(name, cwd, writes=tuple(writes), deletes=tuple(deletes), preview=preview)
 

@@ -26,7 +26,7 @@ class DamagedError(StorageError):
     """The file is not the database that it should be. `inode` tells it from one that has since taken its place."""
 
     def __init__(self, path: str, inode: int, cause: object) -> None:
-        super().__init__(f"{path} is damaged ({cause}). Move it away to start afresh.")
+        super().__init__(tr("{path} is damaged ({cause}). Move it away to start afresh.", path=path, cause=cause))
         self.inode = inode
 
 
@@ -132,7 +132,7 @@ class Database:
         try:
             connection.executescript(f"PRAGMA synchronous = NORMAL; {self._pragmas}")
             if not (found := connection.execute("PRAGMA user_version").fetchone()[0]):
-                raise self.damaged("it is empty")
+                raise self.damaged(tr("it is empty"))
             if found != self._version:
                 raise StorageError(
                     tr(
@@ -170,10 +170,16 @@ class Database:
             return self.damaged(error)
         if code.startswith("SQLITE_BUSY"):
             self._busy_seconds = _BUSY_AGAIN_SECONDS  # its holder is stopped, so waiting for each row is no use
-            return StorageError(f"{self.path} is locked by another program, such as a stopped guard. Resume or end it.")
+            return StorageError(
+                tr("{path} is locked by another program, such as a stopped guard. Resume or end it.", path=self.path)
+            )
         cause = getattr(error, "strerror", None) or error
         return StorageError(
-            f"Cannot use {self.path}: {cause}. Free some disk space, or check the file's owner and mode."
+            tr(
+                "Cannot use {path}: {cause}. Free some disk space, or check the file's owner and mode.",
+                path=self.path,
+                cause=cause,
+            )
         )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 
 from guardfs.base.errors import GuardfsError
+from guardfs.base.language import tr
 from guardfs.base.masking import mask_credentials, mask_fields
 from guardfs.base.terms import EXEMPTION, Operation, Outcome, Scope
 from guardfs.base.text import shortened
@@ -171,7 +172,7 @@ class RunLog:
 
 
 def escape_details(operation: str) -> Message:
-    return {"event": "escape", "operation": operation, "reason": "The watcher cannot tell who made this change."}
+    return {"event": "escape", "operation": operation, "reason": tr("The watcher cannot tell who made this change.")}
 
 
 def _subjects(request: Request) -> set[Hashable]:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, model_validator
 
+from guardfs.base.language import tr
 from guardfs.base.terms import Severity, Verdict
 from guardfs.schema.strict import ONE_OR_MORE
 
@@ -14,13 +15,13 @@ def _pattern(text: str) -> str:
     try:
         re.compile(text)
     except re.error as error:
-        raise ValueError(f"is not a regular expression: {error}") from error
+        raise ValueError(tr("is not a regular expression: {cause}", cause=error)) from error
     return text
 
 
 def _form(text: str) -> str:
     if not shlex.split(text):
-        raise ValueError("needs a program, such as '.venv/bin/python _cli.py'")
+        raise ValueError(tr("needs a program, such as '.venv/bin/python _cli.py'"))
     return text
 
 
@@ -75,5 +76,5 @@ class CommandRule(BaseModel):
     @model_validator(mode="after")
     def _names_something(self) -> Self:
         if not self.id and not self.program:
-            raise ValueError("needs `program` for a new rule, or the `id` of the rule to change")
+            raise ValueError(tr("needs `program` for a new rule, or the `id` of the rule to change"))
         return self

@@ -26,16 +26,18 @@ VerdictWord = Literal["allow", "ask", "deny"]
 
 def _expanded(globs: list[str]) -> list[str]:
     if any(re.search(r"\\[\w*]", glob) for glob in globs):  # the backslash would vanish, and the rule match nothing
-        raise ValueError("write / between names, since a backslash only escapes a brace or a comma")
+        raise ValueError(tr("write / between names, since a backslash only escapes a brace or a comma"))
     try:
         expanded = [each for glob in globs for each in bracex.expand(glob, limit=MAX_EXPANSIONS)]
     except (bracex.ExpansionLimitException, RecursionError) as error:
-        raise ValueError(f"its braces stand for over {MAX_EXPANSIONS} globs: use wildcards") from error
+        raise ValueError(tr("its braces stand for over {limit} globs: use wildcards", limit=MAX_EXPANSIONS)) from error
     for glob in expanded:
         if not glob or glob.count("/") > MAX_GLOB_SEGMENTS:
-            raise ValueError(f"a glob needs from 1 to {MAX_GLOB_SEGMENTS} segments")
+            raise ValueError(tr("a glob needs from 1 to {limit} segments", limit=MAX_GLOB_SEGMENTS))
         if glob.startswith("!") or re.match(r"~[^/]", glob):
-            raise ValueError(f"{glob} is not supported: write a later rule for an exception, and ~/ for your home")
+            raise ValueError(
+                tr("{start} is not supported: write a later rule for an exception, and ~/ for your home", start=glob)
+            )
     return expanded
 
 
@@ -43,7 +45,7 @@ def _regular_expression(pattern: str) -> str:
     try:
         re.compile(pattern.encode())
     except re.error as error:
-        raise ValueError(f"not a regular expression: {error}") from error
+        raise ValueError(tr("not a regular expression: {cause}", cause=error)) from error
     return pattern
 
 
@@ -75,9 +77,9 @@ class PathRule(StrictModel):
     @model_validator(mode="after")
     def _says_something(self) -> Self:
         if self.read is None and self.write is None:
-            raise ValueError("the rule needs `write` or `read`, set to allow, ask or deny")
+            raise ValueError(tr("the rule needs `write` or `read`, set to allow, ask or deny"))
         if self.discard and self.write != "deny":
-            raise ValueError('`discard` goes with `write = "deny"`')
+            raise ValueError(tr('`discard` goes with `write = "deny"`'))
         return self
 
 
@@ -111,7 +113,7 @@ class HostRule(StrictModel):
 
 def _secret_host(text: str) -> str:
     if parse_pattern(text.removeprefix("http://")).host == "*":
-        raise ValueError("every host would get the real value. Name its hosts, or use --pass-secret")
+        raise ValueError(tr("every host would get the real value. Name its hosts, or use --pass-secret"))
     return text
 
 
@@ -141,7 +143,12 @@ class ProjectFile(StrictModel):
     def _generators_exist(self) -> Self:
         declared = {generator.name for generator in self.generator} | {tool.name for tool in self.tool}
         for name in (name for rule in self.path for name in rule.generators if name not in declared):
-            raise ValueError(f"a [[path]] names the generator {name!r}, which no [[generator]] in this file declares")
+            raise ValueError(
+                tr(
+                    "a [[path]] names the generator {name}, which no [[generator]] in this file declares",
+                    name=repr(name),
+                )
+            )
         return self
 
 
@@ -180,13 +187,13 @@ def _problem(details: Any, project: bool) -> str:
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in details["loc"]).lstrip(".")
     if details["type"] == "extra_forbidden":
         if project and key in PolicyFile.model_fields:
-            return f"`{key}` cannot be set by a project. Move it to your own policy file"
-        return f"unknown key `{key}`. Correct its spelling or remove it"
+            return tr("`{key}` cannot be set by a project. Move it to your own policy file", key=key)
+        return tr("unknown key `{key}`. Correct its spelling or remove it", key=key)
     if details["type"] == "list_type" and len(details["loc"]) == 1:
-        return f"`{key}` is a list of tables. Start each with [[{key}]], in double brackets"
+        return tr("`{key}` is a list of tables. Start each with [[{name}]], in double brackets", key=key, name=key)
     if details["type"] == "model_type" and len(details["loc"]) == 1:
-        return f"`{key}` is one table. Start it with [{key}], in single brackets"
+        return tr("`{key}` is one table. Start it with [{name}], in single brackets", key=key, name=key)
     cause = details["msg"].removeprefix("Value error, ")
     if isinstance(details["input"], str | int | float):
-        cause += f", not {details['input']!r:.80}"
+        cause += tr(", not {value}", value=f"{details['input']!r:.80}")
     return f"`{key}`: {cause}" if key else str(cause)

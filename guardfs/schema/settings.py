@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, StringConstraints, model_validator
 
+from guardfs.base.language import tr
 from guardfs.schema.strict import PathText, StrictModel
 
 
@@ -43,9 +44,9 @@ class ModelSettings(StrictModel):
     @model_validator(mode="after")
     def _one_way_to_reach_it(self) -> Self:
         if (self.url is None) == (self.command is None):
-            raise ValueError("give either url or command")
+            raise ValueError(tr("give either url or command"))
         if self.url is not None and self.name is None:
-            raise ValueError("give the model's name beside its url")
+            raise ValueError(tr("give the model's name beside its url"))
         return self
 
 
@@ -74,7 +75,7 @@ class WatchSettings(StrictModel):
 
 def _anchored(path: str) -> str:
     if path != "~" and not path.startswith(("/", "~/", "$XDG_RUNTIME_DIR/")):
-        raise ValueError("a service has no current folder, so start the path with /, ~/ or $XDG_RUNTIME_DIR/")
+        raise ValueError(tr("a service has no current folder, so start the path with /, ~/ or $XDG_RUNTIME_DIR/"))
     return path
 
 

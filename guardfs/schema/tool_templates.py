@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 from guardfs.base.errors import UsageError
+from guardfs.base.language import tr
 
 DEFAULT_TIMEOUT = 60
 PARAMETER_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -50,11 +51,14 @@ def _words(word: str, name: str, parameter: dict[str, Any], value: Any, options_
     for text in map(str, value if isinstance(value, list) else [value]):
         filled = _filled(word, text)
         if "\0" in text:
-            raise UsageError(f"`{name}` holds a NUL character, which no program can be given. Remove it.")
+            raise UsageError(tr("`{name}` holds a NUL character, which no program can be given. Remove it.", name=name))
         if filled.startswith("-") and not (word.startswith("-") or options_ended or "choices" in parameter):
             raise UsageError(
-                f"`{name}` starts with a dash, so the program could take it for an option. "
-                "Reword it, or put ./ before a file's name."
+                tr(
+                    "`{name}` starts with a dash, so the program could take it for an option. "
+                    "Reword it, or put ./ before a file's name.",
+                    name=name,
+                )
             )
         words += [*flag, filled]
     return words

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from guardfs.base.language import tr
 from guardfs.schema.strict import PathText, StrictModel
 from guardfs.schema.tool_templates import DEFAULT_TIMEOUT, PARAMETER_NAME, placeholders
 
@@ -22,7 +23,7 @@ class Parameter(StrictModel):
     @model_validator(mode="after")
     def _choices_are_texts(self) -> Self:
         if self.choices and self.type not in ("string", "array"):
-            raise ValueError("`choices` goes with the type string or array")
+            raise ValueError(tr("`choices` goes with the type string or array"))
         return self
 
 
@@ -36,25 +37,39 @@ class Tool(StrictModel):
     @model_validator(mode="after")
     def _template_fits_the_parameters(self) -> Self:
         if self.name.startswith(RESERVED_PREFIX):
-            raise ValueError(f"names that start with {RESERVED_PREFIX} are guardfs's own: choose another")
+            raise ValueError(
+                tr("names that start with {prefix} are guardfs's own: choose another", prefix=RESERVED_PREFIX)
+            )
         if placeholders(self.argv[0]) or self.argv[0].startswith("-"):
-            raise ValueError("`argv` must start with a program, not with a parameter or an option")
+            raise ValueError(tr("`argv` must start with a program, not with a parameter or an option"))
         for word in self.argv:
             self._check_word(word)
         used = {name for word in self.argv for name in placeholders(word)}
         for name in (name for name in self.parameters if name not in used):
-            raise ValueError(f"`argv` does not use the parameter {name}: add {{{name}}} to it")
+            raise ValueError(tr("`argv` does not use the parameter {name}: add {{{name}}} to it", name=name))
         return self
 
     def _check_word(self, word: str) -> None:
         names = placeholders(word)
         if len(names) > 1:
-            raise ValueError(f"{word} holds several parameters: give each a word of its own")
+            raise ValueError(tr("{word} holds several parameters: give each a word of its own", word=word))
         for name in names:
             if name not in self.parameters:
-                raise ValueError(f"{word} names no parameter: declare {name}, or write {{{{{name}}}}} for plain text")
+                raise ValueError(
+                    tr(
+                        "{word} names no parameter: declare {name}, or write {{{{{name}}}}} for plain text",
+                        word=word,
+                        name=name,
+                    )
+                )
             parameter = self.parameters[name]
             if parameter.flag and word != f"{{{name}}}":
-                raise ValueError(f"{name} has a `flag`, so write {{{name}}} as a word of its own")
+                raise ValueError(tr("{name} has a `flag`, so write {{{name}}} as a word of its own", name=name))
             if word.startswith("-") and not parameter.choices and not re.match(r"-+[^-={][^={]*=", word):
-                raise ValueError(f"in {word} a value could name any option: write --option={{{name}}}, or use `flag`")
+                raise ValueError(
+                    tr(
+                        "in {word} a value could name any option: write --option={{{name}}}, or use `flag`",
+                        word=word,
+                        name=name,
+                    )
+                )

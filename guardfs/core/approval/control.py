@@ -19,7 +19,7 @@ class Control:
     async def approve(self, message: Message, connection: Connection) -> Message:
         scope = text_field(message, "scope", Scope.ONCE)
         if scope not in list(Scope):
-            raise ProtocolError(f'"scope" must be one of: {", ".join(Scope)}.')
+            raise ProtocolError(tr('"scope" must be one of: {scopes}.', scopes=", ".join(Scope)))
         folder = text_field(message, "path", "") or None
         question = self._broker.pending.get(text_field(message, "id"))
         if message.get("similar") is True and question is not None:
@@ -42,7 +42,7 @@ class Control:
 
     async def switch(self, message: Message, connection: Connection) -> Message:
         if not isinstance(message.get("enabled"), bool):
-            raise ProtocolError('"enabled" must be true or false.')
+            raise ProtocolError(tr('"enabled" must be true or false.'))
         forced = settings.forced_state()
         self._broker.switch(message["enabled"] if forced is None else forced)
         return {"session": self._broker.session, "enabled": self._broker.enabled}

@@ -11,6 +11,7 @@ import trio
 
 from guardfs.base import wire
 from guardfs.base.errors import GuardfsError, ProtocolError
+from guardfs.base.language import tr
 from guardfs.base.wire import Message
 
 MAX_CLIENTS = 128
@@ -80,12 +81,12 @@ class Connection:
                 message = wire.decode(line)
                 kind = wire.text_field(message, "type")
                 if kind not in handlers:
-                    raise ProtocolError(f"This socket takes the types: {', '.join(sorted(handlers))}.")
+                    raise ProtocolError(tr("This socket takes the types: {types}.", types=", ".join(sorted(handlers))))
                 reply = {"ok": True, **await handlers[kind](message, self)}
             except GuardfsError as error:
                 reply = {"ok": False, "error": str(error)}
             except Exception as error:  # a request must never take the guard down with it
-                reply = {"ok": False, "error": f"The request failed: {error!r}."}
+                reply = {"ok": False, "error": tr("The request failed: {cause}.", cause=repr(error))}
             nursery.cancel_scope.cancel()
         return reply
 
@@ -109,7 +110,7 @@ def _reason_to_refuse(connection: Connection) -> str | None:
         same_namespace = os.readlink(f"/proc/{connection.pid}/ns/pid") == os.readlink("/proc/self/ns/pid")
         if same_namespace and connection.uid == os.getuid():
             return None
-    return "This socket takes requests only from its user, outside any sandbox."
+    return tr("This socket takes requests only from its user, outside any sandbox.")
 
 
 async def serve(listener: socket.socket, handlers: Handlers, *, admit_sandboxed: bool = False) -> None:

@@ -19,7 +19,7 @@ def mount_device(fusermount: str, mountpoint: str, allow_other: bool = False) ->
             complaint = complaint_of(run_program(argv, {"_FUSE_COMMFD": str(channel)}, pass_fds=(channel,)))
         descriptors = socket.recv_fds(ours, 1, 1, socket.MSG_CMSG_CLOEXEC)[1]
     if not descriptors:
-        raise SetupError(tr("Cannot mount the overlay: {cause}", cause=complaint or "fusermount3 gave no reason"))
+        raise SetupError(tr("Cannot mount the overlay: {cause}", cause=complaint or tr("fusermount3 gave no reason")))
     return descriptors[0]
 
 

@@ -113,7 +113,7 @@ class Sandbox:
             raise SetupError(
                 tr(
                     "Cannot start the sandbox: {cause}",
-                    cause=complaint or f"bubblewrap ended with {process.returncode}",
+                    cause=complaint or tr("bubblewrap ended with {status}", status=process.returncode),
                 )
             )
         return 137 if status is None else int(status)

@@ -6,6 +6,7 @@ from typing import Any
 from jsonschema import Draft202012Validator
 
 from guardfs.base.errors import UsageError
+from guardfs.base.language import tr
 from guardfs.base.text import shortened
 from guardfs.core.policy.rules import Table
 from guardfs.schema.tool_templates import is_required
@@ -32,7 +33,7 @@ def checked_arguments(tool: Table, arguments: Mapping[str, Any]) -> dict[str, An
         for _, error in zip(range(_MAX_PROBLEMS), errors, strict=False)
     ]
     if problems:
-        raise UsageError(f"Bad arguments: {'; '.join(problems)}.")
+        raise UsageError(tr("Bad arguments: {cause}.", cause="; ".join(problems)))
     return given
 
 

@@ -12,6 +12,7 @@ from mcp.server.stdio import stdio_server
 
 from guardfs import __version__
 from guardfs.base.errors import GuardfsError, UsageError
+from guardfs.base.language import tr
 from guardfs.base.text import say, shortened
 from guardfs.base.wire import Message
 from guardfs.core.policy.rules import Table
@@ -66,7 +67,9 @@ class Tools:
             return results.success(await trio.to_thread.run_sync(answer))
         tools, notices = await trio.to_thread.run_sync(self._backend.declared)
         if name not in tools:
-            raise UsageError(" ".join([f"Trusted policy declares no tool {shortened(name, 100)}.", *notices]))
+            raise UsageError(
+                " ".join([tr("Trusted policy declares no tool {name}.", name=shortened(name, 100)), *notices])
+            )
         tool = tools[name]
         argv = self._backend.guarded(command_for(tool, checked_arguments(tool, arguments)))
         return await run_command(argv, tool["folder"], tool.get("timeout", DEFAULT_TIMEOUT))

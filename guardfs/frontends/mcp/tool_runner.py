@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import trio
 
+from guardfs.base.language import tr
 from guardfs.base.wire import Message
 from guardfs.frontends.mcp import results
 from guardfs.frontends.mcp.results import Capture
@@ -29,7 +30,9 @@ async def run_command(argv: Sequence[str], folder: str, timeout: float) -> Messa
         )
     except OSError as error:
         status = results.NOT_FOUND if isinstance(error, FileNotFoundError) else results.NOT_EXECUTABLE
-        return results.failure(status, f"Cannot start {error.filename or argv[0]}: {error.strerror}.")
+        return results.failure(
+            status, tr("Cannot start {program}: {cause}.", program=error.filename or argv[0], cause=error.strerror)
+        )
 
     stdout, stderr = Capture(), Capture()
     status_in_time = None
@@ -65,7 +68,13 @@ def _result(status: int | None, timeout: float, stdout: Capture, stderr: Capture
     if status == 0:
         return results.success((stdout if stdout.size else stderr).as_output())
     if status is None:
-        error = f"The tool timed out after {timeout:g} seconds, and was ended.\n{stderr.as_error()}"
+        error = tr(
+            "The tool timed out after {seconds} seconds, and was ended.\n{output}",
+            seconds=f"{timeout:g}",
+            output=stderr.as_error(),
+        )
         return results.failure(results.TIMED_OUT, error.strip(), stdout.as_output())
     status = status if status > 0 else 128 - status
-    return results.failure(status, stderr.as_error() or f"The tool ended with status {status}.", stdout.as_output())
+    return results.failure(
+        status, stderr.as_error() or tr("The tool ended with status {status}.", status=status), stdout.as_output()
+    )

@@ -70,7 +70,9 @@ class Copies:
         except (FileNotFoundError, NotADirectoryError):
             return Step(path, None, None)
         except OSError as error:
-            remedy = "Free some disk space." if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Check both paths."
+            remedy = (
+                tr("Free some disk space.") if error.errno in (errno.ENOSPC, errno.EDQUOT) else tr("Check both paths.")
+            )
             raise StorageError(
                 tr(
                     "Cannot keep {path} in {folder} for undo: {cause}. {remedy}",

@@ -223,7 +223,7 @@ class Entries:
         query = f"SELECT path, name, mode, size, digest, gap FROM {source} ON id = folder WHERE {condition}"
         for folder, name, *fields in self._store.rows(query + bool(index) * " AND workspace = ?1", self._id, *values):
             if tuple(map(type, (folder, name, *fields))) != (bytes, bytes, int, int, bytes, int):
-                raise self._store.damaged("an entry is malformed")
+                raise self._store.damaged(tr("an entry is malformed"))
             yield os.fsdecode(folder + b"/" + name), Entry(*fields)
 
 

@@ -51,9 +51,9 @@ class RewindRequest:
     def __init__(self, workspace: str, policy: Policy, message: Message) -> None:
         name, paths, git = message.get("checkpoint"), message.get("paths") or [], message.get("git") is True
         if not isinstance(name, str | None) or not _is_text_list(paths):
-            raise ProtocolError('"checkpoint" must be an id, and "paths" a list of absolute paths.')
+            raise ProtocolError(tr('"checkpoint" must be an id, and "paths" a list of absolute paths.'))
         if not isinstance(command := message.get("command"), int | None):
-            raise ProtocolError('"command" must be a number.')
+            raise ProtocolError(tr('"command" must be a number.'))
         self._workspace, self._is_protected = workspace, protected_in(policy)
         with closing(History(workspace)) as history:
             self.plan: Plan = plan_rewind(history, history.find(name), paths, git, command=command)

@@ -179,7 +179,7 @@ def _takes_checkpoints(options: RunOptions, policy: Policy) -> bool:
 def _note_ready(guard: Guard, event: Event) -> None:
     async def take_mount_off_the_host() -> None:
         if complaint := await trio.to_thread.run_sync(unmount, guard.footprint.fusermount, guard.footprint.mountpoint):
-            guard.report_fault(f"{complaint}. Run `guardfs doctor`.")
+            guard.report_fault(tr("{complaint}. Run `guardfs doctor`.", complaint=complaint))
         else:
             guard.footprint.tell_janitor(MOUNTED="")
 

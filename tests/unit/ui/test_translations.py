@@ -7,9 +7,22 @@ from pathlib import Path
 
 import pytest
 
-from guardfs.base import places, settings
+from guardfs.base import errors, places, settings
 from guardfs.base.language import catalogue, language
 from guardfs.cli.main import MODULES, main
+
+SENTENCE = r"\b[A-Z][a-z]* [a-z]+\b.*[.?]$"
+SHOWING = {"say", "print", "input", "report_fault", *(name for name in vars(errors) if name.endswith("Error"))}
+ENGLISH = {
+    "api/approver.py": "for the programmer's log",
+    "cli/hook.py": "blocking a call must not depend on loading a catalogue",
+    "cli/main.py": "says that the locale cannot spell a text",
+    "frontends/mcp/builtin_tools.py": "for the model",
+    "frontends/mcp/results.py": "for the model",
+    "frontends/mcp/server.py": "for the model",
+    "hooks/config_entries.py": "marks a file as guardfs's own",
+    "hooks/supply.py": "describes an extension to its agent",
+}
 
 
 def templates():
@@ -31,6 +44,33 @@ def test_each_template_has_a_translation_with_the_same_placeholders():
     assert len(used) > 100
     assert used - set(catalogue()) == set()
     assert [text for text in used if placeholders(text) != placeholders(catalogue()[text])] == []
+
+
+def untranslated(path):
+    """Sentences, and words given to an error or a message, that neither go through `tr` nor have a translation."""
+    tree = ast.parse(path.read_text())
+    skipped, shown = set(), set()
+    for node in ast.walk(tree):
+        name = getattr(node.func, "id", getattr(node.func, "attr", "")) if isinstance(node, ast.Call) else ""
+        if isinstance(node, ast.Expr | ast.JoinedStr):  # a docstring, or the parts of a text
+            skipped.update(ast.iter_child_nodes(node))
+        elif name == "tr":
+            skipped.add(node.args[0])
+        elif name in SHOWING or (name == "ValueError" and path.parent.name in ("schema", "hooks")):
+            shown.update(node.args)
+    for node in ast.walk(tree):
+        parts = node.values if isinstance(node, ast.JoinedStr) else [node] if isinstance(node, ast.Constant) else []
+        text = "".join(part.value if isinstance(getattr(part, "value", 0), str) else "X" for part in parts)
+        is_prose = re.search(r"[a-z]{2} [a-z]{2}", text) if node in shown else re.search(SENTENCE, text)
+        if is_prose and node not in skipped and text not in catalogue():
+            yield text
+
+
+def test_no_message_stays_english():
+    package = Path(places.PACKAGE_DIR)
+    found = {str(path.relative_to(package)): list(untranslated(path)) for path in package.rglob("*.py")}
+    assert {name: texts for name, texts in found.items() if texts and name not in ENGLISH} == {}
+    assert [name for name in ENGLISH if not found[name]] == []
 
 
 @pytest.mark.parametrize("subcommand", [[], *([name] for names in MODULES.values() for name in names)], ids=str)
