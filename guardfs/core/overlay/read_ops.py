@@ -40,6 +40,8 @@ def handler(
     async def answering(self: Self, /, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
         try:
             return await operation(self, *arguments, **keywords)
+        except FUSEError:  # from a handler that this one extends
+            raise
         except OSError as error:
             raise FUSEError(errno.EOPNOTSUPP if error.errno == errno.ENOSYS else error.errno or errno.EIO) from None
         except Exception as error:
