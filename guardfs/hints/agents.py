@@ -16,9 +16,14 @@ _PACKAGES = {
     "@mariozechner/pi-coding-agent": "pi",
     "opencode-ai": "opencode",
     "@opencode/cli": "opencode",
+    "@qwen-code/qwen-code": "qwen",
+    "@github/copilot": "copilot",
+    "cline": "cline",
+    "aider-chat": "aider",
 }
 _OTHER_NAMES = {"opencode2": "opencode"}
-_LAUNCHERS = frozenset({"env", "node", "nodejs", "bun", "npx", "bunx", "pnpx", "npm", "pnpm", "yarn", "exec", "dlx"})
+LAUNCHERS = frozenset({"env", "node", "nodejs", "bun", "npx", "bunx", "pnpx", "npm", "pnpm", "yarn", "exec", "dlx"})
+LAUNCHERS |= {"python", "python3", "uvx"}
 
 
 def profile_for(command: Sequence[str]) -> str | None:
@@ -38,7 +43,7 @@ def find_agent(command: Sequence[str]) -> tuple[str, int] | None:
     """
     for position, word in enumerate(command):
         name = os.path.basename(word)
-        if name in _LAUNCHERS or word.startswith("-") or "=" in word.partition("/")[0]:
+        if name in LAUNCHERS or word.startswith("-") or "=" in word.partition("/")[0]:
             continue
         if (name := _OTHER_NAMES.get(name, name)) in profile_names():
             return name, position

@@ -16,6 +16,7 @@ from guardfs.core.policy.rules import Decision
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import SHELLS, Actor, Process
 from guardfs.git.layout import find_repository
+from guardfs.hints.state_folders import state_task
 from guardfs.hints.temp_names import is_temp_name
 
 _ONLY_MAKE_A_FOLDER = frozenset({"mkdir", "mktemp"})
@@ -45,6 +46,7 @@ def task_of(actor: Actor, policy: Policy, change: Change, decision: Decision) ->
     return (
         _repository_data(processes, policy, change.paths[-1])
         or repository_top(actor.lineage[0], policy, change.paths[-1])
+        or state_task(actor, policy, change)
         or _new_folder(actor.lineage, change)
         or _two_names(actor.lineage, policy, change)
     )
