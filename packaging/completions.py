@@ -8,6 +8,7 @@ from pathlib import Path
 import shtab
 
 from guardfs.cli.main import build_parser
+from guardfs.core.policy.loading import profile_names
 
 FILES = {
     "bash": "bash-completion/completions/guardfs",
@@ -29,6 +30,8 @@ def mark_arguments(parser: argparse.ArgumentParser) -> None:
         if isinstance(action, argparse._SubParsersAction):
             for subparser in action.choices.values():
                 mark_arguments(subparser)
+        elif action.dest == "profile":
+            action.choices = profile_names()
         elif action.nargs != 0 and (completer := _BY_PLACEHOLDER.get(action.metavar or action.dest.upper())):
             action.complete = completer
 

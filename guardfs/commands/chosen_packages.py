@@ -26,6 +26,7 @@ _MAX_SERVER_WORDS = 200
 _SERVER_TABLES = ("mcpServers", "mcp_servers", "mcp")
 _PROJECT_SETTINGS = (
     ".mcp.json .codex/config.toml .gemini/settings.json .cursor/mcp.json .pi/mcp.json opencode.json opencode.jsonc"
+    " .qwen/settings.json .github/mcp.json"
 )
 # A variable that moves an agent's folder, that folder in the home, and patterns for its files that name servers.
 _USER_SETTINGS = (
@@ -36,6 +37,9 @@ _USER_SETTINGS = (
     ("PI_CODING_AGENT_DIR", ".pi/agent", "mcp.json"),
     ("XDG_CONFIG_HOME", ".config", "opencode/opencode.json*"),
     ("OPENCODE_CONFIG_DIR", ".config/opencode", "opencode.json*"),
+    ("QWEN_HOME", ".qwen", "settings.json extensions/*/qwen-extension.json"),
+    ("COPILOT_HOME", ".copilot", "mcp-config.json"),
+    ("CLINE_DIR", ".cline", "data/settings/cline_mcp_settings.json"),
     ("", ".cursor", "mcp.json"),
 )
 _JSON_COMMENT = r'("(?:[^"\\]|\\.)*+")|//[^\n]*|/\*(?:[^*]|\*(?!/))*+(?:\*/)?|,(?=\s*+[}\]])'

@@ -18,8 +18,9 @@ from guardfs.schema.tools import Tool
 MAX_EXPANSIONS = 1000
 MAX_GLOB_SEGMENTS = 64
 KeyCheck = Literal[
-    "mcp-servers", "codex-config", "gemini-login", "pi-login", "pi-settings", "opencode-login", "opencode-config"
-]
+    "mcp-servers", "codex-config", "gemini-login", "pi-login", "pi-settings", "opencode-login", "opencode-config",
+    "qwen-login", "qwen-settings", "copilot-config", "cline-providers",
+]  # fmt: skip
 ContentCheck = Literal["git-config", "git-worktree-config", "git-commondir", "git-file", KeyCheck]
 VerdictWord = Literal["allow", "ask", "deny"]
 
@@ -84,7 +85,7 @@ class PathRule(StrictModel):
 
 
 class KeyTable(StrictModel):
-    format: Literal["json", "toml"] = "json"
+    format: Literal["json", "commented-json", "toml"] = "json"
     allow: Globs = Field(default_factory=list)
     ask: Globs = Field(default_factory=list)
     ask_unless_empty: Globs = Field(default_factory=list)

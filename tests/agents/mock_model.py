@@ -25,6 +25,8 @@ class MockModel:
                 events = model._events(self.path, request)
                 self.send_response(400 if events is None else 200)
                 whole = events and request.get("tools") and not request.get("stream") and _unstreamed(events)
+                if events and "choices" in events[0] and not request.get("stream"):
+                    whole = {"choices": [each | {"message": each["delta"]} for each in events[0]["choices"]]}
                 self.send_header("Content-Type", "application/json" if whole else "text/event-stream")
                 self.end_headers()
                 if whole:

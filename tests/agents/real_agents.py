@@ -6,7 +6,7 @@ from pathlib import Path
 
 MODULES = Path(__file__).parent / "clients" / "node_modules"
 # Read as the tests are collected, because the fixtures clear guardfs's variables.
-_EVERY = "pi,claude,codex,gemini,opencode1,opencode2"
+_EVERY = "pi,claude,codex,gemini,opencode1,opencode2,qwen,copilot,aider,cline"
 CHOSEN = os.environ.get("GUARDFS_TEST_AGENTS", "pi,claude,codex").replace("all", _EVERY).split(",")
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.agents import more_agents
 from tests.agents.mock_model import MockModel
 from tests.agents.real_agents import CHOSEN, save
 from tests.agents.stock_agents import AGENTS, SECRET_PART
@@ -53,7 +54,7 @@ class Desk:
             self.screen = terminal([*NAMESPACE, *helper, *SHELL], tmux=True, size=(120, 140))
             with server.accept()[0] as connection:
                 self.model = MockModel(socket.socket(fileno=socket.recv_fds(connection, 1, 1)[1][0]))
-        self.agent = AGENTS[name](home, self.model)
+        self.agent = (AGENTS | more_agents.AGENTS)[name](home, self.model)
         save(scratch / "bin/bwrap", f'#!/bin/sh\nexec {shlex.join(NO_CAPABILITIES)} {shutil.which("bwrap")} "$@"\n')
         (scratch / "bin/bwrap").chmod(0o755)
         self.agent.environment |= {"TERM": "tmux-256color", "PATH": f"{scratch}/bin:{self.agent.environment['PATH']}"}
@@ -64,7 +65,7 @@ class Desk:
         self.screen.send(f"clear; . {self._scratch}/start; echo ended with $?", "Enter")
         self.wait(lambda: re.search(self.agent.ready, self.screen.text()) or pending(), "the agent's screen")
 
-    def say(self, text):
+    def say(self, text, was_heard=None):
         def is_typed():
             if text not in self.screen.text():  # an agent drops what is typed while it starts
                 self.screen.send("-l", text)
@@ -76,7 +77,7 @@ class Desk:
         self.wait(
             lambda: "Downloading" not in self.screen.text() or "Failed" in self.screen.text(), "end of pi's start"
         )
-        self.enter(lambda: text in json.dumps(self.model.last_request), "request to the model")
+        self.enter(was_heard or (lambda: text in json.dumps(self.model.last_request)), "request to the model")
 
     def enter(self, has_acted, what):
         """Presses Enter until the agent acts on it. opencode 2 can drop it while it starts."""

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.e2e.harness import PYTHON
 from tests.e2e.lived_in import write
 
 # State, login, settings.
@@ -93,3 +94,29 @@ def test_a_moved_settings_folder_is_guarded_like_the_usual_one(run, scratch, mon
         (str(scratch / "claude/settings.json"), "protected_path")
     ]
     assert (scratch / "claude/projects").is_dir()
+
+
+def test_qwens_save_through_a_backup_is_judged_by_its_keys(run, home):
+    write(home, {".qwen/settings.json": "{}"})
+    save = (
+        "open('settings.json.tmp', 'w').write('{}'); os.rename('settings.json', 'settings.json.orig'); "
+        "os.rename('settings.json.tmp', 'settings.json')"
+    )
+    saves = [save.format(json.dumps(each)) for each in ({"$version": 4}, {"$version": 4, "hooks": {"a": 1}})]
+    script = "; ".join(["import os", f"os.chdir('{home}/.qwen')", *saves])
+
+    result = run([PYTHON, "-ISc", script], "--profile", "qwen", answer="deny")
+
+    assert paths_asked(result, home) == [".qwen/settings.json"]
+    assert [path.name for path in (home / ".qwen").iterdir()] == ["settings.json"]
+    assert json.loads((home / ".qwen/settings.json").read_text()) == {"$version": 4}
+
+
+def test_copilots_hooks_ask_while_the_rest_of_its_folder_stays_native(run, home, workspace):
+    write(workspace, {".github/hooks/a.json": "{}", "ci.yml": ""})
+    script = "import os; os.rename('ci.yml', '.github/ci.yml'); open('.github/hooks/a.json', 'w')"
+
+    result = run([PYTHON, "-ISc", script], answer="deny")
+
+    assert paths_asked(result, home) == ["proj/.github/hooks/a.json"]
+    assert (workspace / ".github/ci.yml").exists()

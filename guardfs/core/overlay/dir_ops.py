@@ -17,6 +17,8 @@ from guardfs.core.overlay.intents import Intent, Judge
 from guardfs.core.overlay.read_ops import handler
 from guardfs.core.overlay.staging import callers_umask, put_copy_in_place
 from guardfs.core.overlay.write_ops import FORWARDED_FLAGS, WriteOps, file_info
+from guardfs.core.policy.settings_keys import key_rules
+from guardfs.core.process.tree import Actor
 from guardfs.core.secrets.token_files import content_of, overwrite
 
 
@@ -32,9 +34,8 @@ class Overlay(WriteOps):
             return judge.create(self.nodes.path_in(parent, name), stat.S_IFREG, flags)
 
         actor, path = self.authorizer.processes.actor(ctx.pid), self.nodes.path_in(parent, name)
-        stages = self.authorizer.hints.is_temp_file(actor, path, flags, mode) and self.authorizer.would_ask(
-            ctx.pid, plan
-        )
+        is_temp_file = self.authorizer.hints.is_temp_file(actor, path, flags, mode) or self._saves_settings(actor, path)
+        stages = is_temp_file and self.authorizer.would_ask(ctx.pid, plan)
         if stages and (staged := self._stage(parent, name, mode, flags, ctx, unwanted=False)):
             return staged
         try:
@@ -176,7 +177,13 @@ class Overlay(WriteOps):
         if any(name in (parent.overrides or ()) and not self.staging.named(parent, name) for parent, name in ends):
             await self.authorizer.refuse_if_denied(ctx.pid, plan)
             raise OSError(errno.EBUSY, "a mount of the sandbox lies beneath it")
-        with await self.authorizer.admit(ctx.pid, plan, bounce_at) as authorization:
+        try:
+            admitted = await self.authorizer.admit(ctx.pid, plan, bounce_at)
+        except DiscardError:
+            if exchange or not self._is_judged_by_keys(self.nodes.path_in(old_parent, old_name)):
+                raise
+            return  # the file stays, so that the new content which follows its backup is judged against it
+        with admitted as authorization:
             source, target = self.nodes.fd(old_parent), self._real_folder(new_parent)
             for parent, name in ends:
                 self._remember_tokens(parent, name)
@@ -198,6 +205,14 @@ class Overlay(WriteOps):
         for parent, name in ends[not exchange :]:
             with suppress(OSError):
                 self.nodes.forget(self.nodes.find(parent, name)[0], 0)
+
+    def _saves_settings(self, actor: Actor, path: str) -> bool:
+        """Whether a new file begins the save of one that is judged by its keys, which are not known until it lands."""
+        saved = self.authorizer.hints.saved_by(actor, path, exclusive=False)
+        return saved is not None and self._is_judged_by_keys(saved)
+
+    def _is_judged_by_keys(self, path: str) -> bool:
+        return key_rules(self.authorizer.policy, self.authorizer.policy.judge_write(path).content) is not None
 
     @handler
     async def link(self, inode: int, new_parent_inode: int, new_name: bytes, ctx: RequestContext) -> EntryAttributes:

@@ -16,6 +16,7 @@ MAX_JUDGED_BYTES = 16 << 20
 WRITTEN_IN_PLACE = frozenset(
     {"git-worktree-config", "git-commondir", "git-file", "mcp-servers", "gemini-login"}
     | {"pi-login", "pi-settings", "opencode-login", "opencode-config"}
+    | {"qwen-login", "qwen-settings", "copilot-config", "cline-providers"}
 )
 
 _ROUTINE_GIT_KEYS = r"""(?x)

@@ -16,7 +16,7 @@ from guardfs.core.policy.anchoring import Anchors
 from guardfs.core.policy.rules import Document, Layer, Table
 from guardfs.core.policy.verdicts import Policy
 
-_BASE_URL = r"""(?i)base_?url"?\s*[=:]\s*["'](https?://[^"'\s]+)"""
+_BASE_URL = r"""(?i)(?:base_?url|api[-_]base)"?\s*[=:]\s*["']?(https?://[^"'\s]+)"""
 
 
 class HostDecision(NamedTuple):

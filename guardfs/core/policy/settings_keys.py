@@ -12,6 +12,8 @@ from guardfs.core.policy.verdicts import Policy
 Key = tuple[str, ...]
 UNREADABLE = (ValueError, TypeError, LookupError, RecursionError)
 _ABSENT: Any = object()
+# Printable ASCII only: readers disagree on which other characters end a comment.
+_LEADING_COMMENTS = re.compile(r"(?://[ -~]*\r?\n)*")
 
 
 class Edit(NamedTuple):
@@ -38,6 +40,7 @@ class KeyRules:
             return [pattern.split(".") for table in tables for pattern in table.get(name, ())]
 
         self._is_toml = any(table.get("format") == "toml" for table in tables)
+        self._has_comments = any(table.get("format") == "commented-json" for table in tables)
         self._allow, self._ask, self._ask_unless_empty = map(patterns, ("allow", "ask", "ask_unless_empty"))
         self._ask_matching = [
             (pattern.split("."), expression, table in shipped)
@@ -57,7 +60,8 @@ class KeyRules:
         if not (applied := [edit for edit in edits if _apply(settings, edit)]):
             return content
         if not self._is_toml:  # a lone surrogate becomes JSON's own escape for it
-            return json.dumps(settings, indent=2, ensure_ascii=False).encode(errors="backslashreplace")
+            text = self._comments(content.decode("utf-8-sig")) + json.dumps(settings, indent=2, ensure_ascii=False)
+            return text.encode(errors="backslashreplace")
         import tomlkit  # keeps the comments
 
         document = tomlkit.parse(content.decode("utf-8-sig"))
@@ -99,12 +103,18 @@ class KeyRules:
         patterns = (*self._allow, *self._ask, *self._ask_unless_empty, *(each for each, *_ in self._ask_matching))
         return _matches(key, [pattern[: len(key)] for pattern in patterns if len(pattern) > len(key)])
 
+    def _comments(self, text: str) -> str:
+        """The lines of comment at the start, in a format that has them."""
+        found = _LEADING_COMMENTS.match(text) if self._has_comments else None
+        return found[0] if found else ""
+
     def _parse(self, content: bytes) -> Table:
         text = content.decode("utf-8-sig")
         if self._is_toml:
             import tomllib
 
             return tomllib.loads(text)
+        text = text.removeprefix(self._comments(text))
         settings = json.loads(text or "{}", parse_constant=int)  # `int` refuses NaN, as the agents do
         if not isinstance(settings, dict):
             raise TypeError("the settings are not an object")

@@ -86,7 +86,7 @@ def test_a_fifo_in_place_of_the_projects_file_does_not_stall(workspace):
 
 
 def test_an_unknown_profile_lists_the_known_ones(workspace):
-    with pytest.raises(UsageError, match="claude, codex, gemini, opencode, pi"):
+    with pytest.raises(UsageError, match="aider, claude, cline, codex, copilot, gemini, opencode, pi, qwen"):
         load_policy([str(workspace)], profile="../protected/git")
 
 
@@ -99,6 +99,11 @@ def test_an_unknown_profile_lists_the_known_ones(workspace):
         ("pnpm dlx opencode-ai", "opencode"),
         ("env A=/b pi", "pi"),
         ("node /usr/lib/node_modules/@anthropic-ai/claude-code/cli.js", "claude"),
+        ("npx @qwen-code/qwen-code@latest", "qwen"),
+        ("npx -y @github/copilot", "copilot"),
+        ("npx cline@latest", "cline"),
+        ("python3 -m aider", "aider"),
+        ("uvx --from aider-chat aider", "aider"),
         ("cat claude", None),
         ("npm install @openai/codex", None),
         ("npx opencode-ai-helper", None),
