@@ -14,7 +14,7 @@ SHELLS = {
     "fish": ("fish --no-config", "source {share}/fish/vendor_completions.d/guardfs.fish"),
 }
 COMPLETED = {
-    "guardfs run --profile qw": "guardfs run --profile qwen",
+    "run --profile qw": "run --profile qwen",
     "doc": "doctor",
     "run --no-e": "run --no-exec-gate",
     "run --workspace-mode ov": "run --workspace-mode overlay",
