@@ -29,7 +29,7 @@ def milliseconds(run, argv, pause):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=12)
     parser.add_argument("--files", type=int, default=5000)
     parser.add_argument("--pause", type=float, default=0.6, help="so long that no two commands share a checkpoint")
     parser.add_argument("--no-peers", action="store_true")
