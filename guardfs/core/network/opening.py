@@ -11,6 +11,7 @@ import h11
 import trio
 
 from guardfs.base.hosts import Destination, destination_of_url, normal_host, split_port
+from guardfs.base.kernel import memfd_create
 from guardfs.base.language import tr
 from guardfs.core.network.authority import Certificates, identity_for
 from guardfs.core.network.channel import Channel, TlsChannel
@@ -78,7 +79,7 @@ def _is_hashed(folder: str) -> bool:
 
 def _load(content: bytes, load: Callable[[str], None]) -> None:
     """`ssl` takes a key only from a file, and only with a file does it let other threads run."""
-    with open(os.memfd_create("pem", os.MFD_CLOEXEC), "wb") as file:
+    with open(memfd_create("pem"), "wb") as file:
         file.write(content)
         file.flush()
         load(f"/proc/self/fd/{file.fileno()}")
