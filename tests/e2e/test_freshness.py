@@ -79,6 +79,27 @@ def test_host_and_sandbox_commit_in_turn_and_none_is_lost(start, home):
     assert (home / "tree/0").read_text() == "inside\noutside\n" * 12
 
 
+def test_git_sees_the_settings_hooks_and_merge_that_the_host_has_just_made(start, home, workspace):
+    write(home / "tree", {str(number): "" for number in range(200)})
+    make_repository(home, workspace)
+    look = "git config a.b; git rev-parse -q --verify MERGE_HEAD | wc -l; git commit -q --allow-empty -m next"
+    _, turn = converse(start, look)
+    assert [turn(), turn()] == ["0\n", "0\n"]
+    write(workspace / ".git", {"hooks/pre-commit": "#!/bin/sh\necho hook; exit 1\n"})
+    on_host("chmod +x .git/hooks/pre-commit; git config a.b c; git rev-parse HEAD^ > .git/MERGE_HEAD", workspace)
+    assert turn() == "c\n1\nhook\n"
+    on_host("rm -r .git/hooks .git/MERGE_HEAD; git config --unset a.b", workspace)
+    assert turn() == "0\n"
+
+
+def test_an_inner_sandbox_keeps_its_mount_on_a_name_that_was_missing(start, home, workspace):
+    write(home / "tree", {str(number): "" for number in range(200)})
+    make_repository(home, workspace)
+    inner = "bwrap --bind / / --ro-bind README $PWD/.git/MERGE_MSG sh -c '/bin/true; /bin/cat .git/MERGE_MSG'"
+    _, turn = converse(start, f"[ -e .git/MERGE_MSG ] || {inner}")
+    assert turn() == "first\n"
+
+
 def test_a_read_only_folder_is_native_and_hides_its_secrets_and_sockets(run, home):
     write(home / "lib", {"a": "text", "app/.env": "secret"})
     with socket.socket(socket.AF_UNIX) as server:

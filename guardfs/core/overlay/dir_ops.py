@@ -23,6 +23,9 @@ from guardfs.core.secrets.token_files import content_of, overwrite
 
 
 class Overlay(WriteOps):
+    def note_made(self, parent: Node, name: bytes) -> None:
+        """Called once a request has made a file, folder or symlink."""
+
     @handler
     async def create(
         self, parent_inode: int, name: bytes, mode: int, flags: int, ctx: RequestContext
@@ -58,6 +61,7 @@ class Overlay(WriteOps):
         node = self.nodes.register(parent, name, found)
         self.nodes.give_fd(node, os.open(proc_path(fd), os.O_PATH))
         authorization.note_new_name()
+        self.note_made(parent, name)
         file = self.track(fd, node, flags, ctx.pid, authorization)
         if not self.locks.take(node, fd, flags):  # a program on the host locked the new file first
             self._close(fd)
@@ -122,6 +126,7 @@ class Overlay(WriteOps):
         with authorization, callers_umask(ctx.umask):
             make(self._real_folder(parent))
         authorization.note_new_name()
+        self.note_made(parent, name)
         return self.entry(parent, name)
 
     @handler

@@ -63,7 +63,7 @@ class CachingOverlay(Overlay):
         try:
             node, entry = self._remembered(parent, name, locate=True)
         except FileNotFoundError:
-            if not self.dentries.is_toolchain(parent, name):
+            if not self.dentries.remembers_missing(parent, name):
                 raise
             self.dentries.note(parent, name, None)
             entry = EntryAttributes()  # inode 0: there is no such name
@@ -71,6 +71,9 @@ class CachingOverlay(Overlay):
             return entry
         node.lookups += 1
         return entry
+
+    def note_made(self, parent: Node, name: bytes) -> None:
+        self.dentries.note_made(parent, name)
 
     def current_attributes(self, node: Node, found: os.stat_result) -> EntryAttributes:
         is_steady = node.kind == stat.S_IFDIR or (found.st_nlink == 1 and not changed_lately(found))

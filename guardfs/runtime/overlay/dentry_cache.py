@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import pyfuse3
 import trio
@@ -19,6 +20,7 @@ from guardfs.base import kernel
 from guardfs.base.paths import is_within_any, segments
 from guardfs.core.overlay.inodes import ROOT_ID, Node, NodeTable, proc_path
 from guardfs.hints.stderr_notice import filesystem_of
+from guardfs.runtime.overlay.git_names import IN_GIT_FOLDER, SteadyNames
 
 REMEMBERED_SECONDS = 60  # bounds what inotify cannot report, such as a time that a write through `mmap` has moved
 MAX_WATCHES = 4096
@@ -41,19 +43,20 @@ Reach = dict[bytes, "Reach"] | None
 
 
 class Folder:
-    __slots__ = ("entries", "is_ordinary", "names", "reach", "watched")
+    __slots__ = ("entries", "is_ordinary", "names", "reach", "steady", "watched")
 
     def __init__(self, reach: Reach) -> None:
         self.reach = reach
         self.watched = False
         self.is_ordinary: bool | None = None  # whether its names may be remembered outside a toolchain
+        self.steady: SteadyNames | None = None  # in a git folder, the few that may be
         self.names: dict[bytes, int] = {}  # what the kernel was told: a node's id, or 0 for none
         self.entries: dict[bytes, tuple[Node, pyfuse3.EntryAttributes, float]] = {}  # replies, and until when they hold
 
 
 class DentryCache:
     """Names in `toolchains` are always remembered, missing ones too. Unless `shared` is None, so are the names in
-    all other folders but those, in which both sides work in turn, and git's.
+    all other folders but those, in which both sides work in turn. Of a git folder, only some are.
     """
 
     def __init__(
@@ -86,7 +89,9 @@ class DentryCache:
             folder = folder or self.folders.setdefault(parent.id, Folder({}))
             if folder.is_ordinary is None:
                 folder.is_ordinary = self._is_ordinary(parent)
-            if not folder.is_ordinary:
+                if not folder.is_ordinary and self._is_git_folder(parent) and self._is_local(parent):
+                    folder.steady = IN_GIT_FOLDER
+            if not folder.is_ordinary and not (folder.steady and name in folder.steady.present):
                 return False
         assert folder is not None
         return self._room > 0 and (name in (parent.overrides or ()) or self._watch(parent, folder))
@@ -94,6 +99,17 @@ class DentryCache:
     def is_toolchain(self, parent: Node, name: bytes) -> bool:
         folder = self.folders.get(parent.id)
         return folder is not None and (folder.reach is None or name in folder.reach)
+
+    def remembers_missing(self, parent: Node, name: bytes) -> bool:
+        """For a name that `remembers` allowed."""
+        steady = self.folders[parent.id].steady
+        return name in steady.missing if steady else self.is_toolchain(parent, name)
+
+    def note_made(self, parent: Node, name: bytes) -> None:
+        """The kernel has made this name itself. Were it told to forget it, an inner sandbox's mount there would go."""
+        if (folder := self.folders.get(parent.id)) and folder.names.get(name) == 0:
+            del folder.names[name]
+            self._room += 1
 
     def note(self, parent: Node, name: bytes, node: Node | None) -> bool:
         """Record what `remembers` allowed. False for a folder that was not yet watched when it was looked at."""
@@ -107,6 +123,8 @@ class DentryCache:
         inner = self.folders.get(node.id)
         if inner is None:
             inner = self.folders[node.id] = Folder(None if folder.reach is None else folder.reach.get(name, {}))
+        if folder.steady:
+            inner.is_ordinary, inner.steady = False, folder.steady.present.get(name)
         was_watched = inner.watched
         if not pinned and (inner.reach != {} or self._is_local(node)):
             self._watch(node, inner)
@@ -138,6 +156,10 @@ class DentryCache:
             wanted = self._rounds_begun + self._has_events()
             self._progress.wait_for(lambda: self._rounds_done >= wanted, _CATCH_UP_SECONDS)
 
+    def is_caught_up(self) -> bool:
+        with self._progress:
+            return self._rounds_done == self._rounds_begun and not self._has_events()
+
     def _has_events(self) -> bool:
         if self._events is None:
             return False
@@ -152,9 +174,11 @@ class DentryCache:
         is_in_git = (
             above is not None and above.is_ordinary is False and node.parent is not None and not node.parent.overrides
         )
-        return not is_in_git and not all(
-            os.access(name, os.F_OK, dir_fd=node.fd, follow_symlinks=False) for name in ("HEAD", "objects")
-        )
+        return not is_in_git and not self._is_git_folder(node)
+
+    def _is_git_folder(self, node: Node) -> bool:
+        has = partial(os.access, mode=os.F_OK, dir_fd=self._nodes.fd(node), follow_symlinks=False)
+        return has("HEAD") and (has("objects") or has("commondir"))
 
     def _is_local(self, node: Node) -> bool:
         device = os.fstat(descriptor := self._nodes.fd(node)).st_dev

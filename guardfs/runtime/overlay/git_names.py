@@ -1,0 +1,32 @@
+"""The names in a git folder that the kernel may remember.
+
+A running program can see a remembered name a few milliseconds late. That would lose commits for whatever git reads
+under a lock and then replaces, so no ref is here, nor `HEAD`, `packed-refs`, `shallow`, the index, a log or a lock.
+Nor are the deeper folders of `refs` and `logs`, which git removes once they are empty.
+"""
+
+from typing import NamedTuple
+
+
+class SteadyNames(NamedTuple):
+    present: "dict[bytes, SteadyNames | None]"  # each folder has its own names
+    missing: frozenset[bytes] = frozenset()  # these may also be remembered as missing
+
+
+def _probed(names: bytes, **folders: SteadyNames) -> SteadyNames:
+    """`names` are those that git looks for at each turn, and that are mostly missing."""
+    return SteadyNames(
+        dict.fromkeys(names.split()) | {name.encode(): inner for name, inner in folders.items()},
+        frozenset(names.split()),
+    )
+
+
+_NONE = _probed(b"")
+_REFS = _probed(b"HEAD")  # git checks that no branch or tag has this name
+IN_GIT_FOLDER = _probed(
+    b"config config.worktree commondir MERGE_HEAD CHERRY_PICK_HEAD REVERT_HEAD MERGE_MSG SQUASH_MSG BISECT_LOG",
+    refs=_probed(b"HEAD", heads=_REFS, tags=_REFS, remotes=_REFS),
+    logs=_probed(b"", refs=_probed(b"", heads=_NONE, remotes=_NONE)),
+    info=_probed(b"exclude attributes grafts sparse-checkout"),
+    hooks=_probed(b"pre-commit prepare-commit-msg commit-msg post-commit post-index-change reference-transaction"),
+)
