@@ -102,7 +102,7 @@ class WriteOps(ReadOps):
             file = self.track(fd, node, flags, tid, authorization)
             file.view = view
         if not changing:
-            self._show_own_copy(file)
+            self._show_own_copy(file, os.fstat(fd))
         elif not judged and self.own_keys.drop(authorization.intent.change.path):
             # The writer must edit the host's content, so the kernel must forget the copy's size.
             pyfuse3.invalidate_inode(pyfuse3.InodeT(node.id), attr_only=True)
@@ -144,7 +144,7 @@ class WriteOps(ReadOps):
             node.pages = 0
             return await self.open_node(node, flags, ctx.pid)
         file = self.track(fd, node, flags, ctx.pid)
-        if self._show_own_copy(file):
+        if self._show_own_copy(file, found):
             return file_info(file)
         unchanged = found.st_ctime_ns == node.pages
         node.pages = 0 if changed_lately(found) else found.st_ctime_ns
@@ -164,9 +164,9 @@ class WriteOps(ReadOps):
                 os.close(fd)
         return fd if is_plain else None
 
-    def _show_own_copy(self, file: OpenFile) -> bool:
+    def _show_own_copy(self, file: OpenFile, found: os.stat_result) -> bool:
         """Points a file that was opened to read at the sandbox's own copy, if there is one."""
-        if (copy := self.own_keys.copy_of(file.node, os.fstat(file.fd))) is None:
+        if (copy := self.own_keys.copy_of(file.node, found)) is None:
             return False
         with open(memfd_create("own copy"), "wb") as memory:
             memory.write(copy)

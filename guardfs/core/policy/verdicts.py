@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from operator import attrgetter
 from typing import Any, Literal
 
@@ -87,8 +87,11 @@ class Policy:
         return is_within_any(path, self.private)
 
     def has_read_rule(self, path: str) -> bool:
-        names = (path, *originals_of(path))
-        return any("read" in rule.table for name in names for rule in matching(self.tree.states_at(name)))
+        for name in (path, *originals_of(path)):
+            for rule in matching(self.tree.states_at(name)):
+                if "read" in rule.table:
+                    return True
+        return False
 
     def judge_read(self, path: str, exempt: Exempt | None = None) -> Decision:
         """`exempt` says whether the acting program is one that a rule does not bind."""
@@ -194,11 +197,19 @@ class Policy:
 
 def originals_of(path: str) -> list[str]:
     """The paths that this one, by its name or a folder's, may be a backup of."""
+    folder, _, name = path.rpartition("/")
+    if not (_may_be_a_backup(folder) or _may_be_a_backup(name)):  # each open on the overlay comes here twice
+        return []
     if found := _EDITOR_FILE.search(path):
         # Vim puts a dot before a name that has none.
         names = [found[1]] if found[1] else [found[2], found[2][1:]]
         return [path[: found.start()] + name for name in names]
     return [path[: found.start()] + path[found.end() :] for found in _BACKUP_SUFFIX.finditer(path)]
+
+
+@lru_cache(maxsize=256)
+def _may_be_a_backup(part: str) -> bool:
+    return bool(_BACKUP_SUFFIX.search(part) or _EDITOR_FILE.search(part))
 
 
 def matching(states: Iterable[State[Rule]]) -> list[Rule]:

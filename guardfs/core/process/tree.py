@@ -47,6 +47,11 @@ class ByProcess(Generic[Value]):
         stored = self._stored.get(identity.pid)
         return stored[1] if stored and identity.start_ticks <= stored[0] else None
 
+    def latest(self, pid: int) -> Value | None:
+        """It may be the value of an earlier process that had this pid."""
+        stored = self._stored.get(pid)
+        return stored[1] if stored else None
+
     def of_pid(self, pid: int) -> Value | None:
         found = identify(pid) if pid in self._stored else None
         return self.get(found.identity) if found else None
@@ -122,6 +127,11 @@ class ProcessTree:
             self._shells.put(pid, True)
         is_long = len(launch.argv) > MAX_LAUNCH_WORDS
         self._launches.put(pid, launch._replace(argv=launch.argv[:MAX_LAUNCH_WORDS]) if is_long else launch)
+
+    def may_run(self, pid: int, name: str) -> bool:
+        """False unless the last program that was executed under this pid has that name. It reads nothing."""
+        launch = self._launches.latest(pid)
+        return launch is not None and launch.program.endswith(f"/{name}")
 
     def began_as_shell(self, process: Process) -> bool:
         return self.executed_a_shell(process) or bool(process.names & SHELLS)

@@ -19,6 +19,7 @@ from guardfs.base.language import tr
 from guardfs.base.text import printable
 from guardfs.core.overlay.inodes import Node, NodeTable
 from guardfs.core.process.procfs import is_interrupted
+from guardfs.core.process.tree import ProcessTree
 
 WAIT_SECONDS = 10
 _POLL_SECONDS = 0.005
@@ -35,15 +36,22 @@ class _Holding:
 
 
 class HostLocks:
-    """A lock belongs to a handle's own descriptor, so most files need no other."""
+    """A lock belongs to a handle's own descriptor, so most files need no other.
 
-    def __init__(self, nodes: NodeTable, report_fault: Callable[[str], None]) -> None:
-        self._nodes, self._report_fault = nodes, report_fault
+    Pass `processes` only if it hears of each exec.
+    """
+
+    def __init__(
+        self, nodes: NodeTable, report_fault: Callable[[str], None], processes: ProcessTree | None = None
+    ) -> None:
+        self._nodes, self._report_fault, self._processes = nodes, report_fault, processes
         self._holdings: dict[Node, _Holding] = {}
         self._refused_at: dict[int, float] = {}  # by thread
 
     def locks_readers(self, tid: int) -> bool:
         """Whether the thread is flock(1), which opens the file that it locks read-only."""
+        if self._processes and not self._processes.may_run(tid, "flock"):
+            return False
         try:
             fd = os.open(f"/proc/{tid}/comm", os.O_RDONLY)
             try:

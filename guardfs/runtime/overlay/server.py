@@ -72,7 +72,8 @@ async def serving_overlay(
     async with trio.open_nursery() as nursery:
         pauses, hints = Pauses(broker, nursery), ProgramHints()
         authorizer = Authorizer(policy, broker, guard.processes, pauses, guard.records, hints, before_change, tokens)
-        extras = Extras(HostLocks(nodes, report_fault), OwnKeys(policy, nodes), Unsaved)
+        locks = HostLocks(nodes, report_fault, guard.processes if guard.facts.exec_gate else None)
+        extras = Extras(locks, OwnKeys(policy, nodes), Unsaved)
         overlay = CachingOverlay(nodes, authorizer, extras, main_folder, hidden_folders(), report_fault)
         overlay.dentries = DentryCache(nodes, toolchains, nursery, shared, lambda: is_mounted(device))
         patch_loop(device)
