@@ -1,6 +1,7 @@
 """Pauses a flagged program as it starts.
 
-The gate's own thread lets the harmless ones go on. Only the rest reach the event loop.
+Waking a thread costs more than most verdicts do. So the listener's own thread lets a program go on if no rule knows
+it and nothing must be waited for. The gate's thread lets the other harmless ones go on. The rest reach the event loop.
 """
 
 import errno
@@ -36,7 +37,14 @@ from guardfs.execgate.agent_commands import AgentCommands
 from guardfs.execgate.drafted import stays_in_draft
 from guardfs.execgate.requests import command_request
 from guardfs.execgate.sandbox_view import SandboxView
-from guardfs.execgate.verdicts import classify_launch, destroyed_on_host, own_step, removed_outside, variables_read_by
+from guardfs.execgate.verdicts import (
+    classify_launch,
+    destroyed_on_host,
+    needs_classifier,
+    own_step,
+    removed_outside,
+    variables_read_by,
+)
 
 _GO_ON = 0
 _PRIVILEGE_RULE = "privilege"
@@ -46,6 +54,7 @@ class Checkpoints(Protocol):
     """The history of one workspace, which is told of each command before it starts."""
 
     def is_due(self) -> bool: ...
+    def is_surely_not_due(self) -> bool: ...
     def holds(self, path: str) -> bool: ...
     def before_command(self, command: str) -> None: ...
     def note_command(self, command: str) -> None: ...
@@ -76,6 +85,7 @@ class ExecGate:
     checkpoints: Sequence[Checkpoints]
     detector: TaskDetector
     catch_up: Callable[[], None]  # returns once the sandbox sees all that the host has changed
+    is_caught_up: Callable[[], bool] = lambda: False  # never waits
 
     def attach(self, listener: Listener) -> None:
         self._listener = listener
@@ -86,7 +96,17 @@ class ExecGate:
         self._screening, self._checkpointing = Worker("exec gate"), Worker("checkpoints before commands")
 
     def screen(self, notification: Notification) -> None:
-        """Returns at once, so that the listener's thread never waits for the overlay or a checkpoint."""
+        """For the listener's thread, which never waits for the overlay or a checkpoint."""
+        self._refuse_on_error(self._screen_here_if_quick, notification)
+
+    def _screen_here_if_quick(self, notification: Notification) -> None:
+        # Only this thread gives the gate's thread work, so the two never screen at once.
+        if self._screening.is_idle and self.is_caught_up():
+            self._screen(notification, may_wait=False)
+        else:
+            self._screen_later(notification)
+
+    def _screen_later(self, notification: Notification) -> None:
         self._screening.submit(partial(self._refuse_on_error, self._screen, notification))
 
     def _refuse_on_error(self, step: Callable[..., None], notification: Notification, *arguments: object) -> None:
@@ -96,12 +116,16 @@ class ExecGate:
             self._listener.answer(notification, errno.EACCES)
             self._on_loop(self._report, error)
 
-    def _screen(self, notification: Notification) -> None:
-        self.catch_up()
+    def _screen(self, notification: Notification, may_wait: bool = True) -> None:
+        if may_wait:
+            self.catch_up()
         reader = self._reader
         try:
             launch, pid = reader.read(notification), pid_of(notification.tid)
             real_program, failure = self.view.find_program(launch.program)
+            if not may_wait and needs_classifier(self.classifier, launch, real_program):
+                self._screen_later(notification)
+                return
             if names := variables_read_by(self.classifier, launch, real_program):
                 launch = launch._replace(variables=reader.variables(notification, names))
         except PermissionError as error:
@@ -112,11 +136,21 @@ class ExecGate:
             return
         report = classify_launch(self.classifier, launch, real_program)
         is_recorded = not failure and self.checkpoints
-        if is_recorded and (line := self._commands.line_of(pid, launch, bool(report.findings))) is not None:
+        line = self._commands.line_of(pid, launch, bool(report.findings)) if is_recorded else None
+        if line is None or (not report.findings and self._note_if_not_due(pid, line)):
+            self._pass_or_judge(notification, pid, launch, report, failure)
+        else:
             arguments = notification, pid, launch, report, line
             self._checkpointing.submit(partial(self._refuse_on_error, self._take_checkpoints, *arguments))
-        else:
-            self._pass_or_judge(notification, pid, launch, report, failure)
+
+    def _note_if_not_due(self, pid: int, line: str) -> bool:
+        """Records a command that needs no checkpoint, if that is known without waiting."""
+        if not self._checkpointing.is_idle or not all(each.is_surely_not_due() for each in self.checkpoints):
+            return False
+        for checkpoints in self.checkpoints:
+            checkpoints.note_command(line)
+        self.checkpoints[0].note_process(pid, line)
+        return True
 
     def _pass_or_judge(
         self, notification: Notification, pid: int, launch: Launch, report: Report, failure: int | None = None

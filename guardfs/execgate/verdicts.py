@@ -27,11 +27,15 @@ _GIT_WITH_CHILDREN = frozenset(
 )
 
 
+def needs_classifier(classifier: Classifier, launch: Launch, real_program: str) -> bool:
+    names = (launch.program, real_program, launch.argv[0])
+    return not _has_no_rule(classifier, names) or "/dev/" in "".join(launch.argv)
+
+
 def classify_launch(classifier: Classifier, launch: Launch, real_program: str) -> Report:
     """The strictest report under any name that the program goes by."""
     strictest = _NOTHING
-    names = (launch.program, real_program, launch.argv[0])
-    if _has_no_rule(classifier, names) and "/dev/" not in "".join(launch.argv):
+    if not needs_classifier(classifier, launch, real_program):
         return strictest
     for argv in _spellings(launch, real_program):
         report = classifier.classify_argv(argv, launch.cwd, dict(launch.variables))

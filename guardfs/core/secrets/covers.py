@@ -67,11 +67,12 @@ class Covers:
         self._waiting: set[str] = set()
         self._writers: dict[str, int] = {}  # the thread that last changed each such file
         self._has_ended = False
+        self._stamps: list[int] | None = None  # of the real files, before the last refresh that did all its work
 
     def refresh(self) -> None:
         """Returns once every file with tokens is covered. Raises `OSError` if one cannot be."""
         with self._lock:
-            self.is_busy = False
+            self.is_busy, self._stamps = False, None
             for _ in range(_MAX_ROUNDS):
                 self._waiting |= self._files.take()
                 self._follow_moves()
@@ -79,8 +80,23 @@ class Covers:
                     break
             else:
                 raise OSError(errno.EAGAIN, tr("{path} keeps changing", path=printable(min(self._waiting))))
+            stamps = self._present_stamps()
             for path, cover in self._covers.items():
                 self._synchronize(path, cover)
+            self._stamps = None if self.is_busy or self._waiting else stamps
+
+    def is_fresh(self) -> bool:
+        """Whether `refresh` would surely have nothing to do. It never waits."""
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            return self._stamps == self._present_stamps() and self._files.is_quiet()
+        finally:
+            self._lock.release()
+
+    def _present_stamps(self) -> list[int]:
+        """They show what raises no event: a removal, and a write whose file is still open."""
+        return [os.fstat(cover.fd).st_ctime_ns for cover in self._covers.values()]
 
     def end(self) -> None:
         """Once the sandbox has ended: lands what is left."""

@@ -70,6 +70,14 @@ class ProjectFiles:
         paths, self._unreported = paths | self._unreported, set()
         return paths
 
+    def is_quiet(self) -> bool:
+        """Whether `take` would surely find nothing."""
+        if self._inotify < 0 or self._polled or self._unreported or not self._searched.issuperset(self.roots):
+            return False
+        poller = select.poll()
+        poller.register(self._inotify, select.POLLIN)
+        return not poller.poll(0)
+
     def include(self, path: str) -> None:
         """Adds a file that goes by another name, as a link's target does."""
         self._others.add(path)

@@ -52,9 +52,13 @@ class NewWorktrees:
         if is_lasting and request.makes_folder and request.path and os.path.dirname(request.path) not in self._approved:
             self._approved.add(request.path)
 
+    @property
+    def needs_refresh(self) -> bool:
+        return bool(self._approved)
+
     def refresh(self) -> None:
         """Call it before each program starts. Git starts one to fill a new worktree, so even that is native."""
-        if not self._approved:
+        if not self.needs_refresh:
             return
         with self._lock, suppress(GuardEndedError):
             for top, inode in list(self._native.items()):

@@ -1,6 +1,7 @@
 """Threads for the calls that must wait, so that the listener's own thread never does."""
 
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -17,12 +18,21 @@ class Worker:
 
     def __init__(self, name: str) -> None:
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self.submit = self._jobs.put
+        self._unfinished: deque[None] = deque()
         threading.Thread(target=self._work, name=name, daemon=True).start()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._unfinished
+
+    def submit(self, job: Callable[[], None]) -> None:
+        self._unfinished.append(None)
+        self._jobs.put(job)
 
     def _work(self) -> None:
         while True:
             self._jobs.get()()
+            self._unfinished.pop()
 
 
 def in_own_thread(job: Callable[[], None]) -> None:

@@ -162,9 +162,14 @@ class Recorder:
         with self._trying():
             if self._writes and self._last and (finished := self._finished(in_new_folders)):
                 with self._history.locked():
-                    self._scan(list(finished))
+                    if is_news := not all(map(self._has_come_and_gone, finished)):
+                        self._scan(list(finished))
                     self._writes.journal.release(finished)
-                self._has_seen_deletion |= not all(map(os.path.lexists, finished))
+                self._has_seen_deletion |= is_news and not all(map(os.path.lexists, finished))
+
+    def _has_come_and_gone(self, path: str) -> bool:
+        """As a lock file does. No scan would find a change there."""
+        return not os.path.lexists(path) and not self._history.entries.at(path, self._history.entries.current)
 
     def _finished(self, in_new_folders: bool = True) -> dict[str, Claim]:
         return self._writes.finished(self._open_files, in_new_folders) if self._writes and self._open_files else {}
@@ -224,6 +229,15 @@ class Recorder:
                 self._was_clean, self._taken_at = True, now
                 return False
             return not (is_in_burst and self._dirty.has_new_folder())  # which may hold any number of files
+
+    def is_surely_not_due(self) -> bool:
+        """Like `not is_due()`, but false where that would wait for a scan."""
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            return not self.is_due()
+        finally:
+            self._lock.release()
 
     def note_command(self, command: str) -> None:
         self._command_at = time.monotonic()

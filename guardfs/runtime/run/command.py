@@ -79,7 +79,8 @@ async def run_command(
         hidden = HiddenTokens(guard, overlay.tokens, view) if overlay.tokens else None
         if options.exec_gate:
             files = gate_files(guard, view, prepared.sources)
-            gate = gate_commands(guard, sandbox, view, unattended, partial(_catch_up, overlay, files, hidden))
+            catching_up = partial(_catch_up, overlay, files, hidden), partial(_is_caught_up, overlay, files, hidden)
+            gate = gate_commands(guard, sandbox, view, unattended, *catching_up)
             if prepared.draft:
                 from guardfs.runtime.run.draft import gate_layers
 
@@ -117,6 +118,13 @@ def _catch_up(overlay: CachingOverlay, files: FileGate, hidden: HiddenTokens | N
         files.layers.catch_up()
     if hidden:
         hidden.refresh()
+
+
+def _is_caught_up(overlay: CachingOverlay, files: FileGate, hidden: HiddenTokens | None) -> bool:
+    """Whether `_catch_up` would surely have nothing to do."""
+    if files.layers or files.worktrees.needs_refresh:
+        return False
+    return overlay.dentries.is_caught_up() and (hidden is None or hidden.is_fresh())
 
 
 @asynccontextmanager

@@ -18,7 +18,12 @@ from guardfs.runtime.run.unattended import Unattended
 
 
 def gate_commands(
-    guard: Guard, sandbox: Sandbox, view: SandboxView, unattended: Unattended | None, catch_up: Callable[[], None]
+    guard: Guard,
+    sandbox: Sandbox,
+    view: SandboxView,
+    unattended: Unattended | None,
+    catch_up: Callable[[], None],
+    is_caught_up: Callable[[], bool],
 ) -> ExecGate:
     argv: Any = sandbox.job["argv"]
     command = [os.fsdecode(word) for word in argv]
@@ -39,6 +44,7 @@ def gate_commands(
         guard.recorders,
         detector,
         catch_up,
+        is_caught_up,
     )
 
     def note_ready(event: Event) -> None:

@@ -64,6 +64,10 @@ class HiddenTokens:
         if self._copies and not self._has_ended:
             self._copies.refresh()
 
+    def is_fresh(self) -> bool:
+        """Whether `refresh` would surely have nothing to do. It never waits."""
+        return self._copies is None or (isinstance(self._copies, Covers) and self._copies.is_fresh())
+
     async def end(self) -> None:
         self._has_ended = True
         if self._copies:
