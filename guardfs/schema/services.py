@@ -20,6 +20,7 @@ class Service(StrictModel):
 
 class CredentialFile(StrictModel):
     paths: list[PathText]
+    endings: list[str] = Field(default_factory=list)
     pattern: str
     service: str | None = None
     encoding: Literal["url", "base64"] | None = None

@@ -16,4 +16,8 @@ def credential_files(home: str) -> list[tuple[str, Table]]:
 
 
 def entries_for(path: str, home: str) -> list[Table]:
-    return [entry for glob, entry in credential_files(home) if fnmatchcase(path, glob)]
+    return [entry for glob, entry in credential_files(home) if fnmatchcase(path, glob)] + entries_by_ending(path)
+
+
+def entries_by_ending(path: str) -> list[Table]:
+    return [entry for entry in table()["file"] if "endings" in entry and path.endswith(tuple(entry["endings"]))]

@@ -15,6 +15,7 @@ from guardfs.core.known_hosts.registries import expanded
 from guardfs.core.policy.anchoring import Resolver
 from guardfs.core.policy.globs import ANY_DEPTH, Glob, GlobTree, is_literal, parse_glob, plain_start
 from guardfs.core.policy.verdicts import originals_of
+from guardfs.core.secrets.finding import entries_by_ending
 
 _MAX_SCRIPT_BYTES = 1 << 20
 _INODES_SECONDS = 1
@@ -51,7 +52,7 @@ class TokenPaths:
 
     def __init__(self, home: str) -> None:
         self._home = home
-        self._link_targets: dict[str, TokenFile] = {}
+        self._found: dict[str, TokenFile] = {}  # the targets of links, and files that count by their content
         self._inodes: dict[tuple[int, int], TokenFile] = {}
         self._inodes_expire = 0.0
 
@@ -64,7 +65,11 @@ class TokenPaths:
                 return file if file.name else file._replace(name=each)
             if is_project_file(each.rpartition("/")[2]) and not any(part in each for part in _IN_PACKAGE):
                 return TokenFile(each)
-        return self._link_targets.get(path)
+        if path not in self._found and (entries := entries_by_ending(path)):
+            content = HOST.data(path, _MAX_SCRIPT_BYTES) or b""
+            if re.search(rb"://\S*@", content) and any(re.search(each["pattern"].encode(), content) for each in entries):
+                self._found[path] = TokenFile(path)
+        return self._found.get(path)
 
     def with_inode(self, found: os.stat_result) -> TokenFile | None:
         """The home's file of which this one is a hard link."""
@@ -80,7 +85,7 @@ class TokenPaths:
     def note_link(self, path: str) -> None:
         """A symlink with such a name makes its target such a file."""
         if file := self.at(path):
-            self._link_targets.setdefault(os.path.realpath(path), file._replace(is_listed=False))
+            self._found.setdefault(os.path.realpath(path), file._replace(is_listed=False))
 
     def beneath(self, folder: str) -> list[str]:
         """The home's files in a folder, which would lose their names if it moved."""
