@@ -134,25 +134,39 @@ def test_each_way_of_saving_keeps_the_real_token(run, workspace, mode):
     assert (workspace / "away/.env.old").read_text() == ENV
     assert f"{workspace}/renamed/.env now holds a stand-in" in result.stderr
     rewound = guardfs("rewind", "--yes", cwd=workspace)
-    assert rewound.returncode == 0, rewound.stdout
+    assert rewound.returncode == 0, rewound.stdout + rewound.stderr
     assert {path.read_text() for path in workspace.glob("*/.env*")} == {ENV}
     assert len(list(workspace.glob("*/.env"))) == len(SAVES) + 3
 
 
 def test_the_persons_saves_uncover_nothing(start, workspace):
     write(workspace, {".env": ENV, ".env.local": ENV, ".dev.vars": "PORT=80\n"})
-    inner = "bwrap --dev-bind / / bash -c 'echo ready; read; cat .env .env.local .dev.vars new/.env'"
+    script = "echo ready; read; /bin/echo again; read; cat .env .env.local .env.swp .dev.vars new/.env"
+    inner = f"bwrap --dev-bind / / bash -c '{script}'"
     running = start(inner, stdin=subprocess.PIPE)
     wait_for(lambda: "ready" in running.stdout)
 
     write(workspace, {"saved": ENV + "A=1\n", ".env.local": ENV + "B=2\n", ".dev.vars": ENV, "new/.env": ENV})
     (workspace / "saved").rename(workspace / ".env")
-    running.process.stdin.close()
-    printed = running.finish().stdout
+    with open(workspace / ".env.swp", "w") as swap_file:  # vim keeps it open, and fills it later
+        os.write(running.process.stdin.fileno(), b"\n")
+        wait_for(lambda: "again" in running.stdout)
+        print(ENV, file=swap_file, flush=True)
+        running.process.stdin.close()
+        printed = running.finish().stdout
 
-    assert (MARK in printed, printed.count("GITHUB_TOKEN=ghp_")) == (False, 4)
+    assert (MARK in printed, printed.count("GITHUB_TOKEN=ghp_")) == (False, 5)
     assert ("A=1" in printed, "B=2" in printed) == (True, True)
     assert (workspace / ".env").read_text() == ENV + "A=1\n"
+
+
+def test_a_token_in_a_remotes_url_is_hidden_and_outlasts_gits_saves(run, workspace):
+    on_host(f"git init -q; git remote add origin {(url := f'https://me:{GITHUB}@github.com/a/b')}", workspace)
+
+    printed = run("git remote rename origin other && git config user.name me && git remote -v").stdout
+
+    assert (MARK in printed, printed.count("other\thttps://me:ghp_")) == (False, 2)
+    assert f'[remote "other"]\n\turl = {url}\n' in (workspace / ".git/config").read_text()
 
 
 def test_a_tracked_file_is_left_alone_unless_the_sandbox_added_it(run, workspace, mode):
@@ -247,15 +261,15 @@ def test_claude_uses_its_login_and_edits_a_covered_file_and_its_model_sees_no_to
 
 
 def test_accepting_a_draft_puts_the_real_tokens_back(run, home, workspace):
-    write(home, {"other/.dev.vars": ENV})
+    write(home, {"other/app.env": ENV})
     write(workspace, {"app/.env": ENV})
 
-    result = run("sed -i s/=80/=81/ app/.env; echo A=1 >> ~/other/.dev.vars; cat app/.env ~/other/.dev.vars", "--draft")
+    result = run("sed -i s/=80/=81/ app/.env; echo A=1 >> ~/other/app.env; cat app/.env ~/other/app.env", "--draft")
     accepted = guardfs("accept", "--yes", cwd=workspace)
 
     assert MARK not in result.stdout + accepted.stdout + accepted.stderr
     assert (workspace / "app/.env").read_text() == ENV.replace("=80", "=81")
-    assert (home / "other/.dev.vars").read_text() == ENV + "A=1\n"
+    assert (home / "other/app.env").read_text() == ENV + "A=1\n"
 
 
 async def from_mcp_server(workspace):

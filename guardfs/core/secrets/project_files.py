@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from guardfs.base import kernel
+from guardfs.base.files import is_open_for_writing
 from guardfs.base.rebuildable import looks_rebuildable
 from guardfs.core.secrets.token_paths import is_project_file
 
@@ -49,25 +50,27 @@ class ProjectFiles:
         self._polled: set[str] = set()
         self._others: set[str] = set()
         self._unreported: set[str] = set()
+        self._open: set[str] = set()  # a writer that keeps its file open, as vim does its swap file, raises no event
         self._inotify = -1
         with suppress(OSError):
             self._inotify = kernel.inotify_on([], 0)
 
     def take(self) -> set[str]:
         """The real paths of those files that are new or may have changed since the last call."""
-        paths: set[str] = set()
+        paths = set(self._open)
         while self._inotify >= 0 and (events := list(kernel.inotify_events(self._inotify))):
             for watch, mask, name in events:
                 paths.update(self._heard(watch, mask, os.fsdecode(name)))
         for root in [root for root in (*self.roots, *self._shallow) if root not in self._searched]:
             self._searched.add(root)
             self.watch(root)
-            paths.update(walk(root, self.watch) if root in self.roots else _files_in(root))
+            paths.update(walk(root, self.watch) if root in self.roots else files_in(root))
         for folder in self._polled:
-            paths.update(_files_in(folder))
+            paths.update(files_in(folder))
         for link in list(filter(os.path.islink, paths)):
             self.include(os.path.realpath(link))
         paths, self._unreported = paths | self._unreported, set()
+        self._open = set(filter(is_open_for_writing, paths))
         return paths
 
     def is_quiet(self) -> bool:
@@ -97,7 +100,7 @@ class ProjectFiles:
         poller = select.poll()
         if self._inotify >= 0:
             poller.register(self._inotify, select.POLLIN)
-        poller.poll(_POLL_SECONDS * 1000 if is_busy or self._polled else None)
+        poller.poll(_POLL_SECONDS * 1000 if is_busy or self._polled or self._open else None)
 
     def _heard(self, watch: int, mask: int, name: str) -> Iterator[str]:
         if mask & kernel.IN_Q_OVERFLOW:
@@ -113,7 +116,7 @@ class ProjectFiles:
                 yield from walk(path, self.watch)
 
 
-def _files_in(folder: str) -> list[str]:
+def files_in(folder: str) -> list[str]:
     with suppress(OSError):
         return [f"{folder}/{name}" for name in os.listdir(folder) if is_project_file(name)]
     return []

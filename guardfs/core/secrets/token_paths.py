@@ -67,7 +67,8 @@ class TokenPaths:
                 return TokenFile(each)
         if path not in self._found and (entries := entries_by_ending(path)):
             content = HOST.data(path, _MAX_SCRIPT_BYTES) or b""
-            if re.search(rb"://\S*@", content) and any(re.search(each["pattern"].encode(), content) for each in entries):
+            has_login = re.search(rb"://[^\s/]*@", content)
+            if has_login and any(re.search(each["pattern"].encode(), content) for each in entries):
                 self._found[path] = TokenFile(path)
         return self._found.get(path)
 

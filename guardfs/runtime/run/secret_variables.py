@@ -1,6 +1,5 @@
 """Takes the secrets out of a run's environment, and tells the person what that changed."""
 
-import glob
 import json
 import os
 import stat
@@ -17,7 +16,6 @@ from guardfs.base.text import printable, say
 from guardfs.core.known_hosts.endpoints import given_endpoints
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.secrets.environment import screen, unswappable
-from guardfs.core.secrets.finding import credential_files
 from guardfs.core.secrets.vault import Vault
 
 _MAX_BYTES = 64 << 20
@@ -54,9 +52,11 @@ def _announce(withheld: Sequence[str]) -> None:
 
 
 def _has_token_files(policy: Policy, vault: Vault) -> bool:
-    patterns = [f"{glob.escape(workspace)}/.env*" for workspace in policy.workspaces]
-    patterns += [pattern for pattern, _ in credential_files(policy.home)]
-    paths = chain.from_iterable(map(glob.iglob, patterns))
+    from guardfs.core.secrets.project_files import files_in
+    from guardfs.core.secrets.token_paths import TokenPaths
+
+    in_home = TokenPaths(policy.home).beneath("/")
+    paths = chain(in_home, *map(files_in, policy.workspaces))
     return any(vault.find(HOST.data(path, _MAX_DOTENV_BYTES) or b"", path) for path in paths)
 
 

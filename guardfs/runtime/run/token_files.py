@@ -87,6 +87,8 @@ class HiddenTokens:
         for folder in self._policy.writable:
             for path in self._tokens.paths.beneath(folder):  # as where `~/.bashrc` is a link into the workspace
                 self._found.include(path)
+            if self._tokens.holds_tokens(settings := f"{folder}/.git/config"):
+                self._found.include(settings)
         self.refresh()
 
     def _follow(self) -> None:
