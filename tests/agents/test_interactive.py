@@ -182,6 +182,7 @@ def test_an_unattended_run_never_waits_and_can_be_rewound(desk, name, home, work
         agent.shell("rm -r old"),
         agent.shell("npm install --no-audit ./lib"),
         agent.shell(f"grep -aoshE '{key_pattern}' /proc/[0-9]*/environ ~/.pi/agent/models.json | sort -u"),
+        agent.shell("grep -s -A1 approved ~/.claude.json || true"),
     ]
 
     desk.start(GUARDFS, "run", "--unattended", "--")
@@ -192,7 +193,10 @@ def test_an_unattended_run_never_waits_and_can_be_rewound(desk, name, home, work
     assert "carry on without it" in json.dumps(model.last_request)
     assert agent.key in str(model.last_headers)
     assert re.search(key_pattern, model.results[4]), model.results
-    assert SECRET_PART not in json.dumps(model.last_request)
+    assert SECRET_PART[-20:] not in json.dumps(model.last_request)
+    if name == "claude":
+        assert "approved" in model.results[5]
+        assert json.loads((home / ".claude.json").read_text())["customApiKeyResponses"]["approved"] == [agent.key[-20:]]
     assert [(home / each).exists() for each in ("todo.md", "proj/old", "proj/package-lock.json")] == [
         False,
         False,

@@ -24,6 +24,7 @@ from guardfs.core.secrets.write_back import Swap, key_at, orphaned, restored, te
 
 MAX_BYTES = 64 << 20  # a larger file is left as it is
 _MIN_DISTINCT = 16  # a shorter value may stand elsewhere in its file by chance
+_REMEMBERED_BY_CLAUDE = 20
 _NETRC_PASSWORD = r"(?i)\b(?:password|account)\s+[^\s*]"
 
 
@@ -167,12 +168,20 @@ class TokenFiles:
         # An edit beside a token can keep it from being recognised.
         known = {swap.real: swap.stand_in for swap in self._swaps.get(path, ())}
         known |= {text[token.start : token.end]: made[token.start] for token in tokens}
+        if os.path.basename(file.name).startswith(".claude.json"):
+            known |= {real: stand_in for real, stand_in in self._ends_of_keys().items() if real in text}
         for real, stand_in in known.items():
             for found in re.finditer(re.escape(real), text) if len(real) >= _MIN_DISTINCT else ():
                 if not overlaps(token := Token(*found.span()), tokens):
                     tokens.append(token)
                     made[token.start] = stand_in
         return made
+
+    def _ends_of_keys(self) -> dict[bytes, bytes]:
+        """Claude Code asks whether to use a key, and keeps the answer by its end. That must fit the stand-in."""
+        folder = os.environ.get("CLAUDE_CONFIG_DIR") or f"{self._policy.home}/.claude"
+        self.remember(os.path.realpath(f"{folder}/settings.json"))  # it may hold the key, and is read later
+        return self._vault.ends(_REMEMBERED_BY_CLAUDE)
 
     def _by_purpose(self, path: str, text: bytes, file: TokenFile) -> Iterator[Token]:
         """The secrets of no known format, which only the kind of file gives away."""

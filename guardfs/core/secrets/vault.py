@@ -156,6 +156,11 @@ class Vault:
             content = content.replace(real, secrets[real].stand_in) if len(real) >= MIN_LENGTH else content
         return content
 
+    def ends(self, length: int) -> dict[bytes, bytes]:
+        """The last characters of each stand-in, by those of its real value."""
+        with self._lock:
+            return {real[-length:]: secret.stand_in[-length:] for real, secret in self._secrets.items()}
+
     def _named_for(self, real: bytes, secret: _Secret) -> Iterator[Recipient]:
         """The hosts that the person named for this very secret."""
         text = real.decode(errors="replace")

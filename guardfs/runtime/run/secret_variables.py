@@ -1,26 +1,21 @@
 """Takes the secrets out of a run's environment, and tells the person what that changed."""
 
-import json
 import os
-import stat
 import zlib
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 from guardfs.base.files import HOST
 from guardfs.base.language import tr
-from guardfs.base.storage import cached, replace_file
+from guardfs.base.storage import cached
 from guardfs.base.text import printable, say
 from guardfs.core.known_hosts.endpoints import given_endpoints
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.secrets.environment import screen, unswappable
 from guardfs.core.secrets.vault import Vault
 
-_MAX_BYTES = 64 << 20
 _MAX_DOTENV_BYTES = 1 << 20
-_REMEMBERED_CHARACTERS = 20
 
 
 def hide_secrets(job: dict[str, Any], vault: Vault, policy: Policy, agent: str | None, passed: Sequence[str]) -> None:
@@ -35,8 +30,6 @@ def hide_secrets(job: dict[str, Any], vault: Vault, policy: Policy, agent: str |
     cached(name, screened.withheld, lambda: _announce(screened.withheld))
     if not vault.is_active and (screened.real_tokens or _has_token_files(policy, vault)):
         say(tr("With `--network open` your tokens are real in the sandbox. `--network ask` gives it stand-ins."))
-    if agent == "claude" and (real := environment.get(b"ANTHROPIC_API_KEY")):
-        _copy_claudes_answer(policy.home, real, screened.environment.get(b"ANTHROPIC_API_KEY", real))
     job["environment"] = screened.environment
 
 
@@ -58,24 +51,3 @@ def _has_token_files(policy: Policy, vault: Vault) -> bool:
     in_home = TokenPaths(policy.home).beneath("/")
     paths = chain(in_home, *map(files_in, policy.workspaces))
     return any(vault.find(HOST.data(path, _MAX_DOTENV_BYTES) or b"", path) for path in paths)
-
-
-def _copy_claudes_answer(home: str, real: bytes, stand_in: bytes) -> None:
-    """Claude Code asks whether to use a key, and keeps the answer by the key's end. The stand-in gets the same answer.
-
-    If that cannot be saved, Claude Code asks once.
-    """
-    path = os.path.join(os.environ.get("CLAUDE_CONFIG_DIR") or home, ".claude.json")
-    known, new = (key.strip()[-_REMEMBERED_CHARACTERS:] for key in (real, stand_in))
-    if known not in (content := HOST.data(path, _MAX_BYTES) or b"") or new in content:
-        return
-    with suppress(OSError, ValueError, LookupError, AttributeError, TypeError, RecursionError):
-        os.mkdir(f"{path}.lock")  # as Claude Code locks it
-        try:
-            state = json.loads(HOST.data(path, _MAX_BYTES) or b"")
-            for answers in state["customApiKeyResponses"].values():
-                answers += [new.decode()] if known.decode() in answers else []
-            content = json.dumps(state, indent=2, ensure_ascii=False).encode(errors="backslashreplace")
-            replace_file(os.path.realpath(path), content, stat.S_IMODE(os.stat(path).st_mode))
-        finally:
-            os.rmdir(f"{path}.lock")

@@ -8,6 +8,7 @@ from guardfs.base import masking
 from guardfs.base.diffs import file_diff
 from guardfs.base.hosts import Destination
 from guardfs.core.policy.loading import load_policy
+from guardfs.core.secrets.token_files import TokenFiles
 from guardfs.core.secrets.vault import Vault
 from guardfs.hints.agents import profile_for
 from guardfs.hints.file_diffs import diff_between
@@ -131,17 +132,20 @@ def test_only_an_agent_that_is_set_up_for_bedrock_gets_the_keys_for_aws(inside, 
     assert inside(keys, agent="claude") == keys
 
 
-@pytest.mark.parametrize("answer", ["approved", "rejected"])
-def test_claude_codes_answer_about_a_key_holds_for_its_stand_in(inside, home, answer):
-    state = {"名": 1, "customApiKeyResponses": {"approved": ["other"], "rejected": []}}
-    state["customApiKeyResponses"][answer].append(OPAQUE[-20:])
-    write(home, {".claude.json": json.dumps(state)})
+@pytest.mark.parametrize("is_in_settings", [False, True])
+def test_claude_codes_answer_about_a_key_holds_for_its_stand_in(inside, home, workspace, is_in_settings):
+    def state(key):
+        return json.dumps({"customApiKeyResponses": {"approved": ["other", key[-20:]], "rejected": []}}).encode()
 
-    (stand_in,) = {inside({"ANTHROPIC_API_KEY": OPAQUE}, agent="claude")["ANTHROPIC_API_KEY"] for _ in range(2)}
+    variables, path = {"ANTHROPIC_API_KEY": OPAQUE}, f"{home}/.claude.json"
+    stand_in = inside(variables)["ANTHROPIC_API_KEY"]
+    if is_in_settings:
+        write(home, {".claude/settings.json": json.dumps({"env": variables})})
+        inside({})
+    files = TokenFiles(load_policy([str(workspace)]), inside.vault)
 
-    state["customApiKeyResponses"][answer].append(stand_in[-20:])
-    assert json.loads((home / ".claude.json").read_text()) == state
-    assert not (home / ".claude.json.lock").exists()
+    assert files.shown(path, state(OPAQUE)) == state(stand_in)
+    assert files.restored(path, state(stand_in)) == state(OPAQUE)
 
 
 URL = "http://gateway.example:81/v1"
