@@ -6,6 +6,8 @@ import select
 
 from guardfs.base import kernel
 
+# Nobody but this kernel changes these, so inotify hears all.
+LOCAL_FILESYSTEMS = ("bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs")
 _CONTENT = kernel.IN_MODIFY | kernel.IN_CLOSE_WRITE | kernel.IN_ATTRIB
 _NAMES = kernel.IN_CREATE | kernel.IN_DELETE | kernel.IN_MOVED_FROM | kernel.IN_MOVED_TO
 _NEW_FOLDER = kernel.IN_CREATE | kernel.IN_ISDIR

@@ -18,6 +18,9 @@ from guardfs.compat.quick_imports import import_trio_and_pyfuse3
 _MODULES = (
     "guardfs.cli.main",
     "guardfs.cli.hook",
+    "guardfs.hooks.guarded",
+    "guardfs.hooks.unguarded",
+    "guardfs.history.checkpoints.hook_runs",
     "guardfs.cli.run",
     "guardfs.frontends.acp.recognition",
     "guardfs.runtime.run.supervisor",

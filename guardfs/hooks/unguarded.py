@@ -9,8 +9,8 @@ from guardfs.base import settings
 from guardfs.base.terms import Scope
 from guardfs.core.policy.loading import load_policy
 from guardfs.hints.agents import profile_for
-from guardfs.history.checkpoints.hook_runs import take_for_hook
 from guardfs.hooks.calls import Ruling, Stance, ToolCall
+from guardfs.hooks.checkpoint_call import CheckpointCall
 from guardfs.hooks.dialects import Event
 from guardfs.hooks.judge import CallJudge, reason, ruling_on
 from guardfs.hooks.workspaces import workspaces_of
@@ -27,6 +27,8 @@ class UnguardedCall:
         self._agent = agent
         self._session = event.session
         self._agent_can_ask = event.agent_can_ask
+        may_write = call.command is not None or call.writes or call.deletes
+        self._checkpoint = CheckpointCall(self.policy, agent, self._run, call.text if may_write else None)
         judge = CallJudge(self.policy)
         self.report = judge.report(call)
         self._enabled = not self.report.findings or settings.guard_enabled()
@@ -45,12 +47,8 @@ class UnguardedCall:
         digest = zlib.crc32(self._session.encode(errors="replace")) if self._session else os.getppid()
         return f"{self._agent}-{digest:08x}"
 
-    def _take_checkpoint(self) -> None:
-        may_write = self.call.command is not None or self.call.writes or self.call.deletes
-        take_for_hook(self.policy, self._agent, self._run, self.call.text if may_write else None)
-
     def first_look(self) -> Ruling:
-        self._take_checkpoint()
+        self._checkpoint.wait()
         if not self.report.findings:
             return Ruling(Stance.PASS)
         if (answer := self._broker.without_asking(handed_over=self._agent_can_ask)) is None:

@@ -10,9 +10,10 @@ import sys
 import time
 from contextlib import contextmanager
 
-from tests.bench.stage import GUARDFS, install_toolchains, make_project, make_tree, scratch_home
+from tests.bench.stage import GUARDFS, TESTS, install_toolchains, make_project, make_tree, scratch_home
 
 START = "start to exit"
+HOOKS = {"a hook": "small", "a hook in a large project": "proj"}  # each with its folder in the home
 RUST = "~/.rustup/toolchains/stable"
 # Each piece of work, and how often it is repeated inside one start of a sandbox.
 WORK = {
@@ -37,14 +38,16 @@ SHORT_WORK = (
     "Node in the home",
     "rustc in the home",
 )
-MORE_ROUNDS = {START: 4} | dict.fromkeys(SHORT_WORK, 3)  # these wander most
+# What --quick leaves out. Through bindfs with no cache, a round takes minutes.
+SLOW = ("copy", "build", "rustc in the home", "search a --read-only folder", "bindfs, no cache")
+MORE_ROUNDS = {START: 4} | dict.fromkeys(HOOKS, 4) | dict.fromkeys(SHORT_WORK, 3)  # these wander most
 # The work times itself after one warming turn, so the sandbox's start is left out.
 TIMED = """work() {{ {work}; }}; work >/dev/null || exit 9; start=$EPOCHREALTIME
 for ((turn = 0; turn < {turns}; turn++)); do work >/dev/null || exit 9; done; echo $start $EPOCHREALTIME"""
 
 
 @contextmanager
-def sandboxes(workspace):
+def sandboxes(workspace, releases):
     """Each way of running a command, as the words before it. None stands for a peer that is not installed."""
     home = workspace.parent
     mirrors = {workspace.parents[1] / f"mirror{seconds}": seconds for seconds in (1, 0) if shutil.which("bindfs")}
@@ -62,8 +65,10 @@ def sandboxes(workspace):
         "bindfs, no cache": [*plain, "--bind", home.with_name("mirror0"), home] if mirrors else None,
         "sandbox-runtime": shutil.which("srt") and ["srt", "--"],
         "Codex": shutil.which("codex") and ["codex", "sandbox", "-c", 'sandbox_mode="workspace-write"', "--"],
-        "guardfs": [GUARDFS, "run", "--prompt", "none", "--"],
     }
+    programs = {revision: str(TESTS.parent / "build/releases" / revision / "bin/guardfs") for revision in releases}
+    for way, program in (programs | {"guardfs": GUARDFS}).items():
+        ways[way] = [program, "run", "--prompt", "none", "--"] if os.path.exists(program) else None
     try:
         for mirror, seconds in mirrors.items():
             mirror.mkdir()
@@ -75,24 +80,44 @@ def sandboxes(workspace):
             subprocess.run(["fusermount3", "-uz", mirror], check=False)
 
 
+def is_guardfs(prefix):
+    return bool(prefix) and prefix[0].endswith("/guardfs")
+
+
+def environment_of(prefix):
+    """A release cannot read a later one's stores, so each has its own."""
+    if not is_guardfs(prefix) or prefix[0] == GUARDFS:
+        return None
+    own = os.path.expanduser(f"~/.{prefix[0].split('/')[-3]}")
+    return os.environ | {"XDG_STATE_HOME": f"{own}/state", "XDG_CACHE_HOME": f"{own}/cache"}
+
+
 def milliseconds(prefix, name):
     """None where the work fails in that sandbox."""
-    if name == START:
-        argv = [*prefix, "true"] if prefix else [sys.executable, "-c", "import json, socket"]
+    call, folder = "", os.path.expanduser(f"~/{HOOKS.get(name, 'proj')}")
+    if name not in WORK and not prefix:
+        argv = [sys.executable, "-c", "import json, socket"]
+    elif name == START:
+        argv = [*prefix, "true"]
+    elif name in HOOKS:
+        argv, tool = [prefix[0], "hook", "claude"], {"tool_name": "Bash", "tool_input": {"command": "git status"}}
+        call = json.dumps({"hook_event_name": "PreToolUse", "session_id": name, "cwd": folder, **tool})
     else:
         with open("timed.sh", "w") as script:
             script.write(TIMED.format(work=WORK[name][0], turns=WORK[name][1]))
         shutil.rmtree("copies", ignore_errors=True)
         os.mkdir("copies")
         os.sync()
-        if "--read-only" in name and prefix[:1] == [GUARDFS]:
+        if "--read-only" in name and is_guardfs(prefix):
             prefix = [*prefix[:-1], "--read-only", os.path.expanduser("~/library"), "--"]
         argv = [*prefix, "bash", "timed.sh"]
     began = time.perf_counter()
-    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600)
-    if done.returncode:
+    done = subprocess.run(
+        argv, input=call, cwd=folder, env=environment_of(prefix), capture_output=True, text=True, timeout=600
+    )
+    if done.returncode or (name in HOOKS and done.stdout):
         return None
-    if name == START:
+    if name not in WORK:
         return (time.perf_counter() - began) * 1000
     start, end = map(float, done.stdout.split()[-2:])
     return (end - start) * 1000 / WORK[name][1]
@@ -101,8 +126,11 @@ def milliseconds(prefix, name):
 def measure(ways, name, rounds):
     """For each way, the median time and the median ratio to the bare run of the same round."""
     present = [way for way in ways if ways[way] is not None]
-    samples = [{way: milliseconds(ways[way], name) for way in present} for _ in range(rounds)]
-    results = dict.fromkeys(ways, "missing")
+    results = dict.fromkeys(ways, "" if name in HOOKS else "missing")
+    if name in HOOKS:
+        present = [way for way in present if way == "bare" or is_guardfs(ways[way])]
+    warming = 3 if name in HOOKS else 0  # a session's first calls scan every file
+    samples = [{way: milliseconds(ways[way], name) for way in present} for _ in range(warming + rounds)][warming:]
     for way in present:
         pairs = [(each[way], each["bare"]) for each in samples]
         failed = any(None in pair for pair in pairs)
@@ -115,7 +143,7 @@ def cell(way, name, result):
     if isinstance(result, str):
         return result
     time_text, ratio_text = f"{result[0]:.0f} ms", f"{result[1]:.2f}×"
-    return time_text if way == "bare" else f"{time_text}, {ratio_text}" if name == START else ratio_text
+    return time_text if way == "bare" else f"{time_text}, {ratio_text}" if name not in WORK else ratio_text
 
 
 def plot(table, path):
@@ -123,7 +151,7 @@ def plot(table, path):
 
     pyplot.rcParams["svg.fonttype"] = "none"
     figure, axes = pyplot.subplots(figsize=(8, 5), layout="constrained")
-    for way, marker in zip(list(table[START])[1:], "s^>vDo", strict=False):
+    for way, marker in zip(list(table[START])[1:], "s^>vDoPX*", strict=False):
         points = [(row[way][1], name) for name, row in table.items() if not isinstance(row[way], str)]
         heights = [list(table).index(name) for _, name in points]
         style = {"s": 70, "color": "black"} if way == "guardfs" else {"s": 35, "alpha": 0.7}
@@ -144,19 +172,23 @@ def main():
     parser.add_argument("--work", action="append", help="only the work whose name holds this")
     parser.add_argument("--way", action="append", help="only this sandbox")
     parser.add_argument("--plot", type=os.path.abspath, help="write an SVG here (needs matplotlib)")
-    parser.add_argument("--other", type=os.path.abspath, help="also measure this guardfs program, such as a release")
+    parser.add_argument("--release", action="append", default=[], help="also this revision: see install-releases")
+    parser.add_argument("--quick", action="store_true", help=f"leave out: {'; '.join(SLOW)}")
     options = parser.parse_args()
-    names = [name for name in (START, *WORK) if not options.work or any(part in name for part in options.work)]
+    left_out = SLOW if options.quick else ()
+    names = [name for name in (START, *WORK, *HOOKS) if name not in left_out]
+    names = [name for name in names if not options.work or any(part in name for part in options.work)]
     with scratch_home() as workspace:
         make_project(workspace, options.files)
+        make_tree(workspace.parent / "small", 25)
         make_tree(workspace.parent / "tree", options.files)
         make_tree(workspace.parent / "library", options.files)
         if any(name.endswith(" in the home") and "tree" not in name for name in names):
             install_toolchains(workspace.parent)
         time.sleep(2)  # git and guardfs both distrust a file's times while they are fresh
-        with sandboxes(workspace) as ways:
-            ways = {way: words for way, words in ways.items() if way in ("bare", *(options.way or ways))}
-            ways |= {"other": [options.other, *ways["guardfs"][1:]]} if options.other else {}
+        with sandboxes(workspace, options.release) as ways:
+            wanted = {"bare", *options.release, *(options.way or ways)}.difference(left_out)
+            ways = {way: words for way, words in ways.items() if way in wanted}
             measure(ways, START, 1)
             print("| Work | " + " | ".join(ways) + " |\n" + "|---" * (len(ways) + 1) + "|")
             table = {}

@@ -131,6 +131,36 @@ def test_a_hook_with_no_guard_takes_checkpoints(workspace):
     assert (workspace / "a").read_text() == "kept"
 
 
+def test_hooks_in_a_large_workspace_miss_no_change_with_or_without_their_server(home, workspace):
+    def hook(command):
+        call = {"session_id": "one", "cwd": str(workspace), "tool_name": "Bash", "tool_input": {"command": command}}
+        done = guardfs("hook", "claude", input=json.dumps(call), cwd=workspace)
+        assert (done.stdout, done.stderr) == ("", "")
+
+    def server():
+        [address] = wait_for(lambda: list(home.glob(".local/state/guardfs/hook-servers/[!.]*")), "the server")
+        return address
+
+    write(workspace, {f"src/{number}": "" for number in range(1000)})
+    hook("ls 1")
+    hook("ls 2")
+    first = server().stat()
+    hook("ls 3")
+    write(workspace, {"new/deep/a": "1", "src/0": "edited"})
+    hook("ls 4")
+    write(workspace, {"new/deep/a": "2"})
+    (workspace / "src/1").unlink()
+    hook("ls 5")
+    assert os.path.samestat(first, server().stat())
+    server().unlink()
+    (workspace / "src/2").unlink()
+    hook("ls 6")
+    server().unlink()
+
+    rows = [(row["command"], row["added"], row["changed"], row["deleted"]) for row in checkpoints(workspace)]
+    assert rows == [("ls 3", 0, 0, 0), ("ls 4", 1, 1, 0), ("ls 5", 0, 1, 1), ("ls 6", 0, 0, 1)]
+
+
 def test_what_passes_a_limit_is_named_and_the_command_runs(run, home, workspace):
     write(home, {".config/guardfs/policy.toml": "[checkpoints]\nmax_files = 3\nmax_file_megabytes = 1\n"})
     (workspace / "big").write_bytes(bytes(2 << 20))

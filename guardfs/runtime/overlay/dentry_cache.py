@@ -17,6 +17,7 @@ import pyfuse3
 import trio
 
 from guardfs.base import kernel
+from guardfs.base.notifier import LOCAL_FILESYSTEMS
 from guardfs.base.paths import is_within_any, segments
 from guardfs.core.overlay.inodes import ROOT_ID, Node, NodeTable, proc_path
 from guardfs.hints.stderr_notice import filesystem_of
@@ -27,8 +28,6 @@ MAX_WATCHES = 4096
 _MAX_NAMES = 100_000
 _LOOKS_BEFORE_BUSY = 100  # a short run is spared inotify, whose closing takes longer than that many looks
 _CATCH_UP_SECONDS = 5
-# Nobody but this kernel changes these.
-_LOCAL_FILESYSTEMS = ("bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs")
 _CHANGES = (
     kernel.IN_MODIFY
     | kernel.IN_ATTRIB
@@ -183,7 +182,7 @@ class DentryCache:
     def _is_local(self, node: Node) -> bool:
         device = os.fstat(descriptor := self._nodes.fd(node)).st_dev
         if device not in self._local_devices:
-            self._local_devices[device] = filesystem_of(descriptor, os.getpid()) in _LOCAL_FILESYSTEMS
+            self._local_devices[device] = filesystem_of(descriptor, os.getpid()) in LOCAL_FILESYSTEMS
         return self._local_devices[device]
 
     def _watch(self, node: Node, folder: Folder) -> bool:
