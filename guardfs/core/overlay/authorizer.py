@@ -117,6 +117,10 @@ class Authorizer:
         self._observer = observer
         self._before_change = before_change
 
+    def announce(self, change: Change, tid: int) -> None:
+        """Tells the history that an admitted change has a further step, which is the same caller's."""
+        self._before_change(change, tid)
+
     async def admit(
         self, tid: int, plan: Plan, bounce_at: tuple[int, ...] = (), command: str | None = None
     ) -> Authorization:

@@ -11,6 +11,8 @@ from pyfuse3 import RENAME_EXCHANGE, RENAME_NOREPLACE, EntryAttributes, FileInfo
 
 from guardfs.base.kernel import renameat2
 from guardfs.base.language import tr
+from guardfs.base.terms import Operation
+from guardfs.core.approval.changes import Change
 from guardfs.core.overlay.authorizer import Authorization, DiscardError
 from guardfs.core.overlay.inodes import STAGED, Node, proc_path
 from guardfs.core.overlay.intents import Intent, Judge
@@ -198,7 +200,7 @@ class Overlay(WriteOps):
             elif authorization.intent.judged is None:
                 renameat2(source, old_name, target, new_name, flags)
                 for parent, name in ends[not exchange :]:
-                    self._restore_tokens(parent, name)
+                    self._restore_tokens(parent, name, ctx.pid)
             else:
                 mode = os.lstat(old_name, dir_fd=source).st_mode
                 self._land_judged(authorization.intent, mode, target, new_name, flags)
@@ -239,7 +241,7 @@ class Overlay(WriteOps):
             source, target = self.nodes.fd(node), self._real_folder(parent)
             if authorization.intent.judged is None:
                 os.link(proc_path(source), new_name, dst_dir_fd=target, follow_symlinks=True)
-                self._restore_tokens(parent, new_name)
+                self._restore_tokens(parent, new_name, ctx.pid)
             else:
                 self._land_judged(authorization.intent, os.fstat(source).st_mode, target, new_name, RENAME_NOREPLACE)
         authorization.note_new_name()
@@ -269,7 +271,7 @@ class Overlay(WriteOps):
                 self._land_judged(authorization.intent, os.fstat(node.fd).st_mode, folder, name, flags)
                 return
             self.staging.land(node, parent, name, replace=not flags & RENAME_NOREPLACE)
-            self._restore_tokens(parent, name)
+            self._restore_tokens(parent, name, tid)
             self.follow_move(authorization)
 
     def _remember_tokens(self, parent: Node, name: bytes) -> None:
@@ -281,7 +283,7 @@ class Overlay(WriteOps):
         file = self.tokens and self.tokens.paths.at(path := self.nodes.path_in(parent, name))
         return bool(self.tokens and file and file.agents and self.tokens.keeps_login(path, content_of(holder)))
 
-    def _restore_tokens(self, parent: Node, name: bytes) -> None:
+    def _restore_tokens(self, parent: Node, name: bytes, tid: int) -> None:
         """Puts the real values into a file that has just got this name. Its open handles go on seeing stand-ins."""
         if self.tokens is None or not self.tokens.paths.at(path := self.nodes.path_in(parent, name)):
             return
@@ -291,6 +293,7 @@ class Overlay(WriteOps):
             file.view = file.view if file.view and file.view.is_real else self.view_of(node, file.fd, 0)
         content = content_of(path) if node.kind == stat.S_IFREG else b""
         if (real := self.tokens.restored(path, content)) != content:
+            self.authorizer.announce(Change(Operation.WRITE, path), tid)
             # Another hard link must not get them.
             if writers := [file for file in handles if file.writable and found.st_nlink == 1]:
                 overwrite(writers[0].fd, real)

@@ -29,6 +29,7 @@ class FileCall(NamedTuple):
     flags: int = 0  # of an `open`
     link_text: str | None = None  # what a new symlink would point to
     by_descriptor: bool = False  # it names an open file, so it reaches that inode whatever has the name by then
+    on_overlay: bool = False  # the guard makes the change, and the caller gets its descriptor only afterwards
 
 
 class CallObserver:

@@ -27,6 +27,7 @@ class Claim(NamedTuple):
     time: float = 0  # by the monotonic clock
     stamp: int | None = None  # of what had the name before the call
     is_mode_only: bool = False  # the content is still not the run's
+    on_overlay: bool = False
 
 
 class Claims(NamedTuple):

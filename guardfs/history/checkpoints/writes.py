@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 
+from guardfs.base.files import is_open_for_writing
 from guardfs.base.paths import is_within
 from guardfs.base.rebuildable import CACHE_MARKERS
 from guardfs.core.syscalls.file_calls import Action, FileCall
@@ -78,14 +79,14 @@ class Writes:
     def claim(self, call: FileCall, command: Command, is_asked: bool) -> bool:
         """Returns whether it claimed a name. The claim of a call that waits for an answer does not lapse."""
         self.heard_at = now = time.monotonic()
-        names, has_claimed = _names(call), False
+        names, has_claimed, is_mode_only = _names(call), False, call.action is Action.SET_MODE
         is_tree = bool(call.target and any(found and stat.S_ISDIR(found.st_mode) for _, found in names))
         for path, found in names:
             if self.cache_above(path):
                 continue
             has_claimed = True
             since, stamp = math.inf if is_asked else now, stamp_of(found) if found else None
-            self.journal.add(path, Claim(command, is_tree, since, stamp, call.action is Action.SET_MODE))
+            self.journal.add(path, Claim(command, is_tree, since, stamp, is_mode_only, call.on_overlay))
             if not found and (is_tree or call.file_type == stat.S_IFDIR):
                 self._made.add(path)
         return has_claimed
@@ -101,7 +102,9 @@ class Writes:
             recent = time.monotonic() - _REPEAT_SECONDS
             claims = [(path, claim) for path, claim in claims if not recent < claim.time < math.inf]
         done = {path: claim for path, claim in claims if claim.time < lapsed or _stamp(path) != claim.stamp}
-        for path in open_files() if done else ():
+        # The overlay changes a file before /proc shows its writer's descriptor.
+        opening = [path for path, claim in done.items() if claim.on_overlay and is_open_for_writing(path)]
+        for path in open_files().union(opening) if done else ():
             done.pop(path, None)
             for folder in [each for each in ancestors(path) if each in done and done[each].is_tree]:
                 del done[folder]

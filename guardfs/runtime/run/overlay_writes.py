@@ -35,7 +35,7 @@ def hear_change(guard: Guard, observer: CallObserver, change: Change, tid: int) 
         else _ACTIONS.get(change.operation, Action.MODIFY if found else Action.CREATE)
     )
     replaced, file_type = _status(change.target) if change.target else None, stat.S_IFDIR * change.folder
-    call = FileCall(action, change.path, found, tid, change.target, replaced, file_type)
+    call = FileCall(action, change.path, found, tid, change.target, replaced, file_type, on_overlay=True)
     return partial(_keep, guard, observer, call) if observer.hear(call) else None
 
 
