@@ -140,7 +140,10 @@ def test_the_swap_works_behind_each_kind_of_the_persons_proxies(run, github, hom
 
 def test_plain_http_gets_it_only_at_the_persons_own_address(run, github, monkeypatch):
     monkeypatch.setenv("GITHUB_API_URL", "http://git.example.org")
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://203.0.113.5:81")  # this machine, by its address on the network
+    monkeypatch.setenv("OPENAI_API_KEY", key := TOKEN[4:].swapcase())
     monkeypatch.setenv("GITHUB_SERVER_URL", "http://localhost:8000")  # where the sandbox's own server listens
+    monkeypatch.setenv("GH_HOST", "http://rebound.example.org:8000")  # a name for the same place
     monkeypatch.setenv("HTTPS_PROXY", "http://proxy.example.com:3128")
     script = f"""{CURL} url=http://git.example.org/echo
         get --http2 $url $url
@@ -148,15 +151,23 @@ def test_plain_http_gets_it_only_at_the_persons_own_address(run, github, monkeyp
         get -p -x $HTTPS_PROXY http://other.example.net/echo -H 'Host: git.example.org'
         get http://six.example.org/echo -H 'Host: git.example.org'
         get $url -H 'Host: other.example.net'
-        {sys.executable} -c '{OWN_SERVER}' | {{ read; get -p -x $HTTPS_PROXY --noproxy '' $GITHUB_SERVER_URL; cat; }}"""
+        curl -sS -H "Authorization: $OPENAI_API_KEY" -o /dev/null $OPENAI_BASE_URL/echo
+        for own in $GITHUB_SERVER_URL $GH_HOST; do
+            {sys.executable} -c '{OWN_SERVER}' | {{ read; get -p -x $HTTPS_PROXY --noproxy '' $own; cat; }}
+        done"""
 
-    with serving(proxy, 3128), service("/nowhere", 80, address="2001:db8::10") as six:
-        result = run(script, *ALLOWED, "--allow-host", "localhost:8000")
+    with (
+        serving(proxy, 3128),
+        service("/nowhere", 80, address="2001:db8::10") as six,
+        service("/nowhere", 81, address="203.0.113.5") as laptop,
+    ):
+        result = run(script, *ALLOWED, "--allow-host", "localhost:8000", "--allow-host", "localhost:81")
 
     stand_in, lines = output(result)
     fake = f"Bearer {stand_in}"
-    assert lines == [*[fake] * 6, f"Authorization: {fake}"], result.stderr
+    assert lines == [fake] * 6 + [f"Authorization: {fake}"] * 2, result.stderr
     assert (logins(github.plain), logins(six)) == ([BEARER] * 3 + [fake] * 2, [fake])
+    assert logins(laptop) == [key]
 
 
 def test_what_cannot_be_swapped_says_so_and_names_the_way_out(run, github, home, monkeypatch):

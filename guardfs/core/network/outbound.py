@@ -2,14 +2,14 @@
 
 import select
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NoReturn, Protocol
 
 import trio
 
-from guardfs.base.hosts import LOCALHOST, Address, Destination, as_address, normal_host
+from guardfs.base.hosts import LOCALHOST, Address, Destination, as_address, is_this_machine, normal_host
 from guardfs.base.language import tr
 from guardfs.base.terms import Verdict
 from guardfs.base.text import printable
@@ -241,7 +241,13 @@ class _Connection:
             return False
         if site.host != self._destination.host and site.host in self._outbound.names.behind(self._caller.address):
             return as_address(self._server.getpeername()[0]) in await self._outbound.names.resolve(site.host)
-        return site == self._destination
+        is_own_address = self._destination.host == LOCALHOST and as_address(site.host) == self._caller.address
+        return site == self._destination or is_own_address
+
+    async def is_on_loopback(self, host: str) -> bool:
+        with suppress(OSError):  # only a proxy may know the name
+            return host == LOCALHOST or any(map(is_this_machine, await self._outbound.names.resolve(host)))
+        return False
 
     async def refuse_site(self, reason: str) -> None:
         await self._outbound.approver.refuse(self.site, self._actor, reason)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import trio
 
-from guardfs.base.hosts import LOCALHOST, Destination
+from guardfs.base.hosts import Destination
 from guardfs.base.language import tr
 from guardfs.core.network.authority import Certificates
 from guardfs.core.network.inspector import Inspector, is_request
@@ -48,16 +48,11 @@ class Swap:
 
     async def real_values(self, site: Destination, tls: bool) -> dict[bytes, bytes]:
         """By stand-in. A file's first read can add one, so ask anew for each request."""
-        if self.is_sandboxes(site):
-            return {}
         generation, known = self.vault.generation, self._known.get((site, tls))
         if known is None or known[0] != generation:
             pairs = await trio.to_thread.run_sync(self._look_up, site, tls, abandon_on_cancel=True)
             known = self._known[site, tls] = generation, pairs
         return known[1]
-
-    def is_sandboxes(self, site: Destination) -> bool:
-        return site.host == LOCALHOST and site.port in self.sandbox_ports
 
     def holds_stand_in(self, request: bytes) -> bool:
         """Whether a header ends in one, as that of a login does."""
@@ -92,6 +87,8 @@ class Judged(Protocol):
 
     def leads_only_to(self, site: Destination) -> Awaitable[bool]: ...
 
+    def is_on_loopback(self, host: str) -> Awaitable[bool]: ...
+
     def refuse_site(self, reason: str) -> Awaitable[None]: ...
 
     def warn(self, cause: str) -> None: ...
@@ -122,10 +119,10 @@ class Opener:
         message = await self._whole_head(swap, chunk)
         connection, site = self._connection, self._connection.site
         greeting = connection.inspector.greeting if message.startswith(b"\x16") else None
-        if not (greeting or is_request(message)):
+        if not (greeting or is_request(message)) or await self._is_sandboxes(swap, site):
             return message
         if not (pairs := await swap.real_values(site, bool(greeting))):
-            if not greeting and swap.holds_stand_in(message) and not swap.is_sandboxes(site):
+            if not greeting and swap.holds_stand_in(message):
                 connection.warn(_not_its_host())
             return message
         # These go on untouched, because they may need no token.
@@ -149,6 +146,10 @@ class Opener:
         self._is_opened.set()
         await self._explaining(swap, opened.send_requests(b"" if greeting else message.lstrip()))
         return None
+
+    async def _is_sandboxes(self, swap: Swap, site: Destination) -> bool:
+        """Whether a server in the sandbox may answer for a site, and would so learn the real value."""
+        return site.port in swap.sandbox_ports and await self._connection.is_on_loopback(site.host)
 
     async def _whole_head(self, swap: Swap, chunk: bytes) -> bytes:
         """Reads on until the message has named its site. Another protocol's first bytes are not kept waiting."""
@@ -179,7 +180,8 @@ class Opener:
         async def real_values(named: Destination) -> dict[bytes, bytes]:
             swap.accepts[connection.command, site] = True
             is_reached = named == site if is_tls else await connection.leads_only_to(named)
-            return await swap.real_values(named, is_tls) if is_reached else {}
+            is_outside = is_reached and not await self._is_sandboxes(swap, named)
+            return await swap.real_values(named, is_tls) if is_outside else {}
 
         channels = Channel(self._client, from_client), Channel(self._server, from_server)
         return OpenedConnection(*channels, site.port, real_values)
