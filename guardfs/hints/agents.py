@@ -23,7 +23,7 @@ _PACKAGES = {
 }
 _OTHER_NAMES = {"opencode2": "opencode"}
 LAUNCHERS = frozenset({"env", "node", "nodejs", "bun", "npx", "bunx", "pnpx", "npm", "pnpm", "yarn", "exec", "dlx"})
-LAUNCHERS |= {"python", "python3", "uvx"}
+PYTHON_LAUNCHERS = frozenset({"python", "python3", "uvx"})
 
 
 def profile_for(command: Sequence[str]) -> str | None:
@@ -43,8 +43,10 @@ def find_agent(command: Sequence[str]) -> tuple[str, int] | None:
     """
     for position, word in enumerate(command):
         name = os.path.basename(word)
-        if name in LAUNCHERS or word.startswith("-") or "=" in word.partition("/")[0]:
+        if name in LAUNCHERS | PYTHON_LAUNCHERS or word.startswith("-") or "=" in word.partition("/")[0]:
             continue
+        if not name.startswith("aider") and not PYTHON_LAUNCHERS.isdisjoint(map(os.path.basename, command[:position])):
+            break  # the other agents are no Python programs, so `python -m pi` is something else
         if (name := _OTHER_NAMES.get(name, name)) in profile_names():
             return name, position
         for package, profile in _PACKAGES.items():

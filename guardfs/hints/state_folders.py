@@ -17,9 +17,9 @@ from guardfs.core.approval.tasks import Extent, Reach, Task
 from guardfs.core.policy.anchoring import XDG_DEFAULTS
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.tree import SHELLS, Actor
-from guardfs.hints.agents import LAUNCHERS, find_agent
+from guardfs.hints.agents import LAUNCHERS, PYTHON_LAUNCHERS, find_agent
 
-_RUNNERS = LAUNCHERS | {"uv", "pipx", "tool", "run"}
+_RUNNERS = LAUNCHERS | PYTHON_LAUNCHERS | {"uv", "pipx", "tool", "run"}
 _NEED_A_VERB = frozenset({"npm", "pnpm", "yarn", "uv", "pipx", "tool"})  # their next word names no program
 _SUFFIX = r"-(cli|code|chat|agent)$"  # `acme-cli` often keeps its state in ~/.acme
 

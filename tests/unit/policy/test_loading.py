@@ -104,6 +104,7 @@ def test_an_unknown_profile_lists_the_known_ones(workspace):
         ("npx cline@latest", "cline"),
         ("python3 -m aider", "aider"),
         ("uvx --from aider-chat aider", "aider"),
+        ("python -m pi", None),
         ("cat claude", None),
         ("npm install @openai/codex", None),
         ("npx opencode-ai-helper", None),
