@@ -22,6 +22,8 @@ from guardfs.history.drafts.layers import Layer, is_opaque
 from guardfs.history.drafts.store import Draft
 from guardfs.history.drafts.versions import Versions, entry_of, on_disk
 
+_WORKTREE_LINE = rb"(?m)^\tworktree = .*$"
+
 
 class ChangeSet:
     """Each change goes from a path's merge base to the draft's version. It only reads, and needs no lock.
@@ -92,11 +94,14 @@ class ChangeSet:
             return decision.outside or not self._goes_with_a_folder(path)
         if new.is_folder:
             return bool(old)
-        if old is None and new.is_file and decision.content and decision.content.startswith("git-"):
+        if new.is_file and decision.content and decision.content.startswith("git-"):
             from guardfs.core.policy.contents import MAX_JUDGED_BYTES, is_harmless
 
-            content = self.read(new, MAX_JUDGED_BYTES)
-            return not is_harmless(decision.content, self.policy, path, b"", content)  # as `git init` writes it
+            before, after = (self.read(each, MAX_JUDGED_BYTES) if each else b"" for each in (old, new))
+            # As `git init` writes it, or as `git mv` does for a submodule, which would be broken without that.
+            if old is None or re.sub(_WORKTREE_LINE, b"", before) == re.sub(_WORKTREE_LINE, b"", after):
+                is_same_mode = old is None or old.mode == new.mode
+                return not (is_same_mode and is_harmless(decision.content, self.policy, path, before, after))
         return True
 
     def _put_tokens_back(self) -> None:

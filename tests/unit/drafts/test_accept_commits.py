@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 COMMIT = "echo agent > a; echo n > new; git add -A; git commit -qm agent"
@@ -85,3 +87,12 @@ def test_a_drafts_settings_run_nothing(repository, home):
     repository.accept()
     assert state(repository) == ["main", "agent", "base"]
     assert not (home / "ran").exists()
+
+
+def test_a_moved_submodule_works_but_one_that_points_outside_is_protected(repository):
+    repository.person("git -c protocol.file.allow=always submodule -q add ./ lib; git commit -qm lib")
+    repository.agent("mv lib x; mv x lib; git mv lib moved; git commit -qm moved")
+    assert repository.accept().is_finished
+    assert state(repository) == ["main", "moved", "lib", "base"]
+    repository.agent("git -C moved config core.worktree ../../../../notes")
+    assert [os.path.basename(step.path) for step in repository.plan().protected] == ["config"]
