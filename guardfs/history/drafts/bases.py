@@ -13,9 +13,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from guardfs.base.nofollow import opened_file, opened_parent
+from guardfs.base.rebuildable import CACHE_NAMES, OUTPUT_NAMES
 from guardfs.history.drafts.layers import Layer
 
 MAX_CONTENT_BYTES = 16 << 20  # a larger file is known by its size and time alone, and is not merged
+_SNIFFED_BYTES = 8000  # as git does, to tell text
 
 
 class Base(NamedTuple):
@@ -68,7 +70,8 @@ class Bases:
                 with opened_parent(path) as (folder, name):
                     status = os.lstat(name, dir_fd=folder)
                     found = Base(status.st_mode, status.st_size, status.st_mtime_ns)
-                    content = None if found[:3] == known[:3] else _content_of(folder, name, status)
+                    inner = path.removeprefix(layer.root)
+                    content = None if found[:3] == known[:3] else _content_of(folder, name, status, inner)
             except (FileNotFoundError, NotADirectoryError):
                 found, content = ABSENT, None
             if found[:3] != known[:3]:
@@ -113,10 +116,13 @@ class Bases:
         return index
 
 
-def _content_of(folder: int, name: str, status: os.stat_result) -> bytes | None:
+def _content_of(folder: int, name: str, status: os.stat_result, path: str) -> bytes | None:
+    """Dependencies and compiled output are not kept, or deleting them in a draft would fill the disk."""
     if stat.S_ISLNK(status.st_mode):
         return os.readlink(os.fsencode(name), dir_fd=folder)
-    if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_CONTENT_BYTES:
+    above = [] if ".git/" in path else path.split("/")[:-1]
+    if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_CONTENT_BYTES and CACHE_NAMES.isdisjoint(above):
         with suppress(PermissionError), opened_file(folder, name) as file:
-            return os.pread(file, status.st_size, 0)
+            if OUTPUT_NAMES.isdisjoint(above) or b"\0" not in os.pread(file, _SNIFFED_BYTES, 0):
+                return os.pread(file, status.st_size, 0)
     return None

@@ -28,13 +28,16 @@ class Versions:
         self._made: dict[bytes, bytes] = {}
 
     def base(self, path: str) -> Entry | None:
-        """One whose content was too big to keep has a gap."""
+        """Where its content was not kept, the real file stands for it until that changes. Then it has a gap."""
         if path in self.corrected_bases:
             return self.corrected_bases[path]
         if not (base := self._bases.get(path)).mode:
             return None
         if stat.S_ISDIR(base.mode):
             return Entry(base.mode & ~SET_ID)
+        real = on_disk(path) if base.length < 0 else None
+        if real and (real.mode, real.size, modified(real)) == (base.mode & ~SET_ID, base.size, base.modified):
+            return real
         gap = Gap.TOO_BIG if base.length < 0 else Gap.NONE
         return Entry(base.mode & ~SET_ID, base.size, _digest(_PINNED, base.modified, base.checksum, path), gap)
 

@@ -88,6 +88,17 @@ def test_a_new_folder_waits_with_its_protected_file(project):
     assert project.files() == {"app/.vscode/tasks.json": "{}\n"}
 
 
+def test_dependencies_and_compiled_output_get_no_copy_but_a_change_to_one_is_still_a_conflict(project):
+    project.person("mkdir node_modules build; seq 9 | tee node_modules/a node_modules/b build/text; cp /bin/sh build")
+    project.agent("rm node_modules/b build/sh; sed -i s/1/agent/ node_modules/a build/text")
+    kept = [path for path, base in Draft("d1").bases.all().items() if base.length >= 0]
+    project.person("sed -i s/9/me/ node_modules/b build/text")
+    assert kept == [str(project.top / "build/text")]
+    assert project.accept().left.keys() == {"node_modules/b"}
+    ends = {name: (text.split()[0], text.split()[-1]) for name, text in project.files().items()}
+    assert ends == {"node_modules/a": ("agent", "9"), "node_modules/b": ("1", "me"), "build/text": ("agent", "me")}
+
+
 def test_dependencies_crowd_no_edit_out_of_the_preview(project):
     project.person("mkdir node_modules; cd node_modules; touch 1 2 3")
     project.agent("echo x | tee own node_modules/1 node_modules/2 node_modules/4; rm node_modules/3")
