@@ -12,6 +12,7 @@ import httpx2
 import pytest
 
 from guardfs import __version__
+from tests.e2e.guide import follow_the_guide
 from tests.e2e.harness import PATIENCE, PYTHON, wait_for
 
 pytestmark = pytest.mark.timeout(600)
@@ -29,10 +30,10 @@ def succeed(*argv, **keywords):
 def pip_install(requirement, venv):
     succeed(PYTHON, "-m", "venv", "--without-pip", venv)
     succeed(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--no-compile", requirement)
-    return [venv / "bin/guardfs"]
+    return [venv / "bin/guardfs"], venv / "bin/python"
 
 
-def assert_does_its_job(guardfs, workspace):
+def assert_does_its_job(guardfs, python, workspace):
     home = workspace.parent
     command = [*guardfs, "run", "--prompt", "socket", "--timeout", str(PATIENCE), "--", "sh", "-c", SCRIPT]
     with subprocess.Popen(command, cwd=workspace, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as guard:
@@ -48,8 +49,7 @@ def assert_does_its_job(guardfs, workspace):
     assert (home / "approved").read_text() == "out\n"
     assert not (home / "denied").exists()
 
-    succeed(*guardfs, "rewind", "--yes", cwd=workspace)
-    assert not (workspace / "inside").exists()
+    follow_the_guide(guardfs, python, workspace)
 
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
@@ -85,7 +85,7 @@ def test_the_wheel_made_from_the_sdist_is_whole_and_works(source, scratch, works
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == wanted
     shutil.rmtree(source)
-    assert_does_its_job(pip_install(wheel, scratch / "venv"), workspace)
+    assert_does_its_job(*pip_install(wheel, scratch / "venv"), workspace)
 
 
 def test_an_install_from_a_git_url_works(source, scratch, workspace):
@@ -93,9 +93,9 @@ def test_an_install_from_a_git_url_works(source, scratch, workspace):
     git = ("git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
     for step in (("init",), ("add", "."), ("commit", "-m", "All")):
         succeed(*git, *step)
-    guardfs = pip_install(f"git+{repository.as_uri()}", scratch / "venv")
+    installed = pip_install(f"git+{repository.as_uri()}", scratch / "venv")
     shutil.rmtree(repository)
-    assert_does_its_job(guardfs, workspace)
+    assert_does_its_job(*installed, workspace)
 
 
 def test_the_deb_works_with_nothing_but_its_dependencies(source, scratch, workspace):
@@ -122,7 +122,7 @@ def test_the_deb_works_with_nothing_but_its_dependencies(source, scratch, worksp
     launcher = root / "usr/bin/guardfs"
     interpreter, flag = launcher.read_text().splitlines()[0].removeprefix("#!/").split()
     assert flag == "-I"
-    assert_does_its_job([root / interpreter, flag, launcher], workspace)
+    assert_does_its_job([root / interpreter, flag, launcher], root / interpreter, workspace)
 
 
 def test_setup_installs_shows_repeats_and_removes(source, home, workspace, monkeypatch):
@@ -138,7 +138,7 @@ def test_setup_installs_shows_repeats_and_removes(source, home, workspace, monke
     moved = source.rename(source.with_name("moved"))
     (workspace / "trio.py").write_text("raise SystemExit('the workspace was imported')")
     monkeypatch.setenv("PYTHONPATH", str(workspace))
-    assert_does_its_job([prefix / "bin/guardfs"], workspace)
+    assert_does_its_job([prefix / "bin/guardfs"], prefix / "lib/guardfs/bin/python", workspace)
 
     succeed(moved / "packaging/setup", "--prefix", prefix, "--remove")
     assert {name.split("/")[0] for name in files_in(prefix)} == {"state"}

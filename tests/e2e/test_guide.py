@@ -1,4 +1,4 @@
-"""Each `sh` block of docs/recipes.md runs as it is written. A script stands in for the agents."""
+"""The guide's commands run as they are written, and the manual's links lead somewhere."""
 
 import json
 import os
@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.e2e.guide import GUIDE, blocks
 from tests.e2e.harness import GUARDFS, PATIENCE
 from tests.e2e.lived_in import make_repository, on_host, write
 
-RECIPES = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
-BLOCKS = re.findall(r"(?s)```sh\n(.*?)```", RECIPES)
-AGENTS = ("claude", "codex", "gemini", "opencode", "pi")
+BLOCKS = [block for page in sorted(GUIDE.glob("*.md")) for block in blocks(page.stem, "sh")]
+AGENTS = ("claude", "codex")
 
 
 @pytest.mark.parametrize("block", BLOCKS, ids=lambda block: block.splitlines()[0][:40])
@@ -46,10 +46,23 @@ def test_the_workflow_fails_on_a_refusal_and_keeps_the_review(ending, status, ho
     variables = os.environ | {"PATH": f"{home}/bin:{Path(GUARDFS).parent}:{os.environ['PATH']}", "RUNNER_TEMP": scratch}
     options = {"cwd": workspace, "env": variables, "stdin": subprocess.DEVNULL, "timeout": PATIENCE}
 
-    steps = re.findall(r"(?m)^ +run: (guardfs .*)", RECIPES)
+    steps = re.findall(r"(?m)^ +run: (guardfs .*)", blocks("ci", "yaml")[0])
     statuses = [subprocess.run(["bash", "-ec", step], **options).returncode for step in steps]
 
     review = json.loads((scratch / "review.json").read_text())
     assert (statuses, review["status"]) == ([status, 0], 7 if status == 7 else 0)
     assert [each["path"] for each in review["changes"]] == [f"{workspace}/worked"]
     assert [each["path"] for each in review["refused"]] == [f"{home}/a"] * bool(status)
+
+
+def test_each_link_in_the_manual_leads_to_a_file_and_a_heading():
+    top = GUIDE.parents[1]
+    broken = []
+    for page in (*top.glob("*.md"), *top.glob("docs/**/*.md")):
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor and target.is_file() else []
+            anchors = {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+            if not target.exists() or (anchor and anchor not in anchors):
+                broken.append((page.name, name, anchor))
+    assert broken == []
