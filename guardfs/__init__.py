@@ -3,7 +3,7 @@
 docs/python.md describes the names here. Each loads when it is first used, so the command line pays for none.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Answer",
     "AsyncSandbox",
