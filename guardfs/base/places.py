@@ -12,7 +12,11 @@ PACKAGE_DIR = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 ASK_SOCKET_VARIABLE = "GUARDFS_ASK_SOCKET"
 # The name under which a run's own hook appears among an agent's extensions.
 SUPPLIED_EXTENSION = "guardfs-run"
-_real_path = cache(os.path.realpath)
+
+
+@cache
+def _real_path(path: str) -> str:
+    return os.path.realpath(path)
 
 
 def home() -> str:

@@ -11,8 +11,8 @@ def merged_text(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
 
     if any(b"\0" in each for each in (base, ours, theirs)):
         return None
-    versions = (each.splitlines(True) for each in (base, ours, theirs))
-    groups = list(Merge3(*versions, sequence_matcher=Matcher).merge_groups())
+    merge = Merge3(base.splitlines(True), ours.splitlines(True), theirs.splitlines(True), sequence_matcher=Matcher)
+    groups = list(merge.merge_groups())
     if any(group[0] == "conflict" for group in groups):
         return None
     return b"".join(line for group in groups for line in group[1])

@@ -32,7 +32,7 @@ from guardfs.core.syscalls.seccomp import COMPLETED, Listener, Notification
 from guardfs.core.syscalls.workers import GuardEndedError, Loop, in_own_thread
 
 if TYPE_CHECKING:
-    from guardfs.core.secrets.covers import Covers
+    from guardfs.core.syscalls.covers import Covers
     from guardfs.core.syscalls.layer_gate import LayerGate
 
 MOUNT_CALLS = ("mount", "fsconfig", "umount2", "move_mount", "mount_setattr", "pivot_root", "chroot", "unshare")

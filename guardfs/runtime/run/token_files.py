@@ -17,9 +17,9 @@ from guardfs.base.wire import Message
 from guardfs.core.approval.server import Connection, Handler
 from guardfs.core.sandbox.launcher_client import Sandbox
 from guardfs.core.sandbox.plan import Kind
-from guardfs.core.secrets.covers import Covers
 from guardfs.core.secrets.project_files import ProjectFiles
 from guardfs.core.secrets.token_files import TokenFiles
+from guardfs.core.syscalls.covers import Covers
 from guardfs.core.syscalls.file_gate import FileGate
 from guardfs.core.syscalls.workers import Loop
 from guardfs.execgate.sandbox_view import SandboxView
@@ -27,7 +27,7 @@ from guardfs.hooks.calls import Ruling, Stance, call_from
 from guardfs.runtime.guard import Guard
 
 if TYPE_CHECKING:
-    from guardfs.core.secrets.layer_copies import LayerCopies
+    from guardfs.core.sandbox.layer_copies import LayerCopies
 
 _REST_SECONDS = 0.005  # between two looks, so that a burst of writes is heard in batches
 _READ_FOLDERS_THEMSELVES = ("grep_search", "read_many_files")  # the other searches start ripgrep
@@ -50,7 +50,7 @@ class HiddenTokens:
         self._found = ProjectFiles(outermost(policy.workspaces), allowed)
         gate.worktrees.on_native.append(self._found.roots.append)
         if gate.layers:
-            from guardfs.core.secrets.layer_copies import LayerCopies
+            from guardfs.core.sandbox.layer_copies import LayerCopies
 
             self._copies = LayerCopies(self._tokens, self._found, plan, self._folder, gate.layers.replace)
         elif any(mount.kind is Kind.NATIVE for mount in plan.mounts):
