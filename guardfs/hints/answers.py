@@ -31,7 +31,7 @@ def scope_reach(question: Message, scope: Scope, folder: str | None) -> str:
     if folder is not None and folder not in (question["path"], question.get("target")):
         return tr("all under {folder}", folder=printable(folder))
     if question["operation"] == "exec":
-        return tr("and all that it starts") if scope is Scope.COMMAND else tr("this command line")
+        return tr("and all that it starts") if scope == Scope.COMMAND else tr("this command line")
     return tr("this host and port") if question["operation"] == "connect" else tr("this path")
 
 

@@ -86,6 +86,17 @@ def operation_label(operation: str) -> str:
     }.get(operation, operation)
 
 
+def approver_label(approver: str) -> str:
+    return {
+        "web": tr("the page"),
+        "phone": tr("the phone"),
+        "editor": tr("the editor"),
+        "notification": tr("a notification"),
+        **dict.fromkeys(("terminal", "prompt", "cli"), tr("a terminal")),
+        "socket": tr("a program of yours"),
+    }.get(approver, approver)
+
+
 def remarks(question: Message) -> list[str]:
     """What the explanation adds to the message, then the notes."""
     sentences = re.split(r"(?<=\. )|(?<=。)", question["explanation"])

@@ -1,4 +1,4 @@
-"""The page's addresses. A view is a piece of HTML, and an action is one of guardfs's own commands or requests."""
+"""The page's addresses. A view is a piece of HTML, and so is the reply to a confirmation."""
 
 import os
 import time
@@ -13,21 +13,20 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from guardfs.base import client, places
-from guardfs.base.errors import GuardfsError, UsageError
+from guardfs.base import places
+from guardfs.base.errors import GuardfsError
 from guardfs.base.language import language, tr
 from guardfs.base.paths import is_within
-from guardfs.base.programs import run_program
 from guardfs.base.text import printable, printable_lines
-from guardfs.frontends.web import views
-from guardfs.hints import labels
-from guardfs.hooks.agent_folders import own_program
+from guardfs.frontends import review_text
+from guardfs.frontends.web import actions, views
+from guardfs.frontends.web.retranslation import retranslated
+from guardfs.hints import answers, labels
 
 _FOLDER = os.path.dirname(__file__)
-_ACTION_SECONDS = 3600
 _VIEWS: dict[str, Callable[..., views.Values]] = {
-    view.__name__: view
-    for view in (views.questions, views.runs, views.run, views.changes, views.file_diff, views.grants)
+    name: getattr(views, name)
+    for name in ("questions", "grants", "runs", "run", "decisions", "timeline", "changes", "files", "file_diff")
 }
 
 
@@ -46,6 +45,9 @@ _templates = jinja2.Environment(
 _templates.globals |= {
     "tr": tr,
     "labels": labels,
+    "answers": answers,
+    "words": review_text,
+    "retranslated": retranslated,
     "language": language,
     "home": _from_home,
     "clock": lambda moment, form="%H:%M:%S": time.strftime(form, time.localtime(moment)),
@@ -55,10 +57,12 @@ _templates.globals |= {
 
 def application(news: Callable[[Request], Awaitable[Response]]) -> Starlette:
     routes = [
-        Route("/", lambda request: HTMLResponse(_templates.get_template("page.html").render())),
+        Route("/", _page),
         Route("/news", news),
         Route("/view/{name}", _view),
+        Route("/progress", _progress),
         Route("/action/{name}", _action, methods=["POST"]),
+        Route("/confirm/{name}", _confirm, methods=["POST"]),
         Mount("/static", StaticFiles(directory=f"{_FOLDER}/static")),
     ]
     return Starlette(
@@ -69,53 +73,38 @@ def application(news: Callable[[Request], Awaitable[Response]]) -> Starlette:
 
 def _failure(request: Request, error: Exception) -> Response:
     is_worded = isinstance(error, GuardfsError | OSError)
-    return PlainTextResponse(printable_lines(str(error)) if is_worded else tr("There is no such page."), 400)
+    return PlainTextResponse(
+        printable_lines(retranslated(str(error))) if is_worded else tr("There is no such page."), 400
+    )
 
 
 def _fields(query: bytes) -> dict[str, str]:
     return dict(parse_qsl(query.decode("ascii"), errors="surrogateescape"))
 
 
+def _page(request: Request) -> Response:
+    language.cache_clear()  # `guardfs lang` may have changed it
+    return _html("page", {})
+
+
 def _view(request: Request) -> Response:
     name = request.path_params["name"]
-    values = _VIEWS[name](**_fields(request.scope["query_string"]))
-    return HTMLResponse(_templates.get_template(f"{name}.html").render(values))
+    return _html(name, _VIEWS[name](**_fields(request.scope["query_string"])))
+
+
+def _progress(request: Request) -> Response:
+    return PlainTextResponse(views.progress(_fields(request.scope["query_string"]).get("session")))
 
 
 async def _action(request: Request) -> Response:
-    text = await run_in_threadpool(_act, request.path_params["name"], _fields(await request.body()))
-    return PlainTextResponse(printable_lines(text))
+    await run_in_threadpool(actions.act, request.path_params["name"], _fields(await request.body()))
+    return PlainTextResponse("")
 
 
-def _act(name: str, fields: dict[str, str]) -> str:
-    """With the field `preview`, a rewind or an undo only says what it would do."""
-    match name:
-        case "approve" | "deny":
-            message = {key: fields[key] for key in ("id", "scope", "reason") if key in fields}
-            if (session := client.session_of(fields["id"])) not in client.sessions():
-                raise UsageError(tr("No question {id} is waiting. `guardfs pending` lists them.", id=fields["id"]))
-            request = message | {"type": name, "approver": "web", "similar": "similar" in fields}
-            client.request(client.control_socket(session), request)
-            return ""
-        case "revoke":
-            return _own_command("revoke", "--", fields["id"])
-        case "language":
-            _own_command("lang", "--", fields["language"])
-            language.cache_clear()
-            return ""
-        case "rewind":
-            paths = [f"--path={fields['path']}"] if "path" in fields else []
-            mode = "--dry-run" if "preview" in fields else "--yes"
-            return _own_command("rewind", mode, *paths, "--", fields["id"], cwd=fields["workspace"])
-        case "undo":
-            command = ("diff", "--stat") if "preview" in fields else ("undo", "--yes")
-            return _own_command(*command, f"--session={fields['session']}")
-    raise LookupError(name)
+async def _confirm(request: Request) -> Response:
+    values = await run_in_threadpool(actions.confirm, request.path_params["name"], _fields(await request.body()))
+    return _html("confirmation", values)
 
 
-def _own_command(*arguments: str, cwd: str = "/") -> str:
-    done = run_program([*own_program(), *arguments], os.environ, _ACTION_SECONDS, cwd=cwd)
-    text = (done.stdout + done.stderr).decode(errors="replace")
-    if done.returncode and not done.stdout:
-        raise UsageError(text.removeprefix("guardfs: "))
-    return text
+def _html(name: str, values: views.Values) -> Response:
+    return HTMLResponse(_templates.get_template(f"{name}.html").render(values))

@@ -54,9 +54,11 @@ def pending_steps(store: Steps, session: str, paths: Sequence[str] = ()) -> list
     return [step for step in steps if step in chosen or (step.path in above and _removed_a_folder(step))]
 
 
-def undo(store: Steps, session: str, steps: Sequence[Step], progress: Callable[[int], None]) -> Result:
+def undo(
+    store: Steps, session: str, steps: Sequence[Step], progress: Callable[[int], None], restorer: Restorer | None = None
+) -> Result:
     """`progress` hears how many steps are done."""
-    restorer = Restorer(store, session)
+    restorer = restorer or Restorer(store, session)
     with store.undoing(session):
         # The run, or another undo, may have gone on while the person read the list.
         chosen = {(step.id, step.path) for step in steps}

@@ -4,7 +4,7 @@
 const SILENCE_MILLISECONDS = 7000; // the server sends a heartbeat every two seconds
 const RETRY_MILLISECONDS = 1000;
 
-// Calls `hear` with {isNews} for each line, and with {isLost, cause} when lines stop coming, until `signal` aborts.
+// Calls `hear` with {} for each line, and with {isLost, cause} when lines stop coming, until `signal` aborts.
 export function followNews(key, connect, hear, signal) {
   const name = `news-${key}`;
   const tabs = new BroadcastChannel(name);
@@ -31,7 +31,7 @@ export function followNews(key, connect, hear, signal) {
     connection = new AbortController();
     const reader = (await connect(connection.signal)).body.pipeThrough(new TextDecoderStream()).getReader();
     const next = async () => (await reader.read().catch(() => ({}))).value;
-    for (let lines = await next(); lines; lines = await next()) share({ isNews: lines.includes("news") });
+    for (let lines = await next(); lines; lines = await next()) share({});
   }
 
   async function lead() {

@@ -1,43 +1,46 @@
-// Shows the server's views and sends the person's actions. The server has escaped all text in a view.
+// Shows the server's views, keeps them current, and sends the person's actions.
 
+import { alertTo } from "./alerts.js";
 import { showCards, suspendCards } from "./cards.js";
+import { askToConfirm } from "./confirmation.js";
+import { complainAt, errorLine } from "./errors.js";
 import { followNews } from "./news.js";
+import { call, parsed, post, text } from "./server.js";
+import { inheritTicks, showTallies } from "./ticks.js";
 
 const main = document.querySelector("main");
-const dialog = document.querySelector("dialog");
 const problem = document.querySelector("#problem");
-const LIVE_VIEWS = ["questions", "runs", "run", "grants"];
+const newer = document.querySelector("#newer");
 const VIEW_MILLISECONDS = 20_000; // for the list of questions, which waits for each guard that is slow to answer
-let shown = { route: null, html: null };
+let shown = {};
 let isOffline = false;
-let isRefreshing = false;
-let needsRefresh = false;
+let isTouched = false; // the person has begun to work through the list, so it is not replaced under them
 let pressedTooEarly = false;
 let news = null;
 
 const route = () => location.hash.slice(1) || "questions";
-const viewName = () => route().split("?")[0];
+const viewName = (of = route()) => of.split("?")[0];
+const routeFields = () => route().split("?")[1] ?? "";
 
-function complain(text) {
-  problem.textContent = text;
-  problem.hidden = !text;
-}
-
-async function call(path, options = {}) {
-  const headers = { "X-Guardfs-Key": sessionStorage.getItem("key") ?? "" };
-  const response = await fetch(path, { ...options, headers }).catch(() => {
-    throw new Error(document.body.dataset.offline);
-  });
-  if (!response.ok) throw new Error(await response.text());
-  return response;
-}
-
-const text = async (path, options) => (await call(path, options)).text();
-
-function parsed(html) {
-  const template = document.createElement("template");
-  template.innerHTML = html;
-  return template.content;
+// Runs one load at a time, so that an older reply never replaces a newer one.
+function oneAtATime(load, pause) {
+  let isRunning = false;
+  let isNeeded = false;
+  return async () => {
+    isNeeded = true;
+    if (isRunning) return;
+    isRunning = true;
+    try {
+      while (isNeeded) {
+        isNeeded = false;
+        await load();
+        // A background tab's timers can be a minute late.
+        if (isNeeded && !document.hidden) await new Promise((resolve) => setTimeout(resolve, pause));
+      }
+    } finally {
+      isRunning = false;
+    }
+  };
 }
 
 function showCount(count) {
@@ -48,53 +51,86 @@ function showCount(count) {
 // Takes back all that the page says about the present, until the server is heard again.
 function goOffline(cause) {
   isOffline = true;
-  complain(cause || document.body.dataset.offline);
+  Object.assign(problem, { textContent: cause || document.body.dataset.offline, hidden: false });
   showCount("?");
   suspendCards();
   main.querySelector(".empty")?.remove();
   shown.html = null;
 }
 
-async function load() {
-  const wanted = route();
+const refreshQuestions = oneAtATime(async () => {
   const signal = AbortSignal.timeout(VIEW_MILLISECONDS);
-  const questions = await text("/view/questions", { signal }).catch((error) => goOffline(error.message));
-  if (questions === undefined) return;
-  if (isOffline) complain("");
+  const html = await text("/view/questions", { signal }).catch((error) => goOffline(error.message));
+  if (html === undefined) return;
   isOffline = false;
-  const list = parsed(questions);
-  showCount(list.querySelectorAll(".question").length || (list.querySelector("[data-silent]") ? "?" : 0));
-  if (wanted === shown.route && shown.html && !LIVE_VIEWS.includes(viewName())) return;
-  const html = wanted === "questions" ? questions : await text(`/view/${wanted}`);
-  if (wanted !== route() || (wanted === shown.route && html === shown.html)) return;
-  if (wanted !== "questions") main.replaceChildren(parsed(html));
-  else if (wanted !== shown.route) main.replaceChildren();
-  if (wanted === "questions") showCards(list);
-  shown = { route: wanted, html };
-  for (const link of document.querySelectorAll("nav a")) {
-    const names = [link.hash.slice(1), ...(link.dataset.also ?? "").split(" ")];
-    link.ariaCurrent = names.includes(viewName()) ? "page" : null;
-  }
+  problem.hidden = true;
+  const list = parsed(html);
+  const cards = [...list.querySelectorAll(".question")];
+  showCount(cards.length || (list.querySelector("[data-silent]") ? "?" : 0));
+  alertTo(cards);
+  if (route() !== "questions" || (shown.route === "questions" && html === shown.html)) return;
+  if (shown.route !== "questions") main.replaceChildren();
+  main.ariaBusy = null;
+  showCards(list);
+  shown = { route: "questions", html };
+}, 20);
+
+// A review is slow to make and holds the person's ticks. So where its run has gone on, a button offers the new one.
+async function isCurrent(wanted) {
+  if (wanted !== shown.route || shown.failed) return false;
+  const progress = main.querySelector("[data-progress]")?.dataset.progress;
+  if (!progress) return viewName() === "changes";
+  const isSame = progress === (await text(`/progress?${routeFields()}`));
+  if (viewName() !== "run" || wanted !== route()) return isSame && shown.html;
+  if (isSame) return true;
+  const waits = isTouched || scrollY > 0 || Boolean(main.querySelector("[data-running]"));
+  newer.hidden = !waits;
+  return waits;
 }
 
-// Loads one at a time, so that an older reply never replaces a newer one.
-async function refresh() {
-  needsRefresh = true;
-  if (isRefreshing) return;
-  isRefreshing = true;
-  while (needsRefresh) {
-    needsRefresh = false;
-    await load().catch((error) => complain(error.message));
-    const pause = viewName() === "questions" ? 20 : 500;
-    if (needsRefresh) await new Promise((resolve) => setTimeout(resolve, pause));
-  }
-  isRefreshing = false;
+// The search field stays, with its focus and with what is being typed.
+function show(view, isSameView) {
+  const [search, fresh] = [main, view].map((each) => each.querySelector("[type=search]"));
+  if (!isSameView || !search || !fresh || search !== document.activeElement) return main.replaceChildren(view);
+  const filters = search.parentElement;
+  filters.dataset.progress = fresh.parentElement.dataset.progress;
+  filters.firstElementChild.replaceWith(fresh.parentElement.firstElementChild);
+  fresh.parentElement.remove();
+  while (filters.nextSibling) filters.nextSibling.remove();
+  main.append(view);
 }
 
-function hear({ isLost, cause, isNews }) {
+const refreshView = oneAtATime(async () => {
+  const wanted = route();
+  if (wanted === "questions" || (await isCurrent(wanted).catch(() => true))) return;
+  let failure = null;
+  const html = await text(`/view/${wanted}`).catch((error) => (failure = error.message));
+  if (wanted !== route()) return;
+  main.ariaBusy = null;
+  if (wanted === shown.route && (html === shown.html || failure === document.body.dataset.offline)) return;
+  if (failure) main.replaceChildren(errorLine(failure));
+  else show(parsed(html), viewName(shown.route ?? "") === viewName());
+  shown = { route: wanted, html, failed: Boolean(failure) };
+  isTouched = false;
+  newer.hidden = true;
+  showTallies();
+}, 50);
+
+function refresh() {
+  refreshQuestions();
+  if (!document.hidden || !shown.route) refreshView();
+}
+
+function reload() {
+  shown = {};
+  main.ariaBusy = "true";
+  refreshView();
+}
+
+// A guard that is suspended sends no event, nor does a hook or a terminal's `revoke`. So each heartbeat refreshes.
+function hear({ isLost, cause }) {
   if (isLost) goOffline(cause);
-  // A guard that is suspended sends no event, so the questions are read again at each heartbeat.
-  else if (isNews || isOffline || viewName() === "questions") refresh();
+  else refresh();
 }
 
 function navigate() {
@@ -108,30 +144,39 @@ function navigate() {
     news = new AbortController();
     followNews(sessionStorage.getItem("key"), (signal) => call("/news", { signal }), hear, news.signal);
   }
-  if (!isOffline) complain("");
-  refresh();
+  for (const link of document.querySelectorAll("nav a")) {
+    const names = [link.hash.slice(1), ...(link.dataset.also ?? "").split(" ")];
+    link.ariaCurrent = names.includes(viewName()) ? "page" : null;
+  }
+  main.ariaBusy = route() === shown.route ? null : "true";
+  newer.hidden = true;
+  scrollTo(0, 0);
+  refreshQuestions();
+  refreshView();
 }
 
 async function act(button) {
   const { action, fields } = button.dataset;
-  const post = (more = "") => text(`/action/${action}`, { method: "POST", body: fields + more });
-  if ("confirm" in button.dataset) {
-    const [confirm, output] = [dialog.querySelector("#confirm"), dialog.querySelector("pre")];
-    dialog.querySelector("h2").textContent = button.textContent;
-    output.textContent = await post("&preview=1");
-    confirm.hidden = false;
-    confirm.onclick = async (event) => {
-      if (event.detail > 1) return;
-      confirm.hidden = true;
-      output.textContent = await post().catch((error) => error.message);
-      shown = {};
-      await refresh();
-    };
-    return dialog.showModal();
+  const reason = action === "deny" && button.parentElement.querySelector("input").value.trim();
+  const folder = action === "approve" && button.parentElement.querySelector("select")?.value;
+  try {
+    await post(`/action/${action}`, fields, folder, reason && new URLSearchParams({ reason }).toString());
+  } catch (error) {
+    return complainAt(button, error.message);
   }
-  const reason = action === "deny" ? button.parentElement.querySelector("input").value : "";
-  await post(reason && `&${new URLSearchParams({ reason })}`);
   return action === "language" ? location.reload() : refresh();
+}
+
+async function loadAt(place, view, insert) {
+  place.ariaBusy = "true";
+  try {
+    const loaded = parsed(await text(`/view/${view}`));
+    inheritTicks(place, loaded);
+    insert(loaded);
+    showTallies();
+  } finally {
+    place.ariaBusy = null;
+  }
 }
 
 const isSettling = (event) => Boolean(event.target.closest("[aria-disabled=true]"));
@@ -139,33 +184,49 @@ const isSettling = (event) => Boolean(event.target.closest("[aria-disabled=true]
 document.addEventListener("pointerdown", (event) => (pressedTooEarly = isSettling(event)));
 
 document.addEventListener("click", (event) => {
-  const button = event.target.closest("[data-action]");
-  if (event.target.id === "cancel") dialog.close();
+  isTouched ||= main.contains(event.target);
+  const button = event.target.closest("button");
   // `detail` counts the clicks in a row. It is 0 for a key, which goes to the focused card wherever that has moved.
   if (!button || event.detail > 1 || (event.detail && (pressedTooEarly || isSettling(event)))) return;
-  complain("");
-  act(button).catch((error) => complain(error.message));
+  const { action, confirm, more, jump } = button.dataset;
+  if (action) act(button);
+  else if (confirm) askToConfirm(button, reload);
+  else if (jump) document.getElementById(jump)?.scrollIntoView({ behavior: "smooth" });
+  else if (button === newer) reload();
+  else if (more && !button.ariaBusy) {
+    loadAt(button, more, (loaded) => button.replaceWith(loaded)).catch((error) => complainAt(button, error.message));
+  }
 });
 
-main.addEventListener("change", ({ target }) => {
-  if (target.tagName !== "SELECT") return;
-  const others = route().split("?")[1].split("&").filter((field) => !field.startsWith(`${target.name}=`));
-  location.hash = `changes?${[...others, `${target.name}=${target.value}`].join("&")}`;
+// While Chinese is being typed, Enter only picks a word.
+main.addEventListener("keydown", ({ key, target, isComposing, repeat }) => {
+  if (key !== "Enter" || isComposing || repeat || target.name !== "reason" || !target.value.trim()) return;
+  act(target.parentElement.querySelector("[data-action=deny]"));
+});
+
+// A filter is a field of the address. An option's value is encoded already, since a path can hold any bytes.
+main.addEventListener("input", ({ target }) => {
+  if (!target.closest(".filters")) return;
+  const others = routeFields().split("&").filter((field) => field && !field.startsWith(`${target.name}=`));
+  const value = target.tagName === "SELECT" ? target.value : encodeURIComponent(target.value);
+  history.replaceState(null, "", `#${viewName()}?${[...others, `${target.name}=${value}`].join("&")}`);
+  refreshView();
 });
 
 main.addEventListener(
   "toggle",
-  async ({ target }) => {
-    const { load } = target.dataset;
+  ({ target }) => {
+    const [{ load }, content] = [target.dataset, target.querySelector(".content")];
     if (!load || !target.open) return;
     delete target.dataset.load;
-    await text(`/view/${load}`).then(
-      (html) => target.querySelector(".content").replaceChildren(parsed(html)),
-      (error) => complain(error.message),
-    );
+    loadAt(target, load, (loaded) => content.replaceChildren(loaded)).catch((error) => {
+      content.replaceChildren(errorLine(error.message));
+      target.dataset.load = load;
+    });
   },
   true,
 );
 
+document.addEventListener("visibilitychange", refresh);
 addEventListener("hashchange", navigate);
 navigate();
