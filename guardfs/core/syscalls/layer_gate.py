@@ -4,6 +4,7 @@ It refuses what the policy denies, and what would copy a secret into the layer, 
 Before the rest it has the merge base pinned, and a folder that is to be renamed rebuilt.
 """
 
+import errno
 import os
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -86,6 +87,9 @@ class LayerGate:
         """
         if call.target in self._plan.undrafted_files:
             return self._save_undrafted(view, call)
+        if call.action is Action.LINK and self._processes.may_run(call.tid, "git") and not view.stored.hides(call.path):
+            # Linking copies the file into the layer under a new inode number, and a local clone dies of that.
+            raise OSError(errno.EXDEV, "git then makes a copy")
         touched = list(_touched(view, call))
         findings = [finding for path, status in touched for finding in self._denials(path, status, call)]
         for source in _sources(call) if not empties else ():
