@@ -13,6 +13,7 @@ from guardfs.base import client, own_changes
 from guardfs.base.errors import StorageError, UsageError
 from guardfs.base.language import tr
 from guardfs.base.paths import is_within, is_within_any
+from guardfs.base.terms import ACCEPT_SESSION_PREFIX
 from guardfs.base.text import printable, say, shortened
 from guardfs.cli.parsing import Subcommands, confirmed, real_name
 
@@ -182,8 +183,10 @@ def _targets(name: str | None, stack: ExitStack) -> list[tuple["History", "Check
     if not found:
         with closing(history_here()) as history:
             target = history.find(name)
+            # All accepts of a draft are one run, and the draft may have been taken up between two of them.
+            last = history.timeline.newest(target.session) if target.session.startswith(ACCEPT_SESSION_PREFIX) else None
         if not name:
-            _refuse_after_draft(target.time)
+            _refuse_after_draft((last or target).time)
         name = name or target.session
         found = History.naming(name)
     return [(stack.enter_context(closing(history)), history.find(name)) for history in found]

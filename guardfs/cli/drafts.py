@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
-from guardfs.base.paths import is_within_any
 from guardfs.base.text import printable
 from guardfs.cli.checkpoints import real_folder
 from guardfs.cli.parsing import Subcommands, confirmed, real_name, require_outside_sandbox
@@ -36,7 +35,7 @@ def accept_draft(options: argparse.Namespace) -> int:
     from guardfs.history.drafts.reports import plan_lines
     from guardfs.history.progress import now_and_then
 
-    draft = _chosen(options.run, must_be_idle=not options.dry_run)
+    draft = _chosen(options, must_be_idle=not options.dry_run)
     plan = plan_accept(ChangeSet(draft), [real_name(path) for path in options.path])
     print(tr("Accept draft {id} of {folder}:", id=draft.id, folder=printable(plan.change_set.workspace)))
     print(*plan_lines(plan, len(plan.steps) + _LISTED if options.dry_run else _LISTED), sep="\n")
@@ -60,7 +59,7 @@ def discard_draft(options: argparse.Namespace) -> int:
     from guardfs.history.drafts.changes import ChangeSet
     from guardfs.history.drafts.reports import folded_lines
 
-    draft = _chosen(options.run, must_be_idle=True)
+    draft = _chosen(options, must_be_idle=True)
     if not options.yes:
         change_set = ChangeSet(draft)
         print(tr("Draft {id} of {folder}:", id=draft.id, folder=printable(change_set.workspace)))
@@ -75,20 +74,22 @@ def discard_draft(options: argparse.Namespace) -> int:
     return 0
 
 
-def _chosen(run: str | None, must_be_idle: bool) -> "Draft":
+def _chosen(options: argparse.Namespace, must_be_idle: bool) -> "Draft":
     """Never an older draft in place of the latest run's: `--yes` would act on what the person did not have in mind."""
     from guardfs.history import disk_room
-    from guardfs.history.drafts.store import all_drafts, draft_of
+    from guardfs.history.drafts.store import draft_of, drafts_holding
     from guardfs.review.runs import latest_run
 
     require_outside_sandbox()
     disk_room.use_reserve_if_full()
     folder = real_folder(".")
-    here = [each.id for each in all_drafts() if is_within_any(folder, each.workspaces)]
-    run = latest_run(folder) if run is None else printable(run)
+    here = [each.id for each in drafts_holding(folder)]
+    others = tr("Name one of these drafts: {ids}.", ids=", ".join(here))
+    if options.run is None and options.yes and len(here) > 1:  # another may have become the latest since the review
+        raise UsageError(f"{tr('This workspace has several drafts, and `--yes` does not guess.')} {others}")
+    run = latest_run(folder) if options.run is None else printable(options.run)
     if (draft := draft_of(run)) is None:
         text = tr("Run {session} has no draft.", session=run)
-        others = tr("Name one of these drafts: {ids}.", ids=", ".join(here))
         raise UsageError(f"{text} {others if here else tr('`guardfs run --draft` makes one.')}")
     if must_be_idle and draft.is_in_use():
         raise UsageError(tr("Draft {id} is in use. Wait for its run to end, or stop it.", id=draft.id))

@@ -18,6 +18,7 @@ def register(commands: Subcommands) -> None:
 
 def show_review(options: argparse.Namespace) -> None:
     from guardfs.frontends.review_text import full_lines
+    from guardfs.history.drafts.store import drafts_holding
     from guardfs.review.build import review_of
     from guardfs.review.runs import latest_run
 
@@ -25,5 +26,9 @@ def show_review(options: argparse.Namespace) -> None:
     review = review_of(latest_run(real_folder(".")) if options.run is None else printable(options.run))
     if options.json:
         print(json.dumps(review.to_json()))
-    else:
-        sys.stdout.writelines(f"{line}\n" for line in full_lines(review))
+        return
+    sys.stdout.writelines(f"{line}\n" for line in full_lines(review))
+    drafts = drafts_holding(real_folder(".")) if options.run is None else []
+    if others := [draft.runs[-1] for draft in drafts if draft.id != review.run.draft_id]:
+        print("\n" + tr("Other drafts of this workspace are waiting:"))
+        print(*(f"  guardfs review {run}" for run in others), sep="\n")

@@ -12,7 +12,7 @@ from guardfs.base.language import tr
 from guardfs.base.paths import is_within_any
 from guardfs.base.terms import ACCEPT_SESSION_PREFIX, HOOK_SESSION_PREFIX
 from guardfs.history.checkpoints.history import History
-from guardfs.history.drafts.store import Draft, all_drafts, draft_of
+from guardfs.history.drafts.store import Draft, draft_of, drafts_holding
 from guardfs.log.search import Filter
 from guardfs.log.store import Log, Row
 from guardfs.review.model import Run, State
@@ -36,7 +36,7 @@ def latest_run(folder: str) -> str:
                 newest = history.timeline.newest(run.session)
                 if not run.session.startswith(ACCEPT_SESSION_PREFIX):
                     own.setdefault(run.session, max(run.time, newest.time if newest else 0))
-    for draft in (each for each in all_drafts() if is_within_any(folder, each.workspaces)):
+    for draft in drafts_holding(folder):
         own.setdefault(draft.runs[-1], draft.created)  # a draft outlives its rows in the log
     own = own or {session: moment for session, moment in active.items() if not workspaces[session]}  # of `mount`
     if own:

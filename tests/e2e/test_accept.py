@@ -1,7 +1,9 @@
 """`guardfs accept` and `discard`, after real draft runs."""
 
+import os
 import subprocess
 
+from guardfs.history.drafts.store import all_drafts
 from tests.e2e.harness import GUARDFS, guardfs, snapshot, wait_for
 from tests.e2e.lived_in import write
 from tests.e2e.terminals import terminal  # noqa: F401
@@ -43,6 +45,25 @@ def test_a_night_of_work_is_merged_and_then_rewound(run, home, workspace):
     back = guardfs("rewind", "--yes", cwd=workspace)
     assert back.returncode == 0, back
     assert shell(look, workspace) == before
+
+
+def test_no_draft_is_taken_for_another_and_accepts_around_a_resumed_run_are_rewound(run, workspace):
+    run("touch other", "--draft")
+    run("touch a b", "--draft")
+    other, draft = (each.id for each in all_drafts())
+
+    assert guardfs("review", cwd=workspace).stdout.endswith(f"waiting:\n  guardfs review {other}\n")
+    for verb in ("accept", "discard"):
+        refused = guardfs(verb, "--yes", cwd=workspace)
+        assert (refused.returncode, f"{other}, {draft}" in refused.stderr) == (1, True), refused
+    assert (len(all_drafts()), os.listdir(workspace)) == (2, [])
+
+    guardfs("accept", draft, "--yes", "--path", "a", cwd=workspace)
+    run("touch c", "--resume-draft", draft)
+    guardfs("accept", draft, "--yes", cwd=workspace)
+    assert sorted(os.listdir(workspace)) == ["a", "b", "c"]
+    back = guardfs("rewind", "--yes", cwd=workspace)
+    assert (back.returncode, os.listdir(workspace)) == (0, []), back
 
 
 def test_protected_files_are_confirmed_one_by_one_and_the_rest_is_discarded(run, terminal, home, workspace):  # noqa: F811

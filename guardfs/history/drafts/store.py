@@ -15,6 +15,7 @@ from contextlib import suppress
 from guardfs.base import places
 from guardfs.base.errors import StorageError
 from guardfs.base.language import tr
+from guardfs.base.paths import is_within_any
 from guardfs.base.storage import editing_store, read_store
 from guardfs.history.drafts.bases import Bases
 from guardfs.history.drafts.layers import Layer
@@ -158,6 +159,11 @@ def all_drafts() -> list[Draft]:
             with suppress(StorageError):
                 found.append(Draft(name))
     return sorted(found, key=lambda draft: draft.created)
+
+
+def drafts_holding(folder: str) -> list[Draft]:
+    """Those of the workspaces that hold a real path, oldest first."""
+    return [draft for draft in all_drafts() if is_within_any(folder, draft.workspaces)]
 
 
 def draft_of(session: str) -> Draft | None:
