@@ -97,6 +97,26 @@ def test_no_planted_token_prints(run, home, workspace, options):
     assert all(part in rest for part in ("\ngho_", 'b"alias ll', "\npassword="))
 
 
+@pytest.mark.parametrize("options", [[], ["--draft"]], ids=["plain", "draft"])
+def test_a_read_only_folder_shows_stand_ins(run, home, options):
+    files = {
+        ".envrc": f"export ACME_TOKEN={token('')}\n",
+        "app/.mcp.json": json.dumps({"env": {"GH_TOKEN": GITHUB}}) + "\n",
+        ".git/config": f'[remote "origin"]\n\turl = https://me:{GITHUB}@github.com/a/b\n',
+        "zshrc": f"export ANTHROPIC_API_KEY={ANTHROPIC}\n",
+        "passed/.envrc": f"export STRIPE_SECRET_KEY={STRIPE}\n",
+    }
+    write(home / "lib", files)
+    (home / ".zshrc").symlink_to("lib/zshrc")
+    options = [*options, "--read-only", home / "lib", "--pass-secret", home / "lib/passed/.envrc"]
+
+    result = run(f"cd ~/lib; cat {' '.join(files)}; echo >> .envrc", *options)
+
+    assert len(result.stdout) == len("".join(files.values()))
+    assert [line for line in result.stdout.splitlines(keepends=True) if MARK in line] == [files["passed/.envrc"]]
+    assert "Read-only file system" in result.stderr
+
+
 SAVES = {
     "append": "echo PORT=81 >> {0}; sed -i /PORT=80/d {0}",
     "in place": 'text=$(sed s/PORT=80/PORT=81/ {0}); echo "$text" > {0}',

@@ -75,6 +75,7 @@ class MountPlan:
         self.by_path: dict[str, Mount] = {}  # replaced and never changed, because other threads read it
         self.covers: list[str] = []
         self.watched_only: list[str] = []
+        self.read_only_folders: list[str] = []  # those that the person named
         self.obstacles: dict[str, str | None] = {}  # for each workspace that cannot be native, the glob in its way
         self.unenforced: list[str] = []  # the globs of rules for folders that are not guarded
         self.layers: dict[str, LayerView] = {}  # by the path of each mount of that kind, outermost first
@@ -126,6 +127,7 @@ def plan_mounts(policy: Policy, host: Host, options: PlanOptions) -> MountPlan:
         _put_on_overlay(plan, tree)
     for mount in options.read_only:
         plan.add(*mount)
+    plan.read_only_folders = [mount.path for mount in options.read_only if mount.kind is Kind.READ_ONLY]
     _add_caches(plan, policy, host, options)
     _add_writable_folders(plan, policy, host, options)
     _add_layers(plan, policy, host, options)

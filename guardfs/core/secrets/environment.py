@@ -24,8 +24,17 @@ class Screened(NamedTuple):
     real_tokens: list[str]  # those that stay real only because no relay runs
 
 
-def screen(environment: dict[bytes, bytes], vault: Vault, passed: Collection[str], chosen: Collection[str]) -> Screened:
-    """`passed` variables keep their values. Those `chosen` for the sandbox in a policy file are never withheld."""
+def screen(
+    environment: dict[bytes, bytes],
+    vault: Vault,
+    passed: Collection[str],
+    chosen: Collection[str],
+    keys: Collection[str] = (),
+) -> Screened:
+    """`passed` variables keep their values. Those `chosen` for the sandbox in a policy file are never withheld.
+
+    `keys` are variables that hold a secret, whatever their names say.
+    """
     kept, real_tokens = dict[str, bytes](), list[str]()
     variables = {os.fsdecode(name): value for name, value in environment.items()}
     vault.passed |= {variables[name] for name in passed if name in variables}
@@ -33,7 +42,7 @@ def screen(environment: dict[bytes, bytes], vault: Vault, passed: Collection[str
     vault.passed_files |= {os.path.realpath(os.path.expanduser(name)) for name in passed if "/" in name}
     if vault.audience.of_variable:
         masking.remember_names(vault.audience.of_variable)
-    suspects = [name for name, value in variables.items() if looks_secret(name, value)]
+    suspects = [name for name, value in variables.items() if name in keys or looks_secret(name, value)]
     mentioned = vault.audience.mentioned([name for name in suspects if name not in service_of_variable()])
     for name in suspects:
         if not is_placeholder(variables[name]):

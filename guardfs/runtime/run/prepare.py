@@ -125,6 +125,10 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
             options = options._replace(native_workspace=False)
         plan = _plan_mounts(options, policy, inheritance, footprint, partial(claim_layers, bwrap, about_mounts))
         mount_substitutes(plan, bwrap, footprint.scratch)
+        if plan.read_only_folders and vault.is_active:
+            from guardfs.runtime.run.read_only_tokens import mount_stand_ins
+
+            mount_stand_ins(plan, policy, vault, footprint.scratch, options.passed_secrets)
         certificates = None
         if network is NetworkMode.ASK:
             mount_resolver_files(plan, footprint.scratch)

@@ -25,7 +25,8 @@ def hide_secrets(job: dict[str, Any], vault: Vault, policy: Policy, agent: str |
     passed = [*passed, *settings.get("pass_secrets", ()), *unswappable(agent, environment, argv, policy.home)]
     if agent and argv:
         vault.audience.given = list(given_endpoints(agent, argv))
-    screened = screen(environment, vault, passed, settings.get("env", {}))
+    model_keys = [document.content.get("model", {}).get("key_env") for document in policy.documents]
+    screened = screen(environment, vault, passed, settings.get("env", {}), model_keys)
     name = f"withheld/{zlib.crc32(os.fsencode(policy.workspaces[0])):08x}"
     cached(name, screened.withheld, lambda: _announce(screened.withheld))
     if not vault.is_active and (screened.real_tokens or _has_token_files(policy, vault)):

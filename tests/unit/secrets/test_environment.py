@@ -80,6 +80,13 @@ def test_secrets_are_withheld_and_named_only_when_the_list_changes(inside, capfd
     assert "PROD_DB" not in (line := capfd.readouterr().err) and "JDBC" in line
 
 
+def test_the_explaining_models_key_is_withheld_under_any_name(inside, home):
+    model = '[model]\nurl = "https://model.example/v1"\nname = "m"\nkey_env = "EXPLAINER"'
+    write(home, {".config/guardfs/policy.toml": model})
+
+    assert inside({"EXPLAINER": OPAQUE, "PATH": "/usr/bin"}) == {"PATH": "/usr/bin"}
+
+
 def test_known_and_bound_tokens_become_stand_ins_wherever_they_stand(inside, home):
     write(home, {".config/guardfs/policy.toml": '[[secret]]\nname = "ACME"\nhosts = "api.acme.example"'})
     index = "https://me:made-up-0123@pip.example/simple"
