@@ -46,7 +46,7 @@ def test_the_table_gives_the_same_verdicts_through_the_hook_as_through_check(hoo
     # Loading the policy and opening the log anew for each row would take minutes.
     load_once = cache(unguarded.load_policy)
     monkeypatch.setattr(unguarded, "load_policy", lambda folders, profile: load_once(tuple(folders), profile=profile))
-    monkeypatch.setattr(unguarded.UnguardedCall, "_take_checkpoint", lambda self: None)
+    monkeypatch.setattr(unguarded.CheckpointCall, "_fork", lambda self: None)
     monkeypatch.setattr("guardfs.log.run_log.RunLog.record", lambda self, record: None)
     rows = TABLE.read_text()
     checked = map(json.loads, guardfs("check", "--batch", input=rows, cwd=workspace).stdout.splitlines())
