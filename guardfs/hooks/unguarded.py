@@ -28,9 +28,12 @@ class UnguardedCall:
         self._session = event.session
         self._agent_can_ask = event.agent_can_ask
         may_write = call.command is not None or call.writes or call.deletes
-        self._checkpoint = CheckpointCall(self.policy, agent, self._run, call.text if may_write else None)
-        judge = CallJudge(self.policy)
-        self.report = judge.report(call)
+        checkpoint = CheckpointCall(self.policy, agent, self._run, call.text if may_write else None)
+        try:
+            judge = CallJudge(self.policy)
+            self.report = judge.report(call)
+        finally:
+            checkpoint.wait()
         self._enabled = not self.report.findings or settings.guard_enabled()
         if not self._enabled and (standing := judge.while_off(self.report)).findings:
             self.report, self._enabled = standing, True
@@ -48,7 +51,6 @@ class UnguardedCall:
         return f"{self._agent}-{digest:08x}"
 
     def first_look(self) -> Ruling:
-        self._checkpoint.wait()
         if not self.report.findings:
             return Ruling(Stance.PASS)
         if (answer := self._broker.without_asking(handed_over=self._agent_can_ask)) is None:
