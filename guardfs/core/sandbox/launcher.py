@@ -206,14 +206,20 @@ def all_ended_within(seconds: float) -> bool:
     return False
 
 
+def command_line(pid: int) -> list[bytes]:
+    with open(f"/proc/{pid}/cmdline", "rb") as file:
+        return file.read(512).rstrip(b"\0").split(b"\0")
+
+
 def end_background_jobs(channel: _socket.socket) -> None:
     """Reports and terminates the processes that are left. Whatever outlasts this is killed with the PID namespace."""
     if all_ended_within(STRAGGLER_SECONDS):
         return
+    own = command_line(os.getpid())  # each keeper has it too
     for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit())[1:100]:
         try:
-            with open(f"/proc/{pid}/cmdline", "rb") as file:
-                report(channel, "job", file.read(512).rstrip(b"\0").split(b"\0"))
+            if (words := command_line(pid)) != own:
+                report(channel, "job", words)
         except OSError:
             continue
     send_signal(-1, signal.SIGTERM)
