@@ -20,6 +20,7 @@ from guardfs.base.language import tr
 from guardfs.base.text import printable
 from guardfs.base.wire import Message
 from guardfs.core.approval.requests import Answer, Request
+from guardfs.core.process.procfs import Identity
 from guardfs.core.sandbox.launcher_client import Event, Sandbox
 from guardfs.core.secrets.environment import screen
 from guardfs.core.secrets.vault import Vault
@@ -31,11 +32,12 @@ _KILLED = 128 + signal.SIGKILL
 
 
 class CommandServer:
-    """`asks_anew` lets each command ask about what was just denied to another."""
+    """With `asks_anew` a denial holds only for its own command, and another may ask about the same thing."""
 
     def __init__(self, channel: socket.socket, asks_anew: bool, vault: Vault, guard: Guard, sandbox: Sandbox) -> None:
         self._channel = trio.socket.from_stdlib_socket(channel)
-        self._guard, self._asks_anew, self._vault = guard, asks_anew, vault
+        self._guard, self._vault = guard, vault
+        self._latest: Identity | None = None  # the command that started last
         self._refusals: dict[int, list[Message]] = {}  # of each running command, by its keeper's pid
         self._serving = trio.CancelScope()
         self._folder = guard.policy.workspaces[0]
@@ -43,6 +45,8 @@ class CommandServer:
         sandbox.on("requests", lambda event: guard.nursery.start_soon(self._serve, event))
         sandbox.on("exited", lambda _: self._serving.cancel())
         guard.broker.on_refusal.append(self._note_refusal)
+        if asks_anew:
+            guard.broker.denials.group_of = self._command_of
 
     async def _serve(self, event: Event) -> None:
         """Ends when the caller shuts the channel. The launcher then ends the sandbox."""
@@ -66,10 +70,8 @@ class CommandServer:
         (caller_fd, request_fd), streams, outputs = descriptors[:2], descriptors[2:5], descriptors[5:]
         request = wire.decode(content_of(request_fd))
         if keeper.command is not None:
-            self._guard.processes.keepers[keeper.pid] = keeper.command
+            self._guard.processes.keepers[keeper.pid] = self._latest = keeper.command
             self._refusals[keeper.pid] = []
-            if self._asks_anew:
-                self._guard.broker.forget_denials()
             keeper.give(self._command(request), streams)
         for descriptor in (request_fd, *streams):
             os.close(descriptor)
@@ -132,6 +134,11 @@ class CommandServer:
             )
             return {"kind": "UsageError", "error": text}
         return {"returncode": keeper.events.get("exited", _KILLED), "refused": refused, "timed_out": is_cut_short}
+
+    def _command_of(self, request: Request) -> Identity | None:
+        """A request with no known process is taken for the latest command's."""
+        lineage = request.actor.lineage if request.actor else []
+        return self._guard.processes.keepers.get(lineage[-1].parent) if lineage else self._latest
 
     def _note_refusal(self, request: Request, answer: Answer) -> None:
         """A refusal with no known process belongs to the running command, if there is only one."""

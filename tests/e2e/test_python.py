@@ -139,6 +139,27 @@ def test_the_approver_decides_and_anything_but_a_yes_is_a_no(workspace, home):
     assert not (home / "other").exists()
 
 
+def test_a_no_holds_for_its_own_command_whatever_others_run(workspace, home):
+    asked = []
+
+    def approver(question):
+        asked.append(os.path.basename(question.path))
+        return False
+
+    with guardfs.Sandbox(workspace, approver=approver) as box, ThreadPoolExecutor() as pool:
+        box.run("mkfifo /tmp/go /tmp/denied /tmp/wait")
+        again = pool.submit(box.run, "echo > ~/a; echo > /tmp/denied; read < /tmp/go; echo > ~/a")
+        box.run("read < /tmp/denied", timeout=PATIENCE)
+        box.run("echo > /tmp/go", timeout=PATIENCE)
+        assert again.result(PATIENCE).returncode == 1
+        assert asked == ["a"]
+
+        waiting = pool.submit(box.run, "read < /tmp/wait; echo > ~/e")
+        box.run("exec 3> /tmp/wait; echo > ~/b; echo > ~/c; echo > ~/d", timeout=PATIENCE)
+        waiting.result(PATIENCE)
+        assert asked == list("abcde")
+
+
 def test_a_commands_variables_bring_no_secret_back(workspace, monkeypatch):
     own, later = ("ghp_" + word * 6 for word in ("MadeUp", "Later9"))
     for name, value in {"GH_TOKEN": own, "DB_PASSWORD": "made-up-withheld", "MY_KEY": "made-up-passed"}.items():
@@ -168,7 +189,9 @@ def test_a_slow_approver_is_a_no_and_the_person_can_answer_in_its_place(workspac
     assert ((home / "late").exists(), (home / "wanted").read_text()) == (False, "x")
 
 
-def test_commands_run_side_by_side_and_each_ends_with_its_own_tree(workspace, home):
+def test_commands_run_side_by_side_and_each_ends_with_its_own_tree(workspace, home, caplog):
+    caplog.set_level("INFO", "guardfs")
+
     def give_up(stream, text):
         wait_for(lambda: len(sleepers(902)) == 3)
         raise KeyboardInterrupt
@@ -199,6 +222,7 @@ def test_commands_run_side_by_side_and_each_ends_with_its_own_tree(workspace, ho
         wait_for(lambda: sleepers(904))
         box.close()
         assert sleepers(900) == sleepers(904) == []
+        assert "sleep 904" in caplog.text and "launcher.py" not in caplog.text
         with pytest.raises(guardfs.SandboxClosedError):
             running.result(PATIENCE)
 

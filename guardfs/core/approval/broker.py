@@ -59,7 +59,7 @@ class Broker:
         self.listeners: list[Callable[[Message], None]] = []
         self.on_refusal: list[Callable[[Request, Answer], None]] = []
         self.waiting = 0
-        self._denials = Denials()
+        self.denials = Denials()
         self._by_key: dict[Hashable, Question] = {}
         self._last_refused: dict[Hashable, float] = {}
         self._serial = count(1)
@@ -98,17 +98,13 @@ class Broker:
             answer = Answer(Outcome.DENY, "nobody", reason=tr("this guard runs with --prompt none"))
         elif self.mode is PromptMode.AUTO and not self.approvers and not presence.someone_attends():
             answer = Answer(Outcome.DENY, "nobody", reason=tr("nobody is there to ask: start `guardfs prompt`"))
-        elif standing := self._denials.standing(request):
+        elif standing := self.denials.standing(request):
             answer = standing
         elif self.waiting >= MAX_WAITING:
             answer = Answer(Outcome.DENY, "overload", reason=tr("too many operations are waiting already"))
         else:
             return None
         return self.refuse(request, answer)
-
-    def forget_denials(self) -> None:
-        """Lets a request that was just denied be asked about again."""
-        self._denials = Denials()
 
     async def ask(self, request: Request) -> Answer:
         """Wait for a person. An approval leaves a grant for `covering` to find; cancelling withdraws the request."""
@@ -200,7 +196,7 @@ class Broker:
 
     def _withdraw(self, question: Question, request: Request) -> None:
         answer = Answer(Outcome.WITHDRAWN, "process", reason=tr("it was interrupted while it waited"))
-        self._denials.note(request, answer)
+        self.denials.note(request, answer)
         question.waiting = [each for each in question.waiting if each is not request]
         if question.waiting:
             self.updated(question)
@@ -223,10 +219,11 @@ class Broker:
         del self.pending[question.id]
         del self._by_key[merge_key(question.request, question.diff)]
         if answer.allowed:
-            self._denials.forgive(question.request)
+            self.denials.forgive(question.request)
         else:
-            for request in {each.raw_command: each for each in question.waiting}.values():
-                self._denials.note(request, answer)
+            distinct = {(each.raw_command, self.denials.group_of(each)): each for each in question.waiting}
+            for request in distinct.values():
+                self.denials.note(request, answer)
             for request in question.waiting:
                 self._announce_refusal(request, answer, always=True)
         question.closed.set()
