@@ -8,6 +8,7 @@ import errno
 import os
 import struct
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 
 from guardfs.base.errors import SetupError
@@ -97,6 +98,27 @@ def inotify_on(folders: Iterable[str], events: int) -> int:
         os.close(descriptor)
         raise
     return descriptor
+
+
+def close_inotify_after_exit() -> None:
+    """Spares this process the last close of each inotify descriptor, in which the kernel waits some milliseconds.
+
+    Copies wait unread in a socket that also holds itself, so only the kernel's garbage collector can free them.
+    """
+    import socket
+
+    links = (f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd"))
+    found = [int(os.path.basename(link)) for link in links if _target_of(link) == "anon_inode:inotify"]
+    with suppress(OSError):
+        sender, holder = socket.socketpair()
+        with sender:
+            socket.send_fds(sender, [b"."], [*found, holder.detach()])
+
+
+def _target_of(link: str) -> str | None:
+    with suppress(OSError):
+        return os.readlink(link)
+    return None
 
 
 def inotify_add(descriptor: int, folder: str, events: int) -> int:

@@ -9,6 +9,7 @@ from functools import partial
 import trio
 
 from guardfs.base.errors import SetupError
+from guardfs.base.kernel import close_inotify_after_exit
 from guardfs.base.language import tr
 from guardfs.base.terms import NetworkMode
 from guardfs.commands.invocation import Invocation
@@ -101,6 +102,7 @@ async def run_command(
                 await hidden.end()
         guard.exit_status = signals.forced_status or status
         os.close(prepared.mount_reference)
+        close_inotify_after_exit()
         overlay.close_all()
         if signals.forced_status or status in (128 + signal.SIGTERM, 128 + signal.SIGHUP):
             last_questions.cancel()  # whoever sent that does not want to wait
