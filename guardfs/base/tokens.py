@@ -79,7 +79,8 @@ def _by_syntax(content: bytes, entries: list[dict[str, Any]]) -> Iterator[Token]
                 url = (groups["scheme"] + b"://" + host if groups.get("scheme") else host).decode(errors="replace")
                 url += ":*" if entry.get("any_port") else ""
             if len(groups.get("token") or b"") >= MIN_LENGTH:
-                yield Token(*found.span("token"), entry.get("service"), None, url, entry.get("encoding"))
+                service = groups["service"].decode() if "service" in groups else entry.get("service")
+                yield Token(*found.span("token"), service, None, url, entry.get("encoding"))
 
 
 def _by_name(content: bytes, bound: Collection[str]) -> Iterator[Token]:

@@ -54,6 +54,14 @@ def texts_of(paths: Sequence[str], home: str) -> Iterator[tuple[str, str]]:
             yield path, content.decode("utf-8-sig", "replace")
 
 
+def settings_texts(home: str, projects: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """The agents' JSON and TOML settings, in the home and in some projects."""
+    kinds = [settings for settings in table()["settings"] if "entries" in settings]
+    names = [name for settings in kinds for name in settings.get("in_project", ())]
+    in_projects = [f"{glob.escape(project)}/{name}" for project in projects for name in names]
+    return texts_of([*(path for settings in kinds for path in settings["paths"]), *in_projects], home)
+
+
 def endpoints(scope: str, mentioning: Sequence[str] = ("",)) -> Iterator[Endpoint]:
     """Whoever wrote them. A file that holds none of the words `mentioning` is not parsed."""
     home = places.home()

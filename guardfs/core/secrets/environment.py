@@ -10,11 +10,16 @@ from guardfs.base import masking
 from guardfs.base.hosts import LOCALHOST, normal_host
 from guardfs.base.services import service_of_variable, table
 from guardfs.base.tokens import MIN_LENGTH, Token, assignments, is_placeholder
+from guardfs.core.known_hosts.endpoints import texts_of
 from guardfs.core.secrets.audience import recipients_of_urls
 from guardfs.core.secrets.vault import Vault
 
 _URL_LOGIN = rb"([A-Za-z][\w+.-]{0,30})://[^\s/:@]*+:([^\s/]{1,512})@([^\s/?#@,|]*)"
 _URL_PARAMETER = rb"(?i)://(?:[^\s/@]*+@)?([^\s/?;]*+)[^\s?;]*+[?;](?:\S{0,2000}?[&;])?(?:password|pwd)=([^\s&;]+)"
+# A table of variables in JSON or TOML: between braces, or as a section.
+_ENV_TABLE = (
+    rb"""env(?:ironment)?(?:"?\s*+[:=]\s*+\{(?:"(?:[^"\\]|\\.)*+"|[^}"])*+|(?<=\.env)\](?:[^\n]|\n(?!\s*+\[))*+)"""
+)
 _SWITCH = rb"(?i)\d{0,4}|true|false|yes|no|on|off|none|auto"
 
 
@@ -73,13 +78,11 @@ def unswappable(agent: str | None, environment: dict[bytes, bytes], argv: Sequen
     """The variables that an agent needs as they are, because it is set up for a provider such as Bedrock."""
     needed = []
     for provider in table()["unswappable"]:
-        present = [name for name in provider["variables"] if name.encode() in environment]
-        if present and agent in provider["agents"]:
-            from guardfs.core.known_hosts.endpoints import texts_of
-
+        if agent in provider["agents"]:
             texts = [os.fsdecode(b"=".join(pair)) for pair in environment.items()]
-            texts += [*argv, *(text for _, text in texts_of(provider["paths"], home))]
-            needed += present if any(re.search(provider["sign"], text) for text in texts) else []
+            setup = "\0".join([*texts, *argv, *(text for _, text in texts_of(provider["paths"], home))])
+            present = [name for name in provider["variables"] if name in setup]
+            needed += present if present and re.search(provider["sign"], setup) else []
     return needed
 
 
@@ -96,6 +99,13 @@ def exported_secrets(script: bytes) -> Iterator[Token]:
                 yield Token(start, end, variable=name, url=url, encoding="url")
         elif looks_secret(name, value) and ("PASS" in name or not is_placeholder(value)):
             yield token
+
+
+def secrets_in_env_tables(settings: bytes) -> Iterator[Token]:
+    """The secrets that an agent's settings put into the environment of its commands, or of an MCP server."""
+    for found in re.finditer(_ENV_TABLE, settings) if b"env" in settings else ():
+        for token in exported_secrets(found[0]):
+            yield token._replace(start=found.start() + token.start, end=found.start() + token.end)
 
 
 def _tokens(name: str, value: bytes, vault: Vault, is_mentioned: bool, spotted: set[bytes]) -> list[Token]:

@@ -11,11 +11,11 @@ from guardfs.base.language import tr
 from guardfs.base.masking import MASK, mask_credentials
 from guardfs.base.paths import is_within_any
 from guardfs.base.text import printable
-from guardfs.base.tokens import Token, overlaps
+from guardfs.base.tokens import Token, find_tokens, overlaps
 from guardfs.core.policy.rules import Decision, Layer
 from guardfs.core.policy.verdicts import Access, Policy
 from guardfs.core.process.tree import Actor
-from guardfs.core.secrets.environment import exported_secrets
+from guardfs.core.secrets.environment import exported_secrets, secrets_in_env_tables
 from guardfs.core.secrets.logins import is_blanked, is_own_process, login_tokens
 from guardfs.core.secrets.token_paths import TokenFile, TokenPaths
 from guardfs.core.secrets.tracked import TrackedFiles
@@ -135,15 +135,31 @@ class TokenFiles:
         """For the end of a run: the files in which a stand-in has taken a real token's place."""
         with self._lock:
             paths = [path for path, swaps in self._swaps.items() if swaps and orphaned(content_of(path), swaps)]
+            paths += [path for path in self._with_stray_stand_ins() if path not in paths]
         return [
             tr(
-                "{path} now holds a stand-in in place of your token, because its key was changed. "
-                "`guardfs {command}` brings the token back.",
+                "{path} now holds a stand-in in place of your token, which stays real only under its own key "
+                "in its own file. Put the token back, or use `guardfs {command}`.",
                 path=printable(path),
                 command="rewind" if is_within_any(path, self._policy.workspaces) else "undo",
             )
             for path in paths
         ]
+
+    def _with_stray_stand_ins(self) -> Iterator[str]:
+        """The workspace's files with a stand-in whose token has left its file, in this run or an earlier one."""
+        if not (paths := [path for path in self._latest if is_within_any(path, self._policy.workspaces)]):
+            return
+        texts = {path: (content := content_of(path))[text_bytes(content)] for path in paths}
+        reals = {swap.real for path in paths for swap in self._swaps.get(path, ())}
+        lost = {real for real in reals if not any(real in text for text in texts.values())}
+        for path, text in texts.items():
+            values = (
+                text[token.start : token.end] for token in find_tokens(text, self._vault.audience.of_variable, [])
+            )
+            owners = {self._vault.real(value) for value in values if self._vault.is_stand_in(value)}
+            if owners & {None, *lost} and not self.is_tracked(path):
+                yield path
 
     def _hidden(self, path: str, content: bytes, file: TokenFile | None) -> bytes:
         if path in self._vault.passed_files:
@@ -190,6 +206,7 @@ class TokenFiles:
             yield from login_tokens(text)
         elif file.is_script or (is_elsewhere and os.path.basename(file.name).startswith(".envrc")):
             yield from exported_secrets(text)
-        elif b"://" in text and file.name.endswith((".json", ".jsonc", ".toml")):
-            for key in self._vault.audience.keys_of_endpoints(file.name):
+        elif any(ending in os.path.basename(file.name) for ending in (".json", ".toml")):
+            yield from secrets_in_env_tables(text)
+            for key in self._vault.audience.keys_of_endpoints(file.name) if b"://" in text else ():
                 yield from (Token(*found.span()) for found in re.finditer(re.escape(key), text))

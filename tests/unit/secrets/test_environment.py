@@ -87,6 +87,17 @@ def test_the_explaining_models_key_is_withheld_under_any_name(inside, home):
     assert inside({"EXPLAINER": OPAQUE, "PATH": "/usr/bin"}) == {"PATH": "/usr/bin"}
 
 
+def test_the_run_names_the_secrets_that_it_withholds_in_an_agents_settings(inside, home, workspace, capfd):
+    variables = {"ACME_KEY": OPAQUE, "GH_TOKEN": OPAQUE, "MY_TOKEN": GITHUB, "PASSED_KEY": OPAQUE, "BUILD": OPAQUE}
+    bedrock = {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_SECRET_ACCESS_KEY": OPAQUE}
+    write(home, {".claude/settings.json": json.dumps({"env": variables | bedrock})})
+    write(workspace, {".mcp.json": json.dumps({"mcpServers": {"a": {"env": {"DB": WITHHELD["PROD_DB"]}}}})})
+
+    inside({}, "PASSED_KEY", agent="claude")
+
+    assert "are withheld: ACME_KEY, DB. " in capfd.readouterr().err
+
+
 def test_known_and_bound_tokens_become_stand_ins_wherever_they_stand(inside, home):
     write(home, {".config/guardfs/policy.toml": '[[secret]]\nname = "ACME"\nhosts = "api.acme.example"'})
     index = "https://me:made-up-0123@pip.example/simple"

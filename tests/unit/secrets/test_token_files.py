@@ -60,6 +60,21 @@ def test_a_stand_in_stays_one_in_another_file(files, home):
     assert files.restored(f"{home}/project/.env.local", shown) == shown
 
 
+def test_a_run_says_when_only_a_stand_in_is_left_of_a_token(policy, files, home):
+    write(home, {"project/.env": f"GH_TOKEN={TOKEN}\n"})
+    old, new = home / "project/.env", home / "project/.env.local"
+    new.write_bytes(files.shown(str(old), old.read_bytes()))
+    files.remember(str(new))
+    assert files.notices() == []
+
+    old.unlink()
+    later = TokenFiles(policy, Vault(policy))  # as when one run stashes the file, and the next one brings it back
+    later.remember(str(new))
+
+    for (notice,) in (files.notices(), later.notices()):
+        assert notice.startswith(f"{new} now holds a stand-in")
+
+
 def test_saving_what_was_shown_changes_nothing(files, home):
     chance = random.Random(25)
     pieces = [TOKEN, TOKEN[::-1], "GH_TOKEN=", "export ", '"', "{", '"k":', "\n", "\r\n", " ", "#", "@h", "密钥", "x"]
@@ -118,6 +133,13 @@ BY_PURPOSE = [
     (".pi/agent/models.json", {"providers": {"a": ENDPOINT | {"apiKey": "@"}}}, True, True),
     (".claude.json", {"mcpServers": {"a": ENDPOINT | {"headers": {"X-Api-Key": "@"}}}}, True, True),
     (".claude.json", {"mcpServers": {"a": ENDPOINT | {"oauth": {"secret": "@"}}}}, False, False),
+    (".claude.json.backup", {"mcpServers": {"a": {"env": {"A": "${B}", "ACME_KEY": "@"}}}}, True, False),
+    ("project/.mcp.json", {"mcpServers": {"a": {"env": {"DB": "postgres://me:@&db.example/a"}}}}, True, False),
+    (".claude/settings.json", {"env": {"BUILD_ID": "@", "PASSED_TOKEN": "@"}, "ACME_KEY": "@"}, False, False),
+    (".codex/config.toml", "[mcp_servers.a.env]\r\nA = '[1]'\r\nACME_KEY = '@'", True, False),
+    (".codex/config.toml", "[mcp_servers.a]\nenv = { ACME_KEY = '@' }", True, False),
+    ("project/mise.local.toml", "[env]\nSESSION_SECRET = '@'", False, False),
+    (".aider.conf.yml", "api-key:\n- mistral=@\n", True, False),
     (".gemini/gemini-credentials.json", "@", True, False),
 ]
 
