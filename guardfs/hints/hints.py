@@ -4,7 +4,7 @@ import os
 
 from guardfs.core.overlay.hints import Hints
 from guardfs.core.process.tree import Actor
-from guardfs.hints import coreutils, temp_names
+from guardfs.hints import coreutils, git_logins, temp_names
 from guardfs.hints.file_diffs import diff_between
 from guardfs.hints.tasks import task_of
 
@@ -16,10 +16,13 @@ class ProgramHints(Hints):
     moved_away = staticmethod(coreutils.moved_away)
     only_removes = staticmethod(coreutils.only_removes)
     is_optional = staticmethod(coreutils.is_optional_lock)
+    changes_nothing = staticmethod(git_logins.only_reorders)
     side_file = staticmethod(temp_names.side_file)
     task_of = staticmethod(task_of)
 
     def is_temp_file(self, actor: Actor, path: str, flags: int, mode: int) -> bool:
+        if path.endswith(".lock") and git_logins.is_storing(actor):
+            return True
         private = not mode & 0o077
         return temp_names.can_be_staged(path, bool(flags & os.O_EXCL), private) and coreutils.makes_temp_files(actor)
 

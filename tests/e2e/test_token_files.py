@@ -220,6 +220,31 @@ os.rename(path + ".tmp.1", path)'"""
     assert MARK not in (home / "other/.env").read_text()  # a token that was cut short is not laid bare
 
 
+def test_git_asks_to_store_a_login_only_if_it_is_new(run, home):
+    logins = f"https://me:{GITHUB}@github.com\nhttps://me:{token('')}%2F!@git.example.invalid\n"
+    write(home, {".git-credentials": logins, ".gitconfig": "[credential]\nhelper = store\n"})
+    script = """echo url=https://git.example.invalid | git credential fill | git credential approve; echo used >&2
+        echo url=https://me:made-up@new.example.invalid | git credential approve"""
+
+    result = run(script, answer="approve")
+
+    assert result.stderr.startswith("used\n")
+    assert [(each["path"], "new.example" in each["diff"]) for each in result.questions] == [
+        (f"{home}/.git-credentials", True)
+    ], result.questions
+    assert (home / ".git-credentials").read_text() == f"https://me:made-up@new.example.invalid\n{logins}"
+
+
+def test_an_edit_in_place_reaches_the_host_before_any_further_command(start, workspace):
+    write(workspace, {".env": ENV})
+    running = start("sleep 0.3; echo A=1 >> .env; read", stdin=subprocess.PIPE)
+
+    wait_for(lambda: (workspace / ".env").read_text() == ENV + "A=1\n")
+
+    running.process.stdin.close()
+    running.finish()
+
+
 AGENT = """
 import json, os, subprocess
 path = os.path.expanduser("~/.claude/.credentials.json")

@@ -3,6 +3,7 @@
 A hint picks the question, or makes it wider. The overlay still judges each path that a hint names, and shows it.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from guardfs.core.approval.changes import Change
@@ -52,6 +53,9 @@ class Hints(Protocol):
 
     def comes_back(self, actor: Actor, path: str) -> bool:
         """Whether the program deletes `path` only to write it again, so that it can stay."""
+
+    def changes_nothing(self, actor: Actor, versions: Callable[[], tuple[bytes, bytes]]) -> bool:
+        """Whether the old and the new content mean the same to the program, so that its save can be dropped."""
 
     def needs_no_socket(self, actor: Actor) -> bool:
         """Whether the program goes on if a socket's name is taken, and would remove the host's socket as stale."""

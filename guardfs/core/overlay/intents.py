@@ -130,7 +130,7 @@ class Judge:
         is_socket = stat.S_ISSOCK(lstat(path).st_mode)  # if it has gone, there is nothing to ask
         stays = self.hints.needs_no_socket(self.actor) if is_socket else self.hints.comes_back(self.actor, path)
         if stays and finding[2].verdict is Verdict.ASK:
-            intent.findings = [("write", path, finding[2]._replace(verdict=Verdict.DENY, quiet=True, discard=True))]
+            intent.findings = [_dropped(finding)]
             return intent
         self._pass_by_content(intent, 0, None)
         if intent.findings[0][2].verdict is Verdict.ASK and (source := self.hints.replacement_for(self.actor, path)):
@@ -171,7 +171,10 @@ class Judge:
     def land(self, holder: str, target: str) -> Intent:
         """A staged file takes the name `target`."""
         operation = Operation.WRITE if status(target) else Operation.CREATE
-        intent = Intent(Change(operation, target), [self._write(target)])
+        intent = Intent(Change(operation, target), [finding := self._write(target)])
+        if finding[2].verdict is Verdict.ASK and operation is Operation.WRITE and self._changes_nothing(target, holder):
+            intent.findings = [_dropped(finding)]
+            return intent
         self._bring_content(intent, 0, holder, os.stat(holder))
         return intent
 
@@ -234,6 +237,11 @@ class Judge:
         self.tokens.remember(path)
         return self.tokens.restored(path, content)
 
+    def _changes_nothing(self, target: str, holder: str) -> bool:
+        return self.hints.changes_nothing(
+            self.actor, lambda: (content_of(target), self._restored(target, content_of(holder)))
+        )
+
     def _diff(self, target: str, holder: str) -> str:
         """A stand-in that will become real again is no change."""
         if self.tokens is None or not self.tokens.holds_tokens(target):
@@ -269,6 +277,11 @@ class Judge:
             return  # they would land, so the path stays protected
         elif split or is_harmless(decision.content, self.policy, path, old, new):
             intent.findings[position], intent.judged = routine, new
+
+
+def _dropped(finding: Finding) -> Finding:
+    access, path, decision = finding
+    return access, path, decision._replace(verdict=Verdict.DENY, quiet=True, discard=True)
 
 
 def _effect(flags: int) -> Effect:

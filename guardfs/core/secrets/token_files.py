@@ -20,7 +20,7 @@ from guardfs.core.secrets.logins import is_blanked, is_own_process, login_tokens
 from guardfs.core.secrets.token_paths import TokenFile, TokenPaths
 from guardfs.core.secrets.tracked import TrackedFiles
 from guardfs.core.secrets.vault import Vault
-from guardfs.core.secrets.write_back import Swap, key_at, orphaned, restored, text_bytes
+from guardfs.core.secrets.write_back import Swap, as_git_spells, key_at, orphaned, restored, text_bytes
 
 MAX_BYTES = 64 << 20  # a larger file is left as it is
 _MIN_DISTINCT = 16  # a shorter value may stand elsewhere in its file by chance
@@ -172,7 +172,7 @@ class TokenFiles:
         result[part] = after = bytes(hidden)
         spans = ((start, start + len(stand_in)) for start, stand_in in made.items())
         swaps = {Swap(key_at(after, start, end), after[start:end], text[start:end]) for start, end in spans}
-        self._swaps[path] = self._swaps.get(path, frozenset()) | swaps
+        self._swaps[path] = self._swaps.get(path, frozenset()) | swaps | as_git_spells(swaps)
         return bytes(result)
 
     def _stand_ins(self, path: str, text: bytes, file: TokenFile) -> dict[int, bytes]:

@@ -5,6 +5,7 @@ publish the token.
 """
 
 import re
+from functools import partial
 from typing import NamedTuple
 
 _MAX_LOOK_BACK = 4096
@@ -38,6 +39,18 @@ def key_at(text: bytes, start: int, end: int) -> bytes:
         return b"".join(_JSON_KEY.findall(before)[-1:]) + host
     name = _FIRST_NAME.match(before, max(before.rfind(b"\n"), before.rfind(b"\r")) + 1)
     return (name[1] if name else b"") + host
+
+
+def as_git_spells(swaps: set[Swap]) -> set[Swap]:
+    """The passwords in URLs again, with the escapes that git's `store` helper writes when it saves them."""
+
+    def escaped(found: re.Match[bytes]) -> bytes:
+        byte = bytes([int(found[1], 16)]) if found[1] else found[0]
+        return byte if re.fullmatch(rb"[\w.~-]", byte) else b"%%%02x" % byte[0]
+
+    spell = partial(re.sub, rb"%([0-9A-Fa-f]{2})|[^\w.~-]", escaped)
+    spelled = (Swap(key, spell(stand_in), spell(real)) for key, stand_in, real in swaps if b"@" in key)
+    return {swap for swap in spelled if len(swap.stand_in) == len(swap.real)}
 
 
 def restored(content: bytes, swaps: frozenset[Swap]) -> bytes:

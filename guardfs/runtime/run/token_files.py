@@ -37,7 +37,7 @@ class HiddenTokens:
     def __init__(self, guard: Guard, tokens: TokenFiles, view: SandboxView) -> None:
         self._tokens, self._view, self._policy = tokens, view, guard.policy
         self._loop, self._report_fault = Loop(guard.nursery), guard.report_fault
-        self._folder = os.path.join(guard.footprint.scratch, "stand-ins")
+        self._folder = os.path.join(guard.footprint.scratch, "token-files")
         self._copies: Covers | LayerCopies | None = None
         self._has_ended = False
         guard.ask_handlers["ask"] = partial(self._ask, guard.ask_handlers["ask"])
