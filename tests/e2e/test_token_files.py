@@ -87,11 +87,12 @@ def test_no_planted_token_prints(run, home, workspace, options):
     )
 
     assert [line for line in (result.stdout + result.stderr).splitlines() if MARK in line] == []
+    refused = [home / name for name in (".qwen/oauth_creds.json", ".copilot/config.json", "Downloads/server")]
     assert [(each["path"], each["risk_type"]) for each in result.questions] == [
-        (f"{home}/Downloads/server", "secret_read")
+        (str(path), "secret_read") for path in refused
     ]
     printed, rest = result.stdout.split("END\n")
-    assert len(printed.encode()) == sum(path.stat().st_size for path in paths)
+    assert len(printed.encode()) == sum(path.stat().st_size for path in paths if path not in refused)
     assert "alias ll='ls -l'\nexport GITHUB_TOKEN=ghp_" in printed
     assert "\nSESSION_SECRET=stays-as-it-is\n" in printed
     assert all(part in rest for part in ("\ngho_", 'b"alias ll', "\npassword="))
