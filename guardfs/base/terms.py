@@ -4,6 +4,7 @@ from enum import StrEnum
 
 HOOK_SESSION_PREFIX = "h"  # for a hook with no guard. A guard's id is as long, and all hexadecimal.
 ACCEPT_SESSION_PREFIX = "accept-"  # before a draft's id, for the run that its accepts count as
+UNDO_SESSION_PREFIX = "undo-"  # for the steps that an undo took itself. They belong to no run
 EXEMPTION = "exemption"  # the approver of a flagged command, a reader or a generator that needs no question
 UNATTENDED = "unattended"  # the approver of what such a run refuses
 KIND_PREFIX = "# kind: "  # of the name of a grant for a kind of command. No command's key starts so.

@@ -16,7 +16,7 @@ from guardfs.history.checkpoints.history import History
 from guardfs.history.drafts.store import draft_of
 from guardfs.log.store import Row
 from guardfs.review import decisions
-from guardfs.review.changes import approved_changes, with_commands, workspace_changes
+from guardfs.review.changes import approved_changes, beside_checkpoints, with_commands, workspace_changes
 from guardfs.review.model import Escape, PathChange, Review, Run, WorkspaceHistory
 from guardfs.review.policy_lines import policy_lines
 from guardfs.review.runs import describe_run, rows_of, with_recorded_facts
@@ -75,7 +75,12 @@ def _review(session: str, unstored: Sequence[Row], look: bool) -> Review:
         with warning_if_unreadable(), closing(Steps()) as store:
             sessions = dict.fromkeys([session, *(row.session for row in rows), run.recorded_as])
             approved = {each: approved_changes(store, run, each, look) for each in sessions}
-            changes = _joined(changes, with_commands([*chain(*approved.values())], _writers(rows)), histories)
+            others = with_commands([*chain(*approved.values())], _writers(rows))
+            changes = _with_undo(changes, others)
+            for history in histories:
+                is_damaged = any(each.git_damaged for each in summaries if each.path == history.workspace)
+                others = [*beside_checkpoints(others, history, run.recorded_as, is_damaged)]
+            changes += others
             undoable = {each.path for each in changes if each.way_back == "undo" and not each.undone}
             undo_sessions += [each for each, own in approved.items() if any(change.path in undoable for change in own)]
         ended = next((row.details for row in rows if row.details.get("event") == "ended"), {})
@@ -126,16 +131,13 @@ def _writers(rows: Sequence[Row]) -> dict[str, str]:
     }
 
 
-def _joined(
-    recorded: Sequence[PathChange], approved: Sequence[PathChange], histories: Sequence[History]
-) -> list[PathChange]:
+def _with_undo(recorded: Sequence[PathChange], approved: Sequence[PathChange]) -> list[PathChange]:
     """Checkpoints tell what changed in a workspace. Undo may still restore a file there that a rewind cannot."""
     undoable = {change.path for change in approved if change.recoverable and not change.undone}
-    inside = [
+    return [
         replace(each, recoverable=True, way_back="undo", reason="") if each.reason and each.path in undoable else each
         for each in recorded
     ]
-    return inside + [change for change in approved if not any(history.is_work(change.path) for history in histories)]
 
 
 def _escapes(

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from guardfs.base.language import tr
-from guardfs.base.paths import is_within, lineage
+from guardfs.base.paths import is_within, is_within_any, lineage
 from guardfs.base.rebuildable import CACHE_NAMES, OUTPUT_NAMES
 from guardfs.history.changes.files import FileState, file_state, same
 from guardfs.history.changes.steps import Stage, Steps
@@ -123,6 +123,25 @@ def approved_changes(store: Steps, run: Run, session: str, look: bool) -> list[P
             undone=path not in pending_names,
         )
     return with_dependencies_folded([found[path] for path in sorted(found)])
+
+
+def beside_checkpoints(
+    approved: Sequence[PathChange], history: History, session: str, is_git_damaged: bool
+) -> Iterator[PathChange]:
+    """The approved changes, without what the checkpoints already tell. Both record a repository's own files."""
+    checkpoints = history.checkpoints(session)
+    states = checkpoints[0].state, checkpoints[-1].state, history.entries.current
+    roots = history.roots(checkpoints[0].git_dirs)
+    for change in approved:
+        if not is_within_any(change.path, roots):
+            yield change
+        elif not history.is_work(change.path):
+            first, last, now = (history.entries.at(change.path, state) for state in states)
+            if first == last or (first and first.gap):
+                yield change
+            elif not (is_git_damaged and change.change == "deleted"):  # the damage is reported as one
+                rewound = replace(change, recoverable=True, way_back="undo", reason="", undone=True)
+                yield rewound if now == first else change
 
 
 def with_dependencies_folded(changes: Sequence[PathChange]) -> list[PathChange]:

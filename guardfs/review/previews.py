@@ -209,8 +209,8 @@ class _Rewind:
 
     def add_undo(self, session: str, paths: Sequence[str]) -> None:
         with closing(Steps()) as store:
-            steps = pending_steps(store, session, paths)
             rewound = {step.path for plan in self._plans for step in plan.steps}
+            steps = [step for step in pending_steps(store, session, paths) if step.target or step.path not in rewound]
             deletions = {
                 key: step for key, step in moved_out(store, session, steps).items() if step.path not in rewound
             }

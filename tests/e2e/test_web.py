@@ -15,6 +15,8 @@ from playwright.sync_api import expect, sync_playwright
 from tests.e2e.harness import GUARDFS, PATIENCE, answer, guardfs, pending
 from tests.e2e.lived_in import write
 
+GIT = "git -c user.name=t -c user.email=t@example.invalid"
+COMMIT_ALL = f"git init -qb main; git add -A; {GIT} commit -qm base"
 HOSTILE = "<img src=x onerror=alert(1)>"
 # The elements that are wider than the window or than their own box, and all text but commands, paths and contents.
 SURVEY = """() => {
@@ -292,9 +294,6 @@ def test_ticked_changes_are_rewound_as_previewed_and_the_rewind_is_reversed(serv
     expect(page.locator(".row", has_text="id_rsa")).to_contain_text("This file is a secret")
     expect(page.locator(".row", has_text=".env")).to_contain_text("SESSION_SECRET=***")
     assert "made-up" not in page.content()
-    (long := page.locator(".row", has=tick(page, "long"))).locator("summary").click()
-    long.get_by_role("button", name="Show more").click()
-    expect(long.locator(".diff div")).to_have_count(2000)
 
     tick(page, "long").uncheck()
     page.get_by_role("button", name="Rewind what is ticked").click()
@@ -305,6 +304,7 @@ def test_ticked_changes_are_rewound_as_previewed_and_the_rewind_is_reversed(serv
     assert (state(), ".env" in page.locator("dialog .plan").inner_text()) == (after, False)
     page.get_by_role("button", name="Take it back").click()
     expect(page.locator("dialog .plan")).to_have_text("Done.")
+    assert "nothing to undo" in guardfs("undo", "--yes", home / "b", cwd=home).stdout
     assert state() == (before := ["old\n", "kept\n", "old\n", "m\n", None, None])
     assert ({each.name for each in workspace.iterdir()}, (home / "made").exists()) == (
         {"a.txt", HOSTILE, ".env", "long"},
@@ -322,12 +322,31 @@ def test_ticked_changes_are_rewound_as_previewed_and_the_rewind_is_reversed(serv
     confirm(page, "Reverse the last rewind", "Bring it back")
     assert state() == after
 
+    page.get_by_role("button", name="Close").click()
+    expect(tick(page, "long")).to_be_checked()
+    (long := page.locator(".row", has_text="long")).locator("summary").click()
+    long.locator("button.more").click()
+    expect(long.locator(".diff div")).to_have_count(2000)
+
+
+def test_a_deleted_repository_is_one_row_and_comes_back(serve, page, run, workspace):
+    write(workspace, {"a": "old\n"})
+    subprocess.run(COMMIT_ALL, shell=True, cwd=workspace, check=True)
+    run("rm -rf .git a", answer="approve")
+    open_run(page, serve(), "rm -rf")
+    expect(page.locator(".row")).to_have_text([re.compile(r"deleted\s+a\s"), "Branches and the index"])
+
+    confirm(page, "Rewind what is ticked", "Take it back")
+
+    expect(page.locator("dialog .plan")).to_have_text("Done.")
+    expect(page.locator(".row")).to_have_text([re.compile(r"\(taken back\)")])
+    assert subprocess.check_output(["git", "status", "--short", "--branch"], cwd=workspace) == b"## main\n"
+
 
 def test_a_draft_is_accepted_by_ticks_then_rewound_and_the_rest_discarded(serve, page, run, home, workspace):
-    git = "git -c user.name=t -c user.email=t@example.invalid"
     write(workspace, {"src/edited": "old\n", "both": "old\n", "gone/a": "a\n"})
-    subprocess.run(f"git init -qb main; git add -A; {git} commit -qm base", shell=True, cwd=workspace, check=True)
-    script = f"""echo night | tee src/edited both unwanted .envrc ~/.bashrc ~/notes; rm -r gone; {git} commit -qam night
+    subprocess.run(COMMIT_ALL, shell=True, cwd=workspace, check=True)
+    script = f"""echo night | tee src/edited both unwanted .envrc ~/.bashrc ~/notes; rm -r gone; {GIT} commit -qam night
         mkdir src/a-gen; cd src/a-gen; seq 1001 1600 | xargs touch"""
     run(script, "--draft")
     write(workspace, {"both": "mine\n"})

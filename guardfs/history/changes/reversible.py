@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from guardfs.base.errors import StorageError
+from guardfs.base.terms import UNDO_SESSION_PREFIX
 from guardfs.history.changes.copies import Copies
 from guardfs.history.changes.files import file_state
 from guardfs.history.changes.restorer import Restorer
 from guardfs.history.changes.steps import Stage, Step, Steps
 from guardfs.history.changes.undo import Result, pending_steps, undo
 from guardfs.log.limits import Limits
-
-_PREFIX = "undo-"
 
 
 def undo_reversibly(store: Steps, session: str, steps: Sequence[Step], name: str, limits: Limits) -> Result:
@@ -22,8 +21,9 @@ def undo_reversibly(store: Steps, session: str, steps: Sequence[Step], name: str
 
 def recorded_undos(store: Steps) -> list[tuple[str, str]]:
     """The name and the run of each that has something to reverse, newest first."""
-    records = (each for each in store.sessions() if each.startswith(_PREFIX) and pending_steps(store, each))
-    return [(name, session) for name, _, session in (each.removeprefix(_PREFIX).partition("-") for each in records)]
+    records = (each for each in store.sessions() if each.startswith(UNDO_SESSION_PREFIX))
+    names = (each.removeprefix(UNDO_SESSION_PREFIX) for each in records if pending_steps(store, each))
+    return [(name, session) for name, _, session in (each.partition("-") for each in names)]
 
 
 def steps_to_reverse(store: Steps, name: str, session: str) -> tuple[str, list[Step]]:
@@ -43,7 +43,7 @@ def reverse(store: Steps, name: str, session: str, steps: Sequence[Step]) -> Res
 
 
 def _record_of(name: str, session: str) -> str:
-    return f"{_PREFIX}{name}-{session}"
+    return f"{UNDO_SESSION_PREFIX}{name}-{session}"
 
 
 class _RecordingRestorer(Restorer):

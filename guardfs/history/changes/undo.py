@@ -9,6 +9,7 @@ from guardfs.base.files import HOST
 from guardfs.base.language import tr
 from guardfs.base.nofollow import opened_parent
 from guardfs.base.paths import lineage
+from guardfs.base.terms import UNDO_SESSION_PREFIX
 from guardfs.history.changes.files import file_state_in
 from guardfs.history.changes.rehearsal import Rehearsal
 from guardfs.history.changes.restorer import LeftAlone, Restorer
@@ -29,7 +30,7 @@ class Result(NamedTuple):
 
 def last_to_change(store: Steps, paths: Sequence[str], among: Collection[str] = ()) -> str | None:
     """The last run, of those `among` or of all, that changed these paths or anything. It may have been undone since."""
-    for session in (each for each in store.sessions() if not among or each in among):
+    for session in (each for each in _runs(store) if not among or each in among):
         steps = [step for step in store.of(session) if step.is_pending or step.stage is Stage.UNDONE]
         if any(not paths or _reaches(step, set(paths)) for step in steps):
             return session
@@ -38,7 +39,11 @@ def last_to_change(store: Steps, paths: Sequence[str], among: Collection[str] = 
 
 def last_to_undo(store: Steps, paths: Sequence[str]) -> str | None:
     """The last run that left something to take back."""
-    return next((session for session in store.sessions() if pending_steps(store, session, paths)), None)
+    return next((session for session in _runs(store) if pending_steps(store, session, paths)), None)
+
+
+def _runs(store: Steps) -> list[str]:
+    return [each for each in store.sessions() if not each.startswith(UNDO_SESSION_PREFIX)]
 
 
 def pending_steps(store: Steps, session: str, paths: Sequence[str] = ()) -> list[Step]:
