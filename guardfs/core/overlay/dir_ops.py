@@ -302,6 +302,7 @@ class Overlay(WriteOps):
         self.nodes.forget(node, 0)
 
     def _land_judged(self, intent: Intent, mode: int, folder: int, name: bytes, flags: int) -> None:
+        """Lands a copy of the bytes that were judged, which no open handle of the sandbox's can change."""
         assert intent.judged is not None
         put_copy_in_place(self.for_host(intent, intent.judged), mode, folder, name, flags)
 

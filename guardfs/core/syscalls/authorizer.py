@@ -1,6 +1,7 @@
 """Takes a paused change in a native folder through `authorize`, and then follows it until it is over.
 
-The listener learns neither when a call ends nor when its file is closed, so this polls the file.
+The kernel makes the call, since a guard that made it would go round an agent's own sandbox. So the listener learns
+neither when a call ends nor when its file is closed, and this polls the file.
 """
 
 import os
