@@ -190,6 +190,23 @@ def test_a_token_in_a_remotes_url_is_hidden_and_outlasts_gits_saves(run, workspa
     assert f'[remote "other"]\n\turl = {url}\n' in (workspace / ".git/config").read_text()
 
 
+@pytest.mark.parametrize(
+    ("folder", "options"), [("src", []), ("src", ["--draft"]), ("proj", [])], ids=["allowed", "draft", "workspace"]
+)
+def test_a_project_inside_a_writable_folder_hides_its_tokens(run, home, folder, options):
+    first, inner = home / folder / "lib", home / folder / ("lib" if options else "moved")
+    write(first, {".env": ENV})
+    on_host(f"git init -q; git remote add origin {(url := f'https://me:{GITHUB}@github.com/a/b')}", first)
+    script = f"test -d {inner} || mv {first} {inner}; cd {inner}; "
+    script += "git remote -v && git config user.name me && git remote -v && cat .env"
+
+    printed = run(script, "--allow", home / folder, *options).stdout
+
+    assert (MARK in printed, printed.count("https://me:ghp_"), printed.count("TOKEN=ghp_")) == (False, 4, 1)
+    assert f"\turl = {url}\n" in (settings := (inner / ".git/config").read_text())
+    assert ("name = me" in settings) is not bool(options)
+
+
 def test_a_tracked_file_is_left_alone_unless_the_sandbox_added_it(run, workspace, mode):
     write(workspace, {".env.test": ENV})
     on_host("git init -q; git add .env.test; git -c user.name=a -c user.email=a@b commit -qm a", workspace)

@@ -23,7 +23,10 @@ def is_skipped(folder: str, names: Sequence[str] = ()) -> bool:
 
 
 def walk(root: str, visit: Callable[[str, bool], None] = lambda folder, holds_one: None) -> Iterator[str]:
-    """Each such file or link beneath a folder, the nearest first. `visit` hears of each folder before it is listed."""
+    """Each such file or link beneath a folder, and each repository's settings, the nearest first.
+
+    `visit` hears of each folder before it is listed.
+    """
     folders = deque([root])
     while folders:
         visit(folder := folders.popleft(), False)
@@ -34,6 +37,8 @@ def walk(root: str, visit: Callable[[str, bool], None] = lambda folder, holds_on
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
                     folders += [] if is_skipped(entry.path) else [entry.path]
+                    if entry.name == ".git":
+                        yield f"{entry.path}/config"
                 elif is_project_file(entry.name):
                     visit(folder, True)
                     yield entry.path
@@ -42,9 +47,9 @@ def walk(root: str, visit: Callable[[str, bool], None] = lambda folder, holds_on
 class ProjectFiles:
     """For one thread at a time, apart from `wait`. Of the `shallow` folders, only the top is searched."""
 
-    def __init__(self, roots: Sequence[str], shallow: Sequence[str] = ()) -> None:
+    def __init__(self, roots: Sequence[str], shallow: Sequence[str], holds_tokens: Callable[[str], bool]) -> None:
         self.roots = list(roots)
-        self._shallow = shallow
+        self._shallow, self._holds_tokens = shallow, holds_tokens
         self._searched: set[str] = set()
         self._folders: dict[int, str] = {}  # by watch
         self._polled: set[str] = set()
@@ -69,6 +74,9 @@ class ProjectFiles:
             paths.update(files_in(folder))
         for link in list(filter(os.path.islink, paths)):
             self.include(os.path.realpath(link))
+        for path in paths - self._others:
+            if path.endswith("/.git/config") and self._holds_tokens(path):  # a git folder is too busy to watch for less
+                self.include(path)
         paths, self._unreported = paths | self._unreported, set()
         self._open = set(filter(is_open_for_writing, paths))
         return paths

@@ -15,6 +15,7 @@ from guardfs.base.paths import is_within, is_within_any, outermost
 from guardfs.base.text import printable
 from guardfs.base.wire import Message
 from guardfs.core.approval.server import Connection, Handler
+from guardfs.core.policy.anchoring import Anchors
 from guardfs.core.sandbox.launcher_client import Sandbox
 from guardfs.core.sandbox.plan import Kind
 from guardfs.core.secrets.project_files import ProjectFiles
@@ -46,8 +47,12 @@ class HiddenTokens:
     def cover_files(self, sandbox: Sandbox, gate: FileGate) -> None:
         """Hides the tokens in native folders, or in a draft's layers, from before the command starts."""
         policy, plan = self._policy, self._view.plan
-        allowed = [each for each in policy.allowed if not is_within_any(each, policy.workspaces)]
-        self._found = ProjectFiles(outermost(policy.workspaces), allowed)
+        # A profile's folders hold an agent's state and no projects, and searching them would slow each start.
+        shipped = [document for document in policy.documents if document.shipped]
+        state = set(map(os.path.realpath, Anchors(policy.home, policy.workspaces).setting(shipped, "sandbox", "allow")))
+        roots = outermost([*policy.workspaces, *(each for each in policy.allowed if each not in state)])
+        shallow = [each for each in policy.allowed if not is_within_any(each, roots)]
+        self._found = ProjectFiles(roots, shallow, self._tokens.holds_tokens)
         gate.worktrees.on_native.append(self._found.roots.append)
         if gate.layers:
             from guardfs.core.sandbox.layer_copies import LayerCopies
@@ -87,8 +92,6 @@ class HiddenTokens:
         for folder in self._policy.writable:
             for path in self._tokens.paths.beneath(folder):  # as where `~/.bashrc` is a link into the workspace
                 self._found.include(path)
-            if self._tokens.holds_tokens(settings := f"{folder}/.git/config"):
-                self._found.include(settings)
         self.refresh()
 
     def _follow(self) -> None:
