@@ -54,7 +54,7 @@ class CommandServer:
         with trio.socket.socket(fileno=event.descriptor) as launcher, self._serving, suppress(ConnectionError):
             spare = await Keeper.order(launcher)
             try:
-                await self._channel.send(wire.encode({"session": self._guard.session, "workspace": self._folder}))
+                await self._channel.send(wire.encode(self._greeting()))
                 while ancillary := (await self._channel.recvmsg(1, space, socket.MSG_CMSG_CLOEXEC))[1]:
                     if not await spare.is_ready():  # a command has killed it
                         spare.close()
@@ -65,6 +65,11 @@ class CommandServer:
             finally:
                 spare.close()
                 self._serving.cancel()
+
+    def _greeting(self) -> Message:
+        recorded = {recorder.workspace for recorder in self._guard.recorders if recorder.start}
+        unrecorded = [folder for folder in self._guard.policy.workspaces if folder not in recorded]
+        return {"session": self._guard.session, "workspace": self._folder, "unrecorded": unrecorded}
 
     def _start(self, keeper: Keeper, descriptors: list[int]) -> None:
         (caller_fd, request_fd), streams, outputs = descriptors[:2], descriptors[2:5], descriptors[5:]
@@ -122,6 +127,8 @@ class CommandServer:
                 nursery.cancel_scope.cancel()
         if is_cut_short := "exited" not in keeper.events and limit.cancel_called:
             await keeper.kill_all()
+        for land in self._guard.late_writes:
+            await land()
         for recorder in self._guard.recorders:
             if recorder.has_unrecorded_writes:  # or what the caller writes there next would pass for the command's
                 await trio.to_thread.run_sync(recorder.record_writes)

@@ -32,8 +32,12 @@ class FileCommand(Command):
     def content(self, reply: Message) -> bytes:
         """What was read. Raises the `OSError` that the operation met."""
         if reply["returncode"] and reply["refused"]:
-            reason = reply["refused"][-1]["reason"]
-            raise RefusedError(tr("{path} was refused: {reason}", path=printable(self._path), reason=reason))
+            text = tr(
+                "{path} was refused: {reason}. Only an approver or the policy can allow it.",
+                path=printable(self._path),
+                reason=reply["refused"][-1]["reason"].rstrip("."),
+            )
+            raise RefusedError(text)
         if reply["returncode"] or self.is_truncated:
             complaint = self.output["stderr"].decode(errors="replace").strip()
             codes = (code for code in errno.errorcode if complaint.endswith(f": {os.strerror(code)}"))

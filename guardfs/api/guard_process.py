@@ -58,6 +58,7 @@ class GuardProcess:
             raise
         self.session: str = greeting["session"]
         self.workspace: str = greeting["workspace"]
+        self.unrecorded: list[str] = greeting["unrecorded"]  # the workspaces that have no checkpoints
         self._log_new_lines(logging.WARNING)
 
     def send(self, descriptors: Sequence[int]) -> None:

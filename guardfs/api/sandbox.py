@@ -5,7 +5,7 @@ import os
 import subprocess
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from inspect import iscoroutinefunction
 from typing import Literal, Self, TypedDict, Unpack
 
@@ -17,6 +17,8 @@ from guardfs.api.guard_process import PYTHON, GuardProcess
 from guardfs.api.values import Change, Result, from_json
 from guardfs.base.errors import UsageError
 from guardfs.base.language import tr
+from guardfs.base.paths import is_within
+from guardfs.base.text import printable
 from guardfs.base.wire import Message
 
 Paths = StrPath | Iterable[StrPath]
@@ -108,7 +110,8 @@ class Sandbox:
         writing.content(writing.run(self._running_guard()))
 
     def changes(self) -> list[Change]:
-        """What has changed since the sandbox was opened, and has not been taken back."""
+        """What has changed in this run, and has not been taken back."""
+        self._require_checkpoints()
         review = json.loads(self._subcommand("review", "--json"))
         return [from_json(Change, each) for each in review["changes"] if not each["undone"]]
 
@@ -116,6 +119,7 @@ class Sandbox:
         """Takes back what the sandbox's commands did to the workspace, or only to these paths."""
         if self._is_draft and not self._is_between_drafts:
             raise UsageError(tr("The changes are in a draft, so there is nothing to rewind. Call discard()."))
+        self._require_checkpoints(paths)
         self._subcommand("rewind", "--yes", *self._path_flags(paths))
 
     def accept(self, *paths: StrPath) -> None:
@@ -175,8 +179,22 @@ class Sandbox:
 
         return draft_of(self.session) is not None
 
+    def _require_checkpoints(self, paths: Sequence[StrPath] = ()) -> None:
+        """Without them, an empty list of changes would pass for proof that nothing changed."""
+        for folder in () if self._is_draft else self._guard.unrecorded:
+            if not paths or any(is_within(self._absolute(path), folder) for path in paths):
+                text = tr(
+                    "{folder} has no checkpoints, so its changes are not known. "
+                    "Switch them on, or mend what the logger `guardfs` reported at the start.",
+                    folder=printable(folder),
+                )
+                raise IncompleteError(text)
+
+    def _absolute(self, path: StrPath) -> str:
+        return os.path.join(self.workspace, os.path.expanduser(path))
+
     def _path_flags(self, paths: Iterable[StrPath]) -> list[str]:
-        return [f"--path={os.path.join(self.workspace, os.path.expanduser(path))}" for path in paths]
+        return [f"--path={self._absolute(path)}" for path in paths]
 
     def _subcommand(self, name: str, *flags: str) -> str:
         """Runs one of guardfs's subcommands on this run, and returns its output."""

@@ -77,7 +77,7 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
-    """A path that differs from when the sandbox was opened."""
+    """A path that differs from when the run began."""
 
     path: str
     change: Literal["added", "changed", "deleted"]

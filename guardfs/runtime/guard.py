@@ -9,7 +9,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import cached_property, partial
 from importlib import import_module
@@ -72,6 +72,7 @@ class Guard(ABC):
         self.call_observers: list[CallObserver] = []  # of native folders, where a listener runs
         self.before_change: BeforeChange = lambda change, tid: None  # of the overlay
         self.record_workspace: Callable[[str], None] = lambda folder: None  # blocks for its first checkpoint
+        self.late_writes: list[Callable[[], Awaitable[None]]] = []  # each lands what the sandbox has saved in a copy
         self.summary_parts: list[Callable[[], list[str]]] = []  # each is called once the guard has ended
         self.frontend: AbstractAsyncContextManager[None] | None = None  # takes the terminal's place, as an editor does
         self.exit_status: int | None = None

@@ -164,6 +164,7 @@ def test_a_commands_variables_bring_no_secret_back(workspace, monkeypatch):
     own, later = ("ghp_" + word * 6 for word in ("MadeUp", "Later9"))
     for name, value in {"GH_TOKEN": own, "DB_PASSWORD": "made-up-withheld", "MY_KEY": "made-up-passed"}.items():
         monkeypatch.setenv(name, value)
+    (workspace / ".env").write_text(f"GH_TOKEN={own}\n")
     with guardfs.Sandbox(workspace, pass_secret="MY_KEY") as box:
         usual = box.run(["env"]).stdout
         assert "GH_TOKEN=ghp_" in usual and "MY_KEY=made-up-passed" in usual
@@ -173,6 +174,10 @@ def test_a_commands_variables_bring_no_secret_back(workspace, monkeypatch):
         token, copy, *others = box.run(["printenv", *given], env=given).stdout.splitlines()
         assert (token[:4], len(token), others) == ("ghp_", len(later), ["for-a-test", later[::-1]])
         assert token != later and f"GH_TOKEN={copy[2:]}\n" in usual
+
+        for count in range(1, 21):  # the edit of a file that shows stand-ins has landed when the call returns
+            box.run("echo A=1 >> .env")
+            assert (workspace / ".env").read_text() == f"GH_TOKEN={own}\n" + "A=1\n" * count
 
 
 def test_a_slow_approver_is_a_no_and_the_person_can_answer_in_its_place(workspace, home):
@@ -353,6 +358,9 @@ def test_errors_keep_their_type_and_name_the_remedy(workspace, home):
     finally:
         socket.setdefaulttimeout(None)
     with box:
+        for needs_checkpoints in (box.changes, box.rewind):
+            with pytest.raises(guardfs.IncompleteError, match="has no checkpoints"):
+                needs_checkpoints()
         [status] = harness.client.request_all({"type": "status"})
         os.kill(status["pid"], signal.SIGKILL)
         with pytest.raises(guardfs.SandboxClosedError, match="Open a new one"):

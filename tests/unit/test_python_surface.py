@@ -81,5 +81,7 @@ def test_check(workspace):
     report = guardfs.check("make && git push -f", cwd=workspace)
     assert (repr(report.decision), [each.raw_command for each in report.findings]) == ("'ask'", ["git push -f"])
     assert guardfs.check("ls", cwd=workspace) == guardfs.Report(decision="allow", findings=[])
+    with pytest.raises(guardfs.UsageError, match="not a shell line"):
+        guardfs.check(["git", "push", "-f"])
     (policy := workspace.parent / "policy.toml").write_text('[[path]]\nglob = ["~/x"]\nwrite = "deny"\n')
     assert guardfs.check("touch ~/x", cwd=workspace, policy=policy).decision == "deny"

@@ -95,7 +95,7 @@ class Broker:
         if self.is_unattended:
             answer = Answer(Outcome.DENY, UNATTENDED, reason=tr("this run is unattended, so carry on without it"))
         elif self.mode is PromptMode.NONE:
-            answer = Answer(Outcome.DENY, "nobody", reason=tr("this guard runs with --prompt none"))
+            answer = Answer(Outcome.DENY, "nobody", reason=tr("this guard has no approver (--prompt none)"))
         elif self.mode is PromptMode.AUTO and not self.approvers and not presence.someone_attends():
             answer = Answer(Outcome.DENY, "nobody", reason=tr("nobody is there to ask: start `guardfs prompt`"))
         elif standing := self.denials.standing(request):

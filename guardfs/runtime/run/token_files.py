@@ -43,6 +43,7 @@ class HiddenTokens:
         self._has_ended = False
         guard.ask_handlers["ask"] = partial(self._ask, guard.ask_handlers["ask"])
         guard.summary_parts.append(tokens.notices)
+        guard.late_writes.append(self._land)
 
     def cover_files(self, sandbox: Sandbox, gate: FileGate) -> None:
         """Hides the tokens in native folders, or in a draft's layers, from before the command starts."""
@@ -78,6 +79,10 @@ class HiddenTokens:
         if self._copies:
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(self._reporting_failure, self._copies.end)
+
+    async def _land(self) -> None:
+        if isinstance(self._copies, Covers) and not self._copies.is_fresh():
+            await trio.to_thread.run_sync(self._reporting_failure, self.refresh)
 
     async def _start(self, init_pid: int) -> None:
         if isinstance(self._copies, Covers):
