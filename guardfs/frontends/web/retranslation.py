@@ -11,7 +11,7 @@ from typing import NamedTuple
 from guardfs.base.language import catalogue, language
 
 _MAX_LENGTH = 2000
-_WORDED_FIELDS = ("reason", "cause", "parts", "kind", "remedy")  # these hold guardfs's own words
+_WORDED_FIELDS = ("reason", "cause", "effect", "parts", "kind", "remedy")  # these hold guardfs's own words
 
 
 class _Template(NamedTuple):
@@ -78,7 +78,8 @@ def _tables(code: str) -> tuple[dict[str, str], list[_Template]]:
             continue
         fields = [name for _, name, _, _ in pieces if name]
         literals = [literal for literal, *_ in pieces] + [""] * bool(pieces[-1][1])
-        if len(literals) == len(fields) + 1 and any(map(str.isalpha, "".join(literals))):
+        is_recognisable = any(map(str.isalpha, "".join(literals))) or "effect" in fields
+        if len(literals) == len(fields) + 1 and is_recognisable:
             templates.append(_Template(literals, fields, translation))
     return exact, templates
 
