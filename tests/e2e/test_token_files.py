@@ -207,6 +207,20 @@ def test_a_project_inside_a_writable_folder_hides_its_tokens(run, home, folder, 
     assert ("name = me" in settings) is not bool(options)
 
 
+def test_a_repository_that_the_person_makes_during_the_run_hides_its_token(start, workspace):
+    running = start("echo ready; read; /bin/echo again; read; git -C lib remote -v", stdin=subprocess.PIPE)
+    wait_for(lambda: "ready" in running.stdout)
+    on_host("git init -q lib", workspace)
+    os.write(running.process.stdin.fileno(), b"\n")
+    wait_for(lambda: "again" in running.stdout)
+    on_host(f"git -C lib remote add origin https://me:{GITHUB}@github.com/a/b", workspace)
+    running.process.stdin.close()
+
+    printed = running.finish().stdout
+
+    assert (MARK in printed, printed.count("https://me:ghp_")) == (False, 2)
+
+
 def test_a_tracked_file_is_left_alone_unless_the_sandbox_added_it(run, workspace, mode):
     write(workspace, {".env.test": ENV})
     on_host("git init -q; git add .env.test; git -c user.name=a -c user.email=a@b commit -qm a", workspace)

@@ -83,7 +83,8 @@ class ProjectFiles:
 
     def is_quiet(self) -> bool:
         """Whether `take` would surely find nothing."""
-        if self._inotify < 0 or self._polled or self._unreported or not self._searched.issuperset(self.roots):
+        has_work = self._polled or self._open or self._unreported
+        if self._inotify < 0 or has_work or not self._searched.issuperset(self.roots):
             return False
         poller = select.poll()
         poller.register(self._inotify, select.POLLIN)
@@ -120,8 +121,12 @@ class ProjectFiles:
             path = f"{folder}/{name}"
             if not mask & kernel.IN_ISDIR:
                 yield from [path] if is_project_file(name) or path in self._others else ()
-            elif mask & _ARRIVALS and not is_skipped(path) and folder not in self._shallow:
-                yield from walk(path, self.watch)
+            elif mask & _ARRIVALS and folder not in self._shallow:
+                inside = [f"{path}/config"] if name == ".git" else () if is_skipped(path) else walk(path, self.watch)
+                for each in inside:
+                    if each.endswith("/.git/config"):  # a clone writes its remote only later
+                        self.include(each)
+                    yield each
 
 
 def files_in(folder: str) -> list[str]:
