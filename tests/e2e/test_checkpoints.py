@@ -11,7 +11,7 @@ import time
 import pytest
 
 from guardfs.base.presence import attending
-from tests.e2e.harness import GUARDFS, guardfs, wait_for
+from tests.e2e.harness import GUARDFS, answer, guardfs, wait_for
 from tests.e2e.lived_in import make_repository, write
 
 HAVOC = "import shutil; shutil.rmtree('src'); open('.env','w'); shutil.rmtree('.git', ignore_errors=True)"
@@ -107,6 +107,15 @@ def test_much_destruction_is_told_while_the_run_goes_on(start, workspace):
     write(workspace, {f"src/{number}": str(number) for number in range(30)})
     running = start([sys.executable, "-c", "import shutil, time; shutil.rmtree('src'); time.sleep(60)"])
     wait_for(lambda: "30 files were just deleted" in running.stderr)
+
+
+def test_a_report_that_the_run_made_is_no_destruction(start, workspace):
+    write(workspace, {f"coverage/{number}": str(number) for number in range(12)})
+    report = "mkdir htmlcov; for n in $(seq 20); do echo page $n >htmlcov/$n; done"
+    running = start(["sh", "-c", f"{report}; rm -rf htmlcov coverage; sleep 60"])
+    answer(running.question(), "approve")
+    wait_for(lambda: "were just deleted" in running.stderr)
+    assert "12 files were just deleted" in running.stderr
 
 
 @pytest.mark.parametrize(("answer", "expected"), [("approve", "kept\n"), ("deny", "lost\n")])

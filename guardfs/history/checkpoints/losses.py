@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from guardfs.base.rebuildable import DELETED_UNASKED
 from guardfs.history.checkpoints import reports
 from guardfs.history.checkpoints.edits import net_changes
 from guardfs.history.checkpoints.history import History, covered
@@ -26,7 +27,7 @@ class Losses:
         changes = leaves(covered(net_changes(self._history.edits.of(self._session, before.number))))
         work = [change for change in changes if self._history.is_work(change.path, before.git_dirs)]
         moved = {change.new.digest for change in work if change.new and not change.old}
-        deleted = sum(entry.digest not in moved for entry in deleted_work(work))
+        deleted = sum(entry.digest not in moved for entry in deleted_work(self._without_own_output(work)))
         # A checkout or a rebase deletes files too, but git has those.
         head_logs = [f"{each}/{name}" for each in before.git_dirs for name in ("logs/HEAD", "reftable/tables.list")]
         has_moved_head = any(change.path in head_logs for change in changes)
@@ -35,6 +36,17 @@ class Losses:
         if is_damaged or (deleted >= MANY_FILES and not has_moved_head):
             self.alerted = before.id
             self._alert(reports.destruction(before, deleted, is_damaged))
+
+    def _without_own_output(self, changes: Sequence[Change]) -> Sequence[Change]:
+        """Leaves out the files that the run itself made, in a folder such as `htmlcov`."""
+        output = {
+            change.path
+            for change in changes
+            if not DELETED_UNASKED.isdisjoint(change.path.removeprefix(self._history.workspace).split("/")[:-1])
+        }
+        if output:
+            output -= {each.path for each in net_changes(self._history.edits.of(self._session)) if each.old}
+        return [change for change in changes if change.path not in output]
 
     def is_damaged(self, before: Checkpoint, state: State) -> bool:
         """Whether the run has damaged the repository since a checkpoint."""
