@@ -3,10 +3,14 @@
 import re
 from collections.abc import Collection
 
+# A tool makes these again by itself, with nothing to download.
+SELF_RENEWING = frozenset(
+    {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".parcel-cache", ".turbo", ".zig-cache"}
+)
 # Only a tool fills a folder with one of these names, so checkpoints leave it out.
-_TOOLS_OWN = frozenset(
-    {"node_modules", "bower_components", ".venv", ".tox", ".nox", ".eggs", ".dart_tool", ".gradle", ".stack-work"}
-    | {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".parcel-cache", ".turbo", ".zig-cache"}
+_TOOLS_OWN = (
+    SELF_RENEWING
+    | {"node_modules", "bower_components", ".venv", ".tox", ".nox", ".eggs", ".dart_tool", ".gradle", ".stack-work"}
     | {"dist-newstyle", "zig-out", ".next", ".nuxt", ".svelte-kit", ".angular"}
 )
 # These are slow to fetch again, so deleting one still asks.

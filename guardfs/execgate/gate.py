@@ -27,7 +27,7 @@ from guardfs.core.approval.changes import ChangeObserver
 from guardfs.core.approval.exemptions import Claim, reason_for, reason_for_removal, reason_for_step, record_exemption
 from guardfs.core.approval.requests import CommandRequest, Request
 from guardfs.core.policy.verdicts import Policy
-from guardfs.core.process.birth_times import CommandStarts
+from guardfs.core.process.birth_times import CommandStarts, holds_nothing_older
 from guardfs.core.process.procfs import Identity, identify
 from guardfs.core.process.tree import Actor, Launch, ProcessTree
 from guardfs.core.syscalls.call_reader import CallReader, pid_of
@@ -56,6 +56,7 @@ class Checkpoints(Protocol):
     def is_due(self) -> bool: ...
     def is_surely_not_due(self) -> bool: ...
     def holds(self, path: str) -> bool: ...
+    def is_excused(self, path: str) -> bool: ...
     def before_command(self, command: str) -> None: ...
     def note_command(self, command: str) -> None: ...
     def note_process(self, pid: int, command: str) -> None: ...
@@ -67,7 +68,7 @@ class TaskDetector(Protocol):
     def note_start(self, pid: int, launch: Launch) -> None: ...
     def may_have_task(self, launch: Launch) -> bool: ...
     def request_for(self, launch: Launch, actor: Actor, request: CommandRequest | None) -> Request | None: ...
-    def claim_for(self, finding: Finding, launch: Launch, actor: Actor) -> Claim | None: ...
+    def claim_for(self, finding: Finding, launch: Launch, actor: Actor, run_began: int) -> Claim | None: ...
 
 
 @dataclass
@@ -257,8 +258,8 @@ class ExecGate:
             if finding.verdict is not Verdict.ASK or finding.risk_type is RiskType.PROJECT_RULE:
                 continue
             reason = reason_for_removal(destroyed_on_host(finding, launch, self.view), began)
-            if not reason and (claim := self.detector.claim_for(finding, launch, actor)):
-                reason = reason_for(claim, self.policy, self._is_recorded)
+            if not reason and (claim := self.detector.claim_for(finding, launch, actor, self.view.began)):
+                reason = reason_for(claim, self.policy, self._is_recorded, self._needs_no_copy)
             if reason:
                 reasons[finding] = reason
         return reasons
@@ -266,6 +267,11 @@ class ExecGate:
     def _is_recorded(self, path: str) -> bool:
         """Whether a checkpoint holds all that lies at a path now. It blocks while a fresh one is taken."""
         return any(checkpoints.holds(path) for checkpoints in self.checkpoints)
+
+    def _needs_no_copy(self, cache: str) -> bool:
+        """Whether a folder was a cache before the run could plant a sign, or holds only what was made since."""
+        was_cache = any(checkpoints.is_excused(cache) for checkpoints in self.checkpoints)
+        return was_cache or holds_nothing_older([cache], self.view.began)
 
     def _without_exempt(self, report: Report, reasons: dict[Finding, str], launch: Launch, actor: Actor) -> Report:
         """Logs each exempt finding. One that cannot be logged stays in the report."""

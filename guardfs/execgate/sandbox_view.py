@@ -25,7 +25,7 @@ class SandboxView(Disk):
         self._sources = sources
         self._read_only_programs: dict[str, str] = {}
         self._forget_at = 0.0
-        self._began = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+        self.began = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
     def find_program(self, path: str) -> tuple[str, int | None]:
         """A program's real path, and the errno if executing it is bound to fail. Not thread-safe."""
@@ -99,4 +99,4 @@ class SandboxView(Disk):
             found = [os.lstat(self.on_host(each) or "") for each in (self.real_name(path), self.real_path(path))]
         except (OSError, ValueError):
             return False
-        return all(each.st_ctime_ns <= self._began for each in found)
+        return all(each.st_ctime_ns <= self.began for each in found)

@@ -77,11 +77,33 @@ def own_step(launch: Launch, parent: Process, view: SandboxView) -> OwnStep | No
         words = Invocation(launched(parent.launch.argv) or parent.launch.argv).words
         is_step = bool(words) and words[0] in _GIT_WITH_CHILDREN and words[1:2] not in (["foreach"], ["run"])
         return OwnStep(tools=("git", f"git-{words[0]}")) if is_step else None
-    if (launched(launch.argv) or [""])[0] != "ensurepip" or program_name(parent.executable) != "python":
+    if program_name(parent.executable) != "python":
         return None
-    settings = f"{os.path.dirname(os.path.dirname(launch.program))}/pyvenv.cfg"
+    if (launched(launch.argv) or [""])[0] == "ensurepip":
+        python: str | None = launch.program
+    else:
+        python = _build_environments_python(launch, parent.launch, view)
+    if python is None:
+        return None
+    settings = f"{os.path.dirname(os.path.dirname(python))}/pyvenv.cfg"
     found = view.on_host(settings) if view.exists(settings) else None
     return OwnStep(environment=os.path.dirname(found)) if found else None
+
+
+def _build_environments_python(launch: Launch, parent: Launch, view: SandboxView) -> str | None:
+    """Where `python -m build` has pip install the build requirements, if the project named them before the run."""
+    starter, pip = (launched(each.argv) or each.argv for each in (parent, launch))
+    if program_name(pip[0]) != "pip":
+        return None
+    if program_name(starter[0]) in ("build", "pyproject-build"):
+        named = (view.real_name(os.path.join(parent.cwd, word, "pyproject.toml")) for word in (".", *starter[1:]))
+        manifests = list(filter(view.exists, named))
+        if not manifests or not all(map(view.predates_run, manifests)):
+            return None
+    elif program_name(starter[0]) != "pip" or list(starter[1:]) != list(pip[1:]):
+        return None  # `pip --python` starts itself again in that Python, with the same arguments
+    python = Invocation(pip).arguments.value("--python") or launch.program
+    return python if os.path.isabs(python) and view.is_throwaway(view.real_name(python)) else None
 
 
 def _is_git(launch: Launch) -> bool:

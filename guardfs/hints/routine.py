@@ -4,16 +4,19 @@ import os
 from collections.abc import Sequence
 
 from guardfs.base.paths import is_within_any, lineage
-from guardfs.base.rebuildable import CACHE_MARKERS, looks_rebuildable
+from guardfs.base.rebuildable import CACHE_MARKERS, SELF_RENEWING, looks_rebuildable
 from guardfs.base.terms import RiskType
 from guardfs.commands.disk import Disk
+from guardfs.commands.disposable import is_disposable_file
 from guardfs.commands.git_paths import start_folder
-from guardfs.commands.invocation import Invocation
+from guardfs.commands.invocation import Invocation, find_arguments
 from guardfs.commands.kinds import is_rebuildable
+from guardfs.commands.listings import finds_widely
 from guardfs.commands.programs import base_name
 from guardfs.commands.report import Finding
 from guardfs.core.approval.exemptions import Claim
 from guardfs.core.policy.verdicts import Policy
+from guardfs.core.process.birth_times import birth_time
 from guardfs.core.process.tree import SHELLS, Actor, Launch, Process
 from guardfs.git.layout import find_repository
 from guardfs.git.sandboxed import ask_git
@@ -30,15 +33,18 @@ _REMOVALS = ("rm-recursive", "rm-many", "rimraf", "find-delete", "find-remove")
 _MAX_PATHS = 200
 
 
-def claim_for(finding: Finding, launch: Launch, actor: Actor, policy: Policy) -> Claim | None:
-    if not (starters := below_the_agent(actor)[1:]):
+def claim_for(finding: Finding, launch: Launch, actor: Actor, policy: Policy, run_began: int) -> Claim | None:
+    starters = below_the_agent(actor)[1:]
+    if finding.rule in _REMOVALS:
+        if any(_names(each) & _BUILD_TOOLS for each in starters):
+            return _removal_of_build_output(finding, starters, policy)
+        return _search_for_litter(finding, launch) if finding.tool == "find" else _tidying(finding, policy, run_began)
+    if not starters:
         return None
     if finding.risk_type is RiskType.DEPENDENCY_OR_ENVIRONMENT_CHANGE:
         return _install_in_a_cache(finding, launch, starters, policy)
     if finding.tool == "git":
         return _hook_managers_step(launch, starters[0], policy)
-    if finding.rule in _REMOVALS and any(_names(each) & _BUILD_TOOLS for each in starters):
-        return _removal_of_build_output(finding, starters, policy)
     return None
 
 
@@ -91,6 +97,40 @@ def _removal_of_build_output(finding: Finding, starters: Sequence[Process], poli
     # A name such as `build` says nothing about what a folder holds, so only a cache may go with no copy.
     caches = {path for path in output if any(map(_is_cache, lineage(path)))}
     return Claim([path for path in present if path not in caches], caches, starters, _BUILD_TOOLS)
+
+
+def _tidying(finding: Finding, policy: Policy, run_began: int) -> Claim | None:
+    """An `rm` of nothing but caches, and what both its name and git's ignore rules mark as output."""
+    if finding.tool != "rm" or not finding.discards:
+        return None
+    if not all(is_within_any(path, policy.workspaces) for path in finding.discards):
+        return None
+    caches, ignored = [], []
+    for path in filter(os.path.lexists, finding.discards):
+        name = base_name(path)
+        is_output = is_rebuildable(path, policy.workspaces, Disk())
+        if not is_output and (os.path.isdir(path) or not is_disposable_file(name)):
+            return None
+        if name not in SELF_RENEWING:
+            ignored.append(path)
+        # The person's own node_modules is slow to fetch again.
+        if name in SELF_RENEWING or (_is_cache(path) and (birth_time(path) or 0) >= run_began):
+            caches.append(path)
+    if len(ignored) > _MAX_PATHS or (ignored and not _are_ignored(ignored, policy)):
+        return None
+    return Claim([path for path in ignored if path not in caches], caches=caches)
+
+
+def _search_for_litter(finding: Finding, launch: Launch) -> Claim | None:
+    """A `find -delete` whose every name is a compiler's output or the like. All that it searches is at stake."""
+    arguments, actions = find_arguments(launch.argv[1:])
+    names = arguments.values("-name", "-iname")
+    if actions or not finding.discards or not {"-H", "-L", "-follow", "-files0-from"}.isdisjoint(launch.argv):
+        return None
+    # With alternatives, or with a test after the action, the names do not bound what it deletes.
+    is_bounded = launch.argv[-1] == "-delete" and not arguments.has("-o", "-or") and "," not in launch.argv
+    is_litter = names and all(map(is_disposable_file, names)) and not finds_widely(arguments)
+    return Claim(finding.discards) if is_bounded and is_litter else None
 
 
 def _is_cache(folder: str) -> bool:

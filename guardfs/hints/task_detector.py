@@ -55,10 +55,10 @@ class CommandTasks:
             return replace(request, task=lambda: task and task._replace(command=command))
         return request
 
-    def claim_for(self, finding: Finding, launch: Launch, actor: Actor) -> Claim | None:
+    def claim_for(self, finding: Finding, launch: Launch, actor: Actor, run_began: int) -> Claim | None:
         from guardfs.hints.routine import claim_for
 
-        return claim_for(finding, launch, actor, self._policy)
+        return claim_for(finding, launch, actor, self._policy, run_began)
 
     @cached_property
     def _git(self) -> "GitTasks":

@@ -85,6 +85,54 @@ def test_each_pass_is_logged_with_its_reason(run, home, workspace):
     assert set(reasons.values()) == {"it is a step of `git stash -q`, which was judged already"}
 
 
+def test_tidying_asks_only_for_what_may_be_work_or_is_slow_to_fetch(run, home, workspace):
+    write(workspace, {".gitignore": "dist\ndata\ntarget\nnode_modules\n*.log\n", "coverage/tracked.py": ""})
+    write(home, {"small.toml": SMALL_STORE})
+    make_repository(home, workspace)
+    names = ["dist/a", "a.log", "src/__pycache__/a.pyc", "build/not-ignored", "data/a", "node_modules/a", "work/a"]
+    write(workspace, dict.fromkeys(names, "old") | {"target/no-room": BIG})
+    passing = ["rm -rf dist a.log out", "rm -rf src/__pycache__", "mv work .ruff_cache", "rm -rf .ruff_cache"]
+    asking = [f"rm -rf {name}" for name in ("build", "data", "coverage", "node_modules", "target")]
+
+    result = run("; ".join([*passing, *asking, "true"]), "--policy", home / "small.toml", answer="deny")
+
+    assert asked(result) == asking
+    assert set(exempted()) == {line for line in passing if line.startswith("rm")}
+    assert guardfs("rewind", "--yes", cwd=workspace).returncode == 0
+    assert [(workspace / name).read_text() for name in ("dist/a", "a.log", "work/a")] == ["old"] * 3
+
+
+def test_tidying_the_runs_own_caches_is_silent(run, home, workspace):
+    write(workspace, {".gitignore": "node_modules\n"})
+    make_repository(home, workspace)
+    fill = "for d in node_modules __pycache__; do mkdir $d; for n in $(seq 12); do echo $n >$d/$n; done; done"
+    write(home, {"lines": f"{fill}\nrm -rf node_modules __pycache__\n"})
+
+    with open(home / "lines") as lines:
+        result = run(["bash"], stdin=lines, answer="deny")
+
+    assert (asked(result), result.stderr) == ([], "")
+    assert list(exempted().values()) == ["it destroys only caches, or what a checkpoint holds"]
+
+
+def test_a_build_fills_a_temporary_environment_unasked_until_its_manifest_changes(run, workspace):
+    pip = "[sys.executable, '-m', 'pip', '--python', sys.argv[1] + '/bin/python', 'install', '--no-index', 'x']"
+    write(workspace, {"pyproject.toml": "", "env/pyvenv.cfg": ""})
+    again = "[sys.executable, 'pip/__pip-runner__.py', *sys.argv[1:]]"
+    write(workspace, {"pip.py": f"import subprocess, sys\nsubprocess.run({again})", "pip/__pip-runner__.py": ""})
+    write(workspace, dict.fromkeys(["build.py", "other.py"], f"import subprocess, sys\nsubprocess.run({pip})"))
+    build = f"{PYTHON} -m build"
+    lines = ["mkdir /tmp/a /tmp/b /tmp/c", "touch /tmp/a/pyvenv.cfg /tmp/b/pyvenv.cfg /tmp/c/pyvenv.cfg"]
+    lines += [f"{build} /tmp/a", f"{build} $PWD/env", f"{PYTHON} -m other /tmp/b"]
+
+    result = run("; ".join([*lines, "echo >pyproject.toml", f"{build} /tmp/c"]), answer="deny")
+
+    assert [line.split()[4] for line in asked(result)] == [
+        f"{folder}/bin/python" for folder in (workspace / "env", "/tmp/b", "/tmp/c")
+    ]
+    assert ["/tmp/a/" in line for line in exempted()] == [True, True]
+
+
 CHECK = "test ! -e ../fail"
 HOOK = {"id": "a", "name": "a", "entry": "./check", "language": "system"}
 MANAGERS = {

@@ -260,9 +260,9 @@ def test_a_script_removes_ignored_build_output_unasked(run, home, workspace, cle
     make_repository(home, workspace)
     run("mkdir -p ~/.cache/tool ~/.cache/other")
 
-    result = run(f"rm -rf dist; {clean}; rm -r ~/.cache/other; make -s wipe", answer="deny")
+    result = run(f"rm -rf generated; {clean}; rm -r ~/.cache/other; make -s wipe", answer="deny")
 
-    assert asked(result) == ["rm -rf dist", "rm -rf src"]
+    assert asked(result) == ["rm -rf generated", "rm -rf src"]
     assert [question["severity"] for question in result.questions] == ["medium", "medium"]
     assert not (workspace / "generated").exists()
 

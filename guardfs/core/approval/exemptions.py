@@ -1,7 +1,8 @@
 """Decides what passes with no question although a rule flags it, and records each such pass.
 
-A hint may only claim that a command is routine. Names are the agent's to choose, so a claim holds on one of three
-facts: all that is at stake is newer than the current command, a copy of it exists, or an installed program started it.
+A hint may only claim that a command is routine. Names are the agent's to choose, so a claim holds only on a fact:
+what is at stake is newer than the current command, has a copy, or is a cache by more than its name,
+or an installed program started the command.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -25,6 +26,7 @@ class Claim(NamedTuple):
     tools_own: Collection[str] = ()  # the tool's own files. They need no copy if one of `starters` runs that tool
     starters: Sequence[Process] = ()  # the processes that may have started the command
     tools: Collection[str] = ()  # the tool's names. Only an installed program counts
+    caches: Collection[str] = ()  # each must have a copy, unless it was a cache before the run or is wholly the run's
 
 
 class OwnStep(NamedTuple):
@@ -54,15 +56,23 @@ def reason_for_removal(host_paths: Collection[str] | None, command_began: int) -
     return tr("it destroys only temporary files, or what the current command made")
 
 
-def reason_for(claim: Claim, policy: Policy, is_recorded: Callable[[str], bool]) -> str | None:
+def reason_for(
+    claim: Claim,
+    policy: Policy,
+    is_recorded: Callable[[str], bool],
+    needs_no_copy: Callable[[str], bool] = lambda path: False,
+) -> str | None:
     """Why the claim holds, or None. `is_recorded` says whether a checkpoint holds all that lies at a path."""
 
     def has_copy(path: str) -> bool:
         return policy.is_private(path) or is_recorded(path)
 
-    if not all(map(has_copy, claim.at_stake)):
+    doubtful = [path for path in claim.caches if not needs_no_copy(path)]
+    if not all(map(has_copy, (*claim.at_stake, *doubtful))):
         return None
-    paths = (*claim.at_stake, *claim.tools_own)
+    if len(doubtful) < len(claim.caches) and not claim.tools_own:
+        return tr("it destroys only caches, or what a checkpoint holds")
+    paths = (*claim.at_stake, *claim.tools_own, *claim.caches)
     if paths and all(map(policy.is_private, paths)):
         return tr("it works in the sandbox's own copy of a cache")
     if all(map(has_copy, claim.tools_own)):

@@ -62,7 +62,17 @@ def actor(workspace):
         ("git reset --hard", "sh pre-commit", None),
         ("rm -rf dist generated", "make clean", ["dist", "generated"]),
         ("rm -rf src", "make clean", None),
-        ("rm -rf dist", "bash -c x", None),
+        ("rm -rf dist build", "bash -c x", ["dist"]),
+        ("rm -rf dist", "claude", ["dist"]),
+        ("rm -rf dist src", "bash -c x", None),
+        ("rm -rf dist ../elsewhere", "bash -c x", None),
+        ("find src -type f -name *.pyc -delete", "bash -c x", ["src"]),
+        ("find src -name *.py -delete", "bash -c x", None),
+        ("find src ! -name *.pyc -delete", "bash -c x", None),
+        ("find src -delete -name *.pyc", "bash -c x", None),
+        ("find src -name *.pyc -o -type f -delete", "bash -c x", None),
+        ("find -L src -name *.pyc -delete", "bash -c x", None),
+        ("rm -rf generated", "bash -c x", None),
         ("npm install", "python x.py", None),
     ],
 )
@@ -71,7 +81,7 @@ def test_a_claim_names_all_at_stake_and_holds_only_with_a_copy(policy, actor, wo
     launch = acting.process.launch
     finding = Classifier(policy).classify_argv(launch.argv, launch.cwd, {}).findings[0]
 
-    claim = claim_for(finding, launch, acting, policy)
+    claim = claim_for(finding, launch, acting, policy, 0)
 
     assert (claim and sorted(os.path.relpath(each, workspace) for each in (*claim[0], *claim[1]))) == at_stake
     if claim:
