@@ -70,7 +70,7 @@ class Guard(ABC):
         self.ask_handlers: dict[str, server.Handler] = {}
         self.recorders: list[Recorder] = []  # of checkpoints, one for each workspace
         self.call_observers: list[CallObserver] = []  # of native folders, where a listener runs
-        self.before_change: BeforeChange = lambda change, tid: None  # of the overlay
+        self.before_change: BeforeChange = lambda *_: None  # of the overlay
         self.record_workspace: Callable[[str], None] = lambda folder: None  # blocks for its first checkpoint
         self.late_writes: list[Callable[[], Awaitable[None]]] = []  # each lands what the sandbox has saved in a copy
         self.summary_parts: list[Callable[[], list[str]]] = []  # each is called once the guard has ended

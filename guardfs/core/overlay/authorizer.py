@@ -24,7 +24,8 @@ from guardfs.core.secrets.token_files import TokenFiles
 
 Plan = Callable[[Judge], Intent]  # describes a handler's operation, from the paths that its files have now
 # Called with a change and its thread before it is made. It may return a step to await first, which can refuse it.
-BeforeChange = Callable[[Change, int], Callable[[], Awaitable[None]] | None]
+# The flag marks a further step of a change that was heard already.
+BeforeChange = Callable[[Change, int, bool], Callable[[], Awaitable[None]] | None]
 
 
 class DiscardError(PermissionError):
@@ -104,7 +105,7 @@ class Authorizer:
         pauses: Pauses,
         observer: ChangeObserver,
         hints: Hints,
-        before_change: BeforeChange = lambda change, tid: None,
+        before_change: BeforeChange = lambda *_: None,
         tokens: TokenFiles | None = None,
     ) -> None:
         self.tokens = tokens  # None where the sandbox sees real tokens
@@ -119,7 +120,7 @@ class Authorizer:
 
     def announce(self, change: Change, tid: int) -> None:
         """Tells the history that an admitted change has a further step, which is the same caller's."""
-        self._before_change(change, tid)
+        self._before_change(change, tid, True)
 
     async def admit(
         self, tid: int, plan: Plan, bounce_at: tuple[int, ...] = (), command: str | None = None
@@ -155,7 +156,8 @@ class Authorizer:
 
         async def record_first() -> bool:
             """Lets the history copy a workspace's file first. True if that waited, so that it must be judged anew."""
-            if intent.change.operation is Operation.READ or not (waiting := self._before_change(intent.change, tid)):
+            is_read = intent.change.operation is Operation.READ
+            if is_read or not (waiting := self._before_change(intent.change, tid, False)):
                 return False
             with self.pauses.in_place():
                 await waiting()

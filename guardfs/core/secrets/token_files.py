@@ -147,18 +147,15 @@ class TokenFiles:
         ]
 
     def _with_stray_stand_ins(self) -> Iterator[str]:
-        """The workspace's files with a stand-in whose token has left its file, in this run or an earlier one."""
-        if not (paths := [path for path in self._latest if is_within_any(path, self._policy.workspaces)]):
-            return
+        """The workspace's files with a stand-in whose token none of them holds, as after a stash or a move by copy."""
+        paths = [path for path in self._latest if is_within_any(path, self._policy.workspaces)]
         texts = {path: (content := content_of(path))[text_bytes(content)] for path in paths}
-        reals = {swap.real for path in paths for swap in self._swaps.get(path, ())}
-        lost = {real for real in reals if not any(real in text for text in texts.values())}
         for path, text in texts.items():
-            values = (
-                text[token.start : token.end] for token in find_tokens(text, self._vault.audience.of_variable, [])
-            )
-            owners = {self._vault.real(value) for value in values if self._vault.is_stand_in(value)}
-            if owners & {None, *lost} and not self.is_tracked(path):
+            tokens = find_tokens(text, self._vault.audience.of_variable, [])
+            stand_ins = filter(self._vault.is_stand_in, (text[token.start : token.end] for token in tokens))
+            reals = map(self._vault.real, stand_ins)
+            is_stray = not all(real and any(real in other for other in texts.values()) for real in reals)
+            if is_stray and not self.is_tracked(path):
                 yield path
 
     def _hidden(self, path: str, content: bytes, file: TokenFile | None) -> bytes:

@@ -5,7 +5,6 @@ publish the token.
 """
 
 import re
-from functools import partial
 from typing import NamedTuple
 
 _MAX_LOOK_BACK = 4096
@@ -48,7 +47,9 @@ def as_git_spells(swaps: set[Swap]) -> set[Swap]:
         byte = bytes([int(found[1], 16)]) if found[1] else found[0]
         return byte if re.fullmatch(rb"[\w.~-]", byte) else b"%%%02x" % byte[0]
 
-    spell = partial(re.sub, rb"%([0-9A-Fa-f]{2})|[^\w.~-]", escaped)
+    def spell(password: bytes) -> bytes:
+        return re.sub(rb"%([0-9A-Fa-f]{2})|[^\w.~-]", escaped, password)
+
     spelled = (Swap(key, spell(stand_in), spell(real)) for key, stand_in, real in swaps if b"@" in key)
     return {swap for swap in spelled if len(swap.stand_in) == len(swap.real)}
 

@@ -30,6 +30,7 @@ class FileCall(NamedTuple):
     link_text: str | None = None  # what a new symlink would point to
     by_descriptor: bool = False  # it names an open file, so it reaches that inode whatever has the name by then
     on_overlay: bool = False  # the guard makes the change, and the caller gets its descriptor only afterwards
+    is_further_step: bool = False  # it changes only what an admitted call has just made, and cannot wait
 
 
 class CallObserver:

@@ -39,7 +39,7 @@ class WriteObserver(CallObserver):
             if self._unrecorded_loss(call, command):
                 return True
             for recorder in recorders:
-                if recorder.must_record_first(call, command):
+                if not call.is_further_step and recorder.must_record_first(call, command):
                     return True
             for recorder in recorders:
                 recorder.claim(call, command)

@@ -58,8 +58,8 @@ async def serving_overlay(
     for path, kept in left_by_ended_guards():
         report_fault(tr("An earlier guard ended before {path} was saved. It is kept as {kept}.", path=path, kept=kept))
 
-    def before_change(change: Change, tid: int) -> Callable[[], Awaitable[None]] | None:
-        return guard.before_change(change, tid)  # which is set only once checkpoints begin
+    def before_change(change: Change, tid: int, is_further_step: bool) -> Callable[[], Awaitable[None]] | None:
+        return guard.before_change(change, tid, is_further_step)  # which is set only once checkpoints begin
 
     async def serve() -> None:
         try:

@@ -23,7 +23,9 @@ _ACTIONS = {
 }
 
 
-def hear_change(guard: Guard, observer: CallObserver, change: Change, tid: int) -> Callable[[], Awaitable[None]] | None:
+def hear_change(
+    guard: Guard, observer: CallObserver, change: Change, tid: int, is_further_step: bool
+) -> Callable[[], Awaitable[None]] | None:
     """Returns what the change must wait for, if anything."""
     recorded = (*guard.policy.workspaces, *guard.policy.git_dirs)
     if not any(is_within_any(path, recorded) for path in change.paths):
@@ -36,6 +38,7 @@ def hear_change(guard: Guard, observer: CallObserver, change: Change, tid: int) 
     )
     replaced, file_type = _status(change.target) if change.target else None, stat.S_IFDIR * change.folder
     call = FileCall(action, change.path, found, tid, change.target, replaced, file_type, on_overlay=True)
+    call = call._replace(is_further_step=is_further_step)
     return partial(_keep, guard, observer, call) if observer.hear(call) else None
 
 

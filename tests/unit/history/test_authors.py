@@ -140,6 +140,21 @@ def test_each_remedy_restores_exactly_what_it_names_and_the_persons_work_stays(s
         assert contents(workspace) == at_end
 
 
+def test_a_further_step_is_the_runs_even_if_the_first_was_recorded_meanwhile(workspace):
+    (path := workspace / ".env").write_bytes(b"real\n")
+    run = Run(workspace, Limits())
+    run.write(path, b"stand-in, edited\n")
+    run.recorder.record_writes()
+    path.touch()  # as for a file too fresh for its stamp to be trusted
+
+    assert not run.observer.hear(FileCall(Action.MODIFY, str(path), status(path), 0, is_further_step=True))
+    with run.recorder._lock:
+        path.write_bytes(b"real, edited\n")
+    run.recorder.end()
+
+    assert (follow(workspace, run.recorder.remedy().line).left, path.read_bytes()) == ({}, b"real\n")
+
+
 def test_emptying_a_build_folder_keeps_its_files_in_a_batch(workspace):
     (workspace / "build").mkdir()
     for number in range(100):
