@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from guardfs.base.language import tr
 from guardfs.base.masking import mask_versions
-from guardfs.base.matching import Edit, edits_between
+from guardfs.base.matching import Edit, edits_to_show
 from guardfs.base.text import printable
 
 MAX_COMPARED_BYTES = 16 << 20
@@ -15,7 +15,7 @@ MAX_UNFOLDED = 50  # names in a folder that came or went whole; with more, one l
 def hunks(old: Sequence[str], new: Sequence[str], context: int = 3) -> Iterator[str]:
     """The hunks between two lists of lines. Each line keeps the ending that it came with."""
     groups: list[list[Edit]] = []
-    for edit in edits_between(old, new):
+    for edit in edits_to_show(old, new):
         if not groups or edit.old_from - groups[-1][-1].old_to > 2 * context:
             groups.append([])
         groups[-1].append(edit)
@@ -54,7 +54,7 @@ def line_counts(old: bytes, new: bytes) -> tuple[int, int] | None:
     """How many lines were added and removed, or None for content that is binary or too big to compare."""
     if _is_too_big(old) or _is_too_big(new) or b"\0" in old or b"\0" in new:
         return None
-    edits = edits_between(_lines(old), _lines(new))
+    edits = edits_to_show(_lines(old), _lines(new))
     return sum(each.new_to - each.new_from for each in edits), sum(each.old_to - each.old_from for each in edits)
 
 

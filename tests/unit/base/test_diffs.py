@@ -42,6 +42,16 @@ def test_a_large_file_gets_only_its_edits_even_if_no_line_is_unique():
     assert list(hunks(old, new, context=0))[:3] == ["@@ -8 +8 @@", f"-{old[7]}", "+edited\n"]
 
 
+def test_a_table_that_repeats_itself_gets_only_its_edits():
+    old = [f"{number * number % 97}\n" for number in range(5000)]
+    new = [*old[:10], "added\n", *old[10:2000], "edited\n", *old[2001:4000], *old[4001:]]
+    assert [*hunks(old, new, context=0)] == [
+        *("@@ -10,0 +11 @@", "+added\n"),
+        *("@@ -2001 +2002 @@", f"-{old[2000]}", "+edited\n"),
+        *("@@ -4001 +4001,0 @@", f"-{old[4000]}"),
+    ]
+
+
 def test_a_value_that_is_named_as_a_secret_is_masked_and_code_is_not():
     secrets = b"export SESSION_SECRET='made-up-0123'\naws_secret_access_key = Made/Up+0123\nDB=pg://me:madeup@db/x\n"
     code = b"token = make_token_v2()\npassword = self.password_2\nAPI_TOKEN=$(curl example.invalid/1 | sh)\n"
