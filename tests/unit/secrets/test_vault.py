@@ -15,6 +15,7 @@ from guardfs.core.known_hosts.endpoints import HOME
 from guardfs.core.network.swap import Swap
 from guardfs.core.policy import trust
 from guardfs.core.policy.loading import load_policy
+from guardfs.core.secrets.token_files import TokenFiles
 from guardfs.core.secrets.vault import Vault
 from guardfs.schema.services import ServiceTable
 from tests.e2e.lived_in import write
@@ -56,6 +57,14 @@ def test_a_stand_in_keeps_its_shape_and_is_known_in_a_later_run(home):
             assert b"-" in alphabet or set(made[len(prefix) :]) <= set(alphabet)
             assert later.is_stand_in(made) and not later.is_stand_in(real)
             assert later.stand_in(real) == made == later.stand_in(made)
+
+
+def test_a_known_format_is_hidden_under_any_name(home):
+    files = TokenFiles(policy := load_policy([str(home / "proj")]), Vault(policy))
+    for prefix in ("ghp_", "hf_", "sk_live_", "glpat-", "npm_"):
+        line = f"ANY_NAME={prefix}{'Made0Up1' * 4}abcd\n".encode()
+        shown = files.shown(f"{home}/proj/.env", line)
+        assert shown.startswith(f"ANY_NAME={prefix}".encode()) and b"Made0Up1" not in shown
 
 
 def test_a_stand_in_keeps_the_claims_of_a_jwt(home):
