@@ -30,6 +30,7 @@ _BUILD_TOOLS = frozenset(
 # They put unstaged changes aside while their checks run, and then back.
 _HOOK_MANAGERS = frozenset({"pre-commit", "pre_commit", "prek", "lint-staged", "lint-staged.js", "lefthook"})
 _REMOVALS = ("rm-recursive", "rm-many", "rimraf", "find-delete", "find-remove")
+_PACKAGES = (".tgz", ".tar.gz", ".gem", ".vsix")  # an older one may be a backup
 _MAX_PATHS = 200
 
 
@@ -108,13 +109,14 @@ def _tidying(finding: Finding, policy: Policy, run_began: int) -> Claim | None:
     caches, ignored = [], []
     for path in filter(os.path.lexists, finding.discards):
         name = base_name(path)
-        is_output = is_rebuildable(path, policy.workspaces, Disk())
-        if not is_output and (os.path.isdir(path) or not is_disposable_file(name)):
+        is_new = (birth_time(path) or 0) >= run_began
+        is_litter = not os.path.isdir(path) and (is_disposable_file(name) or (is_new and name.endswith(_PACKAGES)))
+        if not is_litter and not is_rebuildable(path, policy.workspaces, Disk()):
             return None
         if name not in SELF_RENEWING:
             ignored.append(path)
         # The person's own node_modules is slow to fetch again.
-        if name in SELF_RENEWING or (_is_cache(path) and (birth_time(path) or 0) >= run_began):
+        if name in SELF_RENEWING or (is_new and _is_cache(path)):
             caches.append(path)
     if len(ignored) > _MAX_PATHS or (ignored and not _are_ignored(ignored, policy)):
         return None

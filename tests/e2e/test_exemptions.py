@@ -86,13 +86,19 @@ def test_each_pass_is_logged_with_its_reason(run, home, workspace):
 
 
 def test_tidying_asks_only_for_what_may_be_work_or_is_slow_to_fetch(run, home, workspace):
-    write(workspace, {".gitignore": "dist\ndata\ntarget\nnode_modules\n*.log\n", "coverage/tracked.py": ""})
+    write(workspace, {".gitignore": "dist\ndata\ntarget\nnode_modules\n*.log\n*.tgz\n", "coverage/tracked.py": ""})
     write(home, {"small.toml": SMALL_STORE})
     make_repository(home, workspace)
     names = ["dist/a", "a.log", "src/__pycache__/a.pyc", "build/not-ignored", "data/a", "node_modules/a", "work/a"]
-    write(workspace, dict.fromkeys(names, "old") | {"target/no-room": BIG})
-    passing = ["rm -rf dist a.log out", "rm -rf src/__pycache__", "mv work .ruff_cache", "rm -rf .ruff_cache"]
-    asking = [f"rm -rf {name}" for name in ("build", "data", "coverage", "node_modules", "target")]
+    write(workspace, dict.fromkeys(names, "old") | {"target/no-room": BIG, "old.tgz": ""})
+    passing = [
+        "touch new.tgz",
+        "rm -rf dist a.log out new.tgz",
+        "rm -rf src/__pycache__",
+        "mv work .ruff_cache",
+        "rm -rf .ruff_cache",
+    ]
+    asking = [f"rm -rf {name}" for name in ("build", "data", "coverage", "node_modules", "target", "old.tgz")]
 
     result = run("; ".join([*passing, *asking, "true"]), "--policy", home / "small.toml", answer="deny")
 
