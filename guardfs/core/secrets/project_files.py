@@ -9,6 +9,7 @@ from contextlib import suppress
 from guardfs.base import kernel
 from guardfs.base.files import is_open_for_writing
 from guardfs.base.rebuildable import looks_rebuildable
+from guardfs.core.policy.own_files import hidden_folders
 from guardfs.core.secrets.token_paths import is_project_file
 
 _MAX_WATCHES = 8192  # beyond these, only a folder that holds such a file is watched
@@ -19,7 +20,9 @@ _ARRIVALS = kernel.IN_CREATE | kernel.IN_MOVED_TO
 
 def is_skipped(folder: str, names: Sequence[str] = ()) -> bool:
     """Whether a folder holds only what tools put there."""
-    return folder.endswith("/.git") or looks_rebuildable(folder, names)
+    # One of guardfs's own folders holds the overlay, which shows every file of the machine.
+    is_own = folder.rpartition("/")[2].startswith("guardfs") and folder in hidden_folders()
+    return is_own or folder.endswith("/.git") or looks_rebuildable(folder, names)
 
 
 def walk(root: str, visit: Callable[[str, bool], None] = lambda folder, holds_one: None) -> Iterator[str]:
