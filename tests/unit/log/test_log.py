@@ -16,7 +16,7 @@ from trio.testing import wait_all_tasks_blocked
 
 from guardfs.base import places
 from guardfs.base.errors import StorageError
-from guardfs.base.terms import Operation, RiskType, Scope, Severity
+from guardfs.base.terms import Operation, PromptMode, RiskType, Scope, Severity
 from guardfs.cli.main import main
 from guardfs.core.approval.authorize import decide
 from guardfs.core.approval.broker import Broker
@@ -61,6 +61,15 @@ async def approved(broker, request, scope=Scope.ONCE, folder=None):
         nursery.start_soon(decide, broker, request)
         await wait_all_tasks_blocked()
         broker.approve(next(iter(broker.pending)), "person", scope, folder)
+
+
+async def test_endless_different_refusals_do_not_flood_the_log(log, monkeypatch):
+    monkeypatch.setattr("guardfs.log.run_log._DISTINCT_REFUSALS", 50)
+    broker = Broker("run1", partial(question_json, "run1", None), PromptMode.NONE)
+    broker.recorders.append(RunLog(log, "run1", ["agent"], [], lambda row: None).record)
+    for number in range(500):
+        await decide(broker, write(f"/h/{number}"))
+    assert broker.refusal_count == 500 and 250 <= len(file_rows(log)) < 300
 
 
 async def test_a_question_has_one_row_which_gains_its_decision(broker, log, autojump_clock):
