@@ -34,11 +34,15 @@ _PACKAGES = (".tgz", ".tar.gz", ".gem", ".vsix")  # an older one may be a backup
 _MAX_PATHS = 200
 
 
-def claim_for(finding: Finding, launch: Launch, actor: Actor, policy: Policy, run_began: int) -> Claim | None:
+def claim_for(
+    finding: Finding, launch: Launch, actor: Actor, policy: Policy, run_began: int, is_unattended: bool = False
+) -> Claim | None:
     starters = below_the_agent(actor)[1:]
     if finding.rule in _REMOVALS:
         if any(_names(each) & _BUILD_TOOLS for each in starters):
             return _removal_of_build_output(finding, starters, policy)
+        if is_unattended:
+            return None  # such a run lets it through itself, and names the rewind that takes it back
         return _search_for_litter(finding, launch) if finding.tool == "find" else _tidying(finding, policy, run_began)
     if not starters:
         return None

@@ -30,7 +30,9 @@ class CommandTasks:
         plan: MountPlan,
         real_path: Callable[[str], str],
         widen: Callable[[Request], Request],
+        is_unattended: bool = False,
     ) -> None:
+        self._is_unattended = is_unattended
         self._policy, self._plan, self._real_path, self._widen = policy, plan, real_path, widen
         self.causes = Causes(plan)
 
@@ -58,7 +60,7 @@ class CommandTasks:
     def claim_for(self, finding: Finding, launch: Launch, actor: Actor, run_began: int) -> Claim | None:
         from guardfs.hints.routine import claim_for
 
-        return claim_for(finding, launch, actor, self._policy, run_began)
+        return claim_for(finding, launch, actor, self._policy, run_began, self._is_unattended)
 
     @cached_property
     def _git(self) -> "GitTasks":

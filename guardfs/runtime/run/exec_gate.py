@@ -30,7 +30,7 @@ def gate_commands(
     agent = find_agent(command)
     classifier = Classifier(guard.policy, view, command=command[: agent[1] + 1] if agent else ())
     widen = unattended.widened if unattended else lambda request: request
-    detector = CommandTasks(guard.policy, view.plan, view.real_path, widen)
+    detector = CommandTasks(guard.policy, view.plan, view.real_path, widen, is_unattended=unattended is not None)
     guard.summary_parts.append(lambda: list(detector.causes.named.values()) if guard.exit_status else [])
     gate = ExecGate(
         guard.policy,
