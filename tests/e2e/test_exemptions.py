@@ -54,7 +54,7 @@ def test_a_hook_manager_in_the_workspace_passes_only_with_a_copy(run, home, work
         assert asked(result) == ["git checkout -- ."], result.stderr
     assert asked(run("./lint-staged")) == []
 
-    assert exempted() == {"git checkout -- .": "a checkpoint holds all that it would destroy"}
+    assert exempted() == {"git checkout -- .": "it destroys only what a checkpoint holds or the run made"}
     assert guardfs("rewind", "--yes", cwd=workspace).returncode == 0
     assert (workspace / "README").read_text() == "edited"
 
@@ -118,7 +118,7 @@ def test_tidying_the_runs_own_caches_is_silent(run, home, workspace):
         result = run(["bash"], stdin=lines, answer="deny")
 
     assert (asked(result), result.stderr) == ([], "")
-    assert list(exempted().values()) == ["it destroys only caches, or what a checkpoint holds"]
+    assert list(exempted().values()) == ["it destroys only caches, or what a checkpoint holds or the run made"]
 
 
 def test_a_build_fills_a_temporary_environment_unasked_until_its_manifest_changes(run, workspace):

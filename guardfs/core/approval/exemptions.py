@@ -71,12 +71,12 @@ def reason_for(
     if not all(map(has_copy, (*claim.at_stake, *doubtful))):
         return None
     if len(doubtful) < len(claim.caches) and not claim.tools_own:
-        return tr("it destroys only caches, or what a checkpoint holds")
+        return tr("it destroys only caches, or what a checkpoint holds or the run made")
     paths = (*claim.at_stake, *claim.tools_own, *claim.caches)
     if paths and all(map(policy.is_private, paths)):
         return tr("it works in the sandbox's own copy of a cache")
     if all(map(has_copy, claim.tools_own)):
-        return tr("a checkpoint holds all that it would destroy") if paths else tr("it destroys nothing")
+        return tr("it destroys only what a checkpoint holds or the run made") if paths else tr("it destroys nothing")
     tool = next((each for each in claim.starters if runs_installed(each, policy, claim.tools)), None)
     return tr("it is a routine step of the installed `{command}`", command=tool.command) if tool else None
 
