@@ -22,7 +22,8 @@ THEIRS = {
 
 
 def files_in(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    parsed_table = folder / ".cache/guardfs/services"  # any command that masks a diff caches it
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path != parsed_table}
 
 
 def install(*arguments):

@@ -115,7 +115,8 @@ def test_the_deb_works_with_nothing_but_its_dependencies(source, scratch, worksp
         "share/zsh/vendor-completions/_guardfs",
         "share/fish/vendor_completions.d/guardfs.fish",
     }
-    assert sum(name.endswith(".py") for name in files) == sum(name.endswith(".pyc") for name in files)
+    endings = [name.rpartition(".")[2] for name in files if not name.startswith("share/doc/")]
+    assert endings.count("py") == endings.count("pyc") > 0
     assert re.search(r"== bashlex .*GPL.*\s+GNU GENERAL", (root / "usr/share/doc/guardfs/copyright").read_text())
 
     # Only root could put it at /usr. In a user namespace, fusermount3 would lose its setuid bit.
