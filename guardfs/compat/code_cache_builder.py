@@ -21,6 +21,7 @@ _MODULES = (
     "guardfs.hooks.guarded",
     "guardfs.hooks.unguarded",
     "guardfs.history.checkpoints.hook_runs",
+    "guardfs.hooks.checkpoint_server",
     "guardfs.cli.run",
     "guardfs.frontends.acp.recognition",
     "guardfs.runtime.run.supervisor",

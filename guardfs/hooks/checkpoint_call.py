@@ -20,7 +20,6 @@ from guardfs.base.text import say
 from guardfs.core.policy.verdicts import Policy
 
 _PATIENCE_SECONDS = 10
-_MANY_NAMES = 1000  # fewer are scanned sooner than Python starts
 TAKEN = b"."
 
 
@@ -83,19 +82,23 @@ class CheckpointCall:
         from guardfs.compat.code_cache import renew_code_cache
         from guardfs.history.checkpoints.hook_runs import take_for_hook
 
-        names, workspaces = 0, self._policy.workspaces
+        def release_hook() -> None:
+            os.close(reply)
+            renew_code_cache()
+
+        workspaces = self._policy.workspaces
         try:
-            for workspace in workspaces:
-                names += take_for_hook(self._policy, workspace, self._agent, self._session, self._command)
+            call = self._agent, self._session, self._command
+            later = [take_for_hook(self._policy, workspace, *call) for workspace in workspaces]
         except GuardfsError as error:
             os.write(reply, os.fsencode(tr("A checkpoint is missing: {cause}", cause=error)))
             return
-        os.close(reply)
-        renew_code_cache()
-        if names >= _MANY_NAMES:
+        if all(later):
             from guardfs.hooks.checkpoint_server import serve_checkpoints
 
-            serve_checkpoints(self._address, self._key, self._session, workspaces)
+            serve_checkpoints(self._address, self._key, self._session, workspaces, release_hook)
+        else:
+            release_hook()
 
 
 def _reply_from(descriptor: int) -> bytes | None:

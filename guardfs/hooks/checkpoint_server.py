@@ -1,4 +1,4 @@
-"""Takes the checkpoints of one session's hooks in a large workspace, where inotify spares it the scan of every file.
+"""Takes the checkpoints of one session's hooks, so that no hook loads the store's code or scans every file.
 
 At any failure it ends without a reply. The hook then takes its checkpoint itself, and reports what is wrong.
 """
@@ -10,7 +10,7 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
 from guardfs.base import places
@@ -48,7 +48,7 @@ class _Workspace:
         return True
 
 
-def serve_checkpoints(address: str, key: str, session: str, paths: Sequence[str]) -> None:
+def serve_checkpoints(address: str, key: str, session: str, paths: Sequence[str], ready: Callable[[], None]) -> None:
     """Returns after some idle minutes, or once its socket has been removed or replaced."""
     os.chdir("/")
     gc.enable()
@@ -60,6 +60,7 @@ def serve_checkpoints(address: str, key: str, session: str, paths: Sequence[str]
     places.make_private(os.path.dirname(address))
     listener, own = listen(address), os.stat(address)
     try:
+        ready()
         ends_at = time.monotonic() + _IDLE_SECONDS
         while time.monotonic() < ends_at and os.path.samestat(own, os.stat(address)):
             if not select.select([listener], [], [], _LOOK_SECONDS)[0]:

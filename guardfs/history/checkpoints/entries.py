@@ -121,9 +121,6 @@ class Entries:
                 connection.executemany("UPDATE folders SET fingerprint = NULL WHERE id = ?", some)
             pause()
 
-    def count(self) -> int:
-        return self._store.number("SELECT count(*) FROM entries WHERE workspace = ? AND died IS NULL", self._id)
-
     def covered_bytes(self) -> int:
         query = "SELECT sum(size) FROM entries WHERE workspace = ? AND died IS NULL AND gap = 0"
         return self._store.number(query, self._id)

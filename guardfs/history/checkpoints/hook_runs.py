@@ -11,15 +11,15 @@ from guardfs.history.eviction import thin
 from guardfs.history.store import setting_aside_if_damaged
 
 
-def take_for_hook(policy: Policy, workspace: str, agent: str, session: str, command: str | None) -> int:
-    """A call with no `command` only begins the run. Returns how many names a later call's scan has looked at."""
+def take_for_hook(policy: Policy, workspace: str, agent: str, session: str, command: str | None) -> bool:
+    """A call with no `command` only begins the run. Returns whether it took a checkpoint after the run's first."""
     with setting_aside_if_damaged(), closing(History(workspace)) as history:
         if history.timeline.fact("too_big") == session:
-            return 0
+            return False
         try:
             if has_begun := history.timeline.start_of(session):
                 if command is None:
-                    return 0
+                    return False
                 history.take(session, command)
             else:
                 limits = Limits.from_table(policy.section("checkpoints"))
@@ -30,4 +30,4 @@ def take_for_hook(policy: Policy, workspace: str, agent: str, session: str, comm
             history.timeline.set_fact("too_big", session)
             raise
         thin(history)
-        return history.entries.count() if has_begun else 0
+        return bool(has_begun)
