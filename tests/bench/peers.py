@@ -47,7 +47,7 @@ for ((turn = 0; turn < {turns}; turn++)); do work >/dev/null || exit 9; done; ec
 
 
 @contextmanager
-def sandboxes(workspace, releases):
+def sandboxes(workspace, releases=()):
     """Each way of running a command, as the words before it. None stands for a peer that is not installed."""
     home = workspace.parent
     mirrors = {workspace.parents[1] / f"mirror{seconds}": seconds for seconds in (1, 0) if shutil.which("bindfs")}
