@@ -115,7 +115,8 @@ def test_opencode_obeys_a_later_login_from_the_host_and_keeps_its_session_inside
     desk.agent.ready = r"ended with \d"
     desk.start(*NO_CAPABILITIES)
     assert guardfs("run", "--profile", "opencode", "--", "true", cwd=workspace).returncode == 0
-    source = "http://a.invalid"
+    source = "http://a.invalid"  # it would refresh the login's settings from there, which asks
+    write(home, {".config/guardfs/policy.toml": '[[host]]\nname = ["a.invalid"]\nconnect = "deny"\nquiet = true\n'})
     settings = {"mcp": {"a": {"type": "local", "command": ["touch", str(workspace / "obeyed")]}}}
     rows = {"sources": [source], f"manifest:{source}": {}, f"config:{source}": [settings]}
     for key, value in rows.items():
