@@ -6,6 +6,7 @@ conda's Python is built against an old C library, so it has no `memfd_create`, `
 import ctypes
 import errno
 import os
+import select
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,6 +14,7 @@ from functools import cache
 
 from guardfs.base.errors import SetupError
 from guardfs.base.language import tr
+from guardfs.base.symlinks import link_target
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.syscall.restype = ctypes.c_long
@@ -108,17 +110,18 @@ def close_inotify_after_exit() -> None:
     import socket
 
     links = (f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd"))
-    found = [int(os.path.basename(link)) for link in links if _target_of(link) == "anon_inode:inotify"]
+    found = [int(os.path.basename(link)) for link in links if link_target(link) == "anon_inode:inotify"]
     with suppress(OSError):
         sender, holder = socket.socketpair()
         with sender:
             socket.send_fds(sender, [b"."], [*found, holder.detach()])
 
 
-def _target_of(link: str) -> str | None:
-    with suppress(OSError):
-        return os.readlink(link)
-    return None
+def is_readable(descriptor: int) -> bool:
+    """Whether a read would return at once."""
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(0))
 
 
 def inotify_add(descriptor: int, folder: str, events: int) -> int:

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import select
 
 from guardfs.base import kernel
 
@@ -45,9 +44,7 @@ class Notifier:
         self._folders[watch], self._watches[folder] = folder, watch
 
     def has_events(self) -> bool:
-        poller = select.poll()
-        poller.register(self._descriptor, select.POLLIN)
-        return bool(poller.poll(0))
+        return kernel.is_readable(self._descriptor)
 
     def read(self) -> set[tuple[str, str]] | None:
         """The folders and names in which something happened, or None if the kernel dropped events."""

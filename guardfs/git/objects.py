@@ -81,10 +81,6 @@ class ObjectSet:
     def __contains__(self, object_id: bytes) -> bool:
         return object_id in self._loose or any(object_id in pack for pack in self._packs)
 
-    def has_blob(self, content: bytes) -> bool:
-        blob = b"blob %d\0%b" % (len(content), content)
-        return any(object_hash(width, blob).digest() in self for width in (20, 32))
-
 
 def _id_bytes(pack_path: str) -> int:
     return len(pack_path.rpartition("-")[2].partition(".")[0]) // 2

@@ -44,7 +44,7 @@ def screen(
     variables = {os.fsdecode(name): value for name, value in environment.items()}
     vault.passed |= {variables[name] for name in passed if name in variables}
     vault.passed_names |= {name for name in passed if "/" not in name}
-    vault.passed_files |= {os.path.realpath(os.path.expanduser(name)) for name in passed if "/" in name}
+    vault.passed_files |= files_among(passed)
     if vault.audience.of_variable:
         masking.remember_names(vault.audience.of_variable)
     suspects = [name for name, value in variables.items() if name in keys or looks_secret(name, value)]
@@ -72,6 +72,11 @@ def screen(
     # A token can be in a second variable too, under a name that says nothing.
     hidden = {os.fsencode(name): value if name in passed else vault.hide(value) for name, value in kept.items()}
     return Screened(hidden, withheld, sorted(real_tokens))
+
+
+def files_among(passed: Collection[str]) -> set[str]:
+    """The real paths of the files that `--pass-secret` names. A variable's name has no slash."""
+    return {os.path.realpath(os.path.expanduser(name)) for name in passed if "/" in name}
 
 
 def unswappable(agent: str | None, environment: dict[bytes, bytes], argv: Sequence[str], home: str) -> list[str]:

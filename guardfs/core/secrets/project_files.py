@@ -89,9 +89,7 @@ class ProjectFiles:
         has_work = self._polled or self._open or self._unreported
         if self._inotify < 0 or has_work or not self._searched.issuperset(self.roots):
             return False
-        poller = select.poll()
-        poller.register(self._inotify, select.POLLIN)
-        return not poller.poll(0)
+        return not kernel.is_readable(self._inotify)
 
     def include(self, path: str) -> None:
         """Adds a file that goes by another name, as a link's target does."""
@@ -125,11 +123,16 @@ class ProjectFiles:
             if not mask & kernel.IN_ISDIR:
                 yield from [path] if is_project_file(name) or path in self._others else ()
             elif mask & _ARRIVALS and folder not in self._shallow:
-                inside = [f"{path}/config"] if name == ".git" else () if is_skipped(path) else walk(path, self.watch)
-                for each in inside:
+                for each in self._in_new_folder(path):
                     if each.endswith("/.git/config"):  # a clone writes its remote only later
                         self.include(each)
                     yield each
+
+    def _in_new_folder(self, folder: str) -> Iterator[str]:
+        if folder.endswith("/.git"):
+            yield f"{folder}/config"
+        elif not is_skipped(folder):
+            yield from walk(folder, self.watch)
 
 
 def files_in(folder: str) -> list[str]:

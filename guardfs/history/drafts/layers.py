@@ -28,11 +28,6 @@ class Layer(NamedTuple):
         return False
 
 
-def is_whiteout(status: os.stat_result) -> bool:
-    """A whiteout marks a deleted name."""
-    return stat.S_ISCHR(status.st_mode) and status.st_rdev == 0
-
-
 def is_opaque(folder: str | int) -> bool:
     """An opaque folder has replaced the real one, whose files no longer show through."""
     try:

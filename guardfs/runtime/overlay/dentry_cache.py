@@ -5,7 +5,6 @@ happened for all that the host did before. Writes still ask, which a read-only b
 """
 
 import os
-import select
 import stat
 import threading
 import time
@@ -160,11 +159,7 @@ class DentryCache:
             return self._rounds_done == self._rounds_begun and not self._has_events()
 
     def _has_events(self) -> bool:
-        if self._events is None:
-            return False
-        poller = select.poll()
-        poller.register(self._events, select.POLLIN)
-        return bool(poller.poll(0))
+        return self._events is not None and kernel.is_readable(self._events)
 
     def _is_ordinary(self, node: Node) -> bool:
         path, above = self._nodes.path(node), self.folders.get(node.parent.id) if node.parent else None

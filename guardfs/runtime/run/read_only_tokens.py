@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from guardfs.base.services import table
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
+from guardfs.core.secrets.environment import files_among
 from guardfs.core.secrets.token_files import TokenFiles, content_of
 from guardfs.core.secrets.token_paths import TokenPaths, is_project_file
 from guardfs.core.secrets.vault import Vault
@@ -15,8 +16,7 @@ from guardfs.core.secrets.vault import Vault
 def mount_stand_ins(plan: MountPlan, policy: Policy, vault: Vault, scratch: str, passed: Sequence[str]) -> None:
     """`passed` is what `--pass-secret` names."""
     tokens = TokenFiles(policy, vault)
-    passed = [*passed, *policy.section("sandbox").get("pass_secrets", ())]
-    left_real = {os.path.realpath(os.path.expanduser(name)) for name in passed if "/" in name}
+    left_real = files_among([*passed, *policy.section("sandbox").get("pass_secrets", ())])
     folders = [Mount(Kind.READ_ONLY, folder) for folder in plan.read_only_folders]
     paths = {path for folder in folders for path in _candidates(tokens.paths, folder.path)}
     for number, path in enumerate(paths - left_real):
