@@ -35,7 +35,8 @@ def clean_machine(home, scratch, policy_cache):
 
 def sleepers(seconds):
     below = psutil.Process().children(recursive=True)
-    return [each for each in below if each.as_dict(["cmdline"])["cmdline"] == ["sleep", str(seconds)]]
+    listed = psutil.process_iter(["cmdline"])  # which leaves out a process that ends meanwhile
+    return [each for each in listed if each.info["cmdline"] == ["sleep", str(seconds)] and each in below]
 
 
 def listed(box):
