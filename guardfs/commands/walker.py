@@ -1,4 +1,8 @@
-"""Follows a line as a shell would, without running it, and lists the programs and files that it reaches."""
+"""Follows a line as a shell would, without running it, and lists the programs and files that it reaches.
+
+It follows pipelines, functions, substitutions, `cd`, variables and a loop's first 63 values. A line that is past one of
+the limits in `shell.syntax` is reported as `unparsed_command`.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,6 +1,10 @@
 """Holds the store to its limits. Each owner gives up its own holds, and a content goes with the last of them.
 
 A workspace answers only to the `[checkpoints]` limits of its own latest run. Approved changes share `[undo]`.
+
+A full workspace gives up the copies from build folders first, and then its oldest checkpoints. The newest always stays,
+and so does the start of the latest run and of any that is still going. Approved changes give up what a tool rebuilds
+first, and then large copies before small ones.
 """
 
 import os

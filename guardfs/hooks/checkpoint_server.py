@@ -1,6 +1,8 @@
 """Takes the checkpoints of one session's hooks, so that no hook loads the store's code or scans every file.
 
 At any failure it ends without a reply. The hook then takes its checkpoint itself, and reports what is wrong.
+
+It ends once the session has been idle for five minutes.
 """
 
 import gc

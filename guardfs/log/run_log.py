@@ -1,4 +1,8 @@
-"""Turns what happens in one run into rows of the log."""
+"""Turns what happens in one run into rows of the log.
+
+A run that is refused things in a loop must not flood the log. After 20,000 different refusals, or 200 repeats, only one
+a second gets a row, whose `left_out` counts the rest.
+"""
 
 import shlex
 import threading

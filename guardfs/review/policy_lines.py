@@ -2,6 +2,11 @@
 
 They give the person's own answers, and allow what nobody was there to answer. Protected files, secrets, dangerous
 commands and what a rule asks about on purpose get none: those should still ask.
+
+Paths are exact, and hosts have their port. A folder is named only if the run made it, and `folder/*` stands for more
+than ten files. A command is named only for a project's own install, or the removal of a folder that a tool rebuilds.
+There is no line for the home, a shared folder such as `~/.config`, a folder for secrets such as `~/.aws`, or a name
+that no glob can spell.
 """
 
 import os

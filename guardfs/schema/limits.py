@@ -1,4 +1,4 @@
-"""Limits on a policy file, which may come with a cloned project. docs/policy.md lists them."""
+"""Limits on a policy file, which may come with a cloned project. The error for each one names it."""
 
 import fnmatch
 import re

@@ -1,4 +1,8 @@
-"""Where the watcher looks, and which changes there count."""
+"""Where the watcher looks, and which changes there count.
+
+It looks for names such as `.envrc` at the top of each workspace, and of each repository directly inside one. It follows
+`MAX_PROTECTED_NAMES` under a protected folder, and `MAX_LISTED_NAMES` under one that the policy lists.
+"""
 
 import os
 from collections.abc import Iterator, Sequence

@@ -1,6 +1,10 @@
 """Reports escapes: changes to watched names for which guardfs has no record.
 
 watchdog's events only say where to look. What counts is a name's difference from the snapshot.
+
+Beyond 256 folders, or when inotify runs short, a report can come some seconds late. The watcher misses a file that
+comes and goes within a tenth of a second or in a run's first half second, and a second writer to a file that an
+approved process holds open.
 """
 
 import os

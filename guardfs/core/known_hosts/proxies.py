@@ -1,6 +1,8 @@
 """Finds the proxies in the person's variables and settings. A connection through one is judged only by where it leads.
 
 TLS to a proxy would hide the destination. So programs are told to speak plain HTTP, and the guard adds the TLS.
+
+If a proxy that needs TLS is named anywhere else, or with a login in a settings file, only the proxy can be judged.
 """
 
 import glob

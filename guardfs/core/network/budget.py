@@ -1,4 +1,7 @@
-"""Limits the network to half of the guard's descriptors, so that the overlay can always open files."""
+"""Limits the network to half of the guard's descriptors, so that the overlay can always open files.
+
+A connection takes two descriptors, so a quarter of `ulimit -Hn` connections can be open at once.
+"""
 
 import errno
 import os

@@ -1,4 +1,8 @@
-"""Takes one connection from the sandbox: judges each site that it names, dials the address that it checked, relays."""
+"""Takes one connection from the sandbox: judges each site that it names, dials the address that it checked, relays.
+
+On the ports of the web and of proxies, `connect` succeeds before the person answers, so that the guard can hear which
+site is wanted.
+"""
 
 import select
 from collections.abc import Awaitable, Callable

@@ -1,4 +1,7 @@
-"""Copies bytes between the two ends of a connection, inside the kernel where it can."""
+"""Copies bytes between the two ends of a connection, inside the kernel where it can.
+
+When the command ends, what it has sent is still passed on, unless the host reads nothing for ten seconds.
+"""
 
 import fcntl
 import os

@@ -1,6 +1,9 @@
 """Rewrites one HTTP exchange: real values go into the request's authentication headers, and out of the reply.
 
 No I/O here. A value in any other part of a request stays a stand-in, because the service might publish that part.
+
+A real value is swapped back in streams, ranges and WebSockets too, but not in archives or other encodings. A compressed
+reply reaches the program uncompressed.
 """
 
 import base64

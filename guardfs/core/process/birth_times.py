@@ -1,4 +1,7 @@
-"""When the agent's current command began, and whether files are younger than that."""
+"""When the agent's current command began, and whether files are younger than that.
+
+A folder with over `MAX_ENTRIES` entries does not count as new, nor does one on a file system that keeps no birth times.
+"""
 
 import ctypes
 import os

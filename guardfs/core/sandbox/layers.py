@@ -2,6 +2,9 @@
 
 A layer lies on the overlay, which still judges each read. Where no rule restricts reads, it lies directly on the host's
 folder instead.
+
+The first change to a file copies it whole. Renaming a folder copies its contents, and a program that stands in it must
+change into it again. If the host replaces a file in the home that the sandbox has open, it can get `ESTALE`.
 """
 
 import errno

@@ -1,4 +1,9 @@
-"""Receives the system calls that the sandbox's filter pauses, and hands each to the file gate, exec gate or network."""
+"""Receives the system calls that the sandbox's filter pauses, and hands each to the file gate, exec gate or network.
+
+The filter pauses each exec, each connection and each call that changes a file, while reads pass in the kernel. One
+thread receives the calls and lets most go on at once. A call that needs a question or a copy is answered later by
+another thread, so nothing else waits for it.
+"""
 
 import ctypes
 import errno

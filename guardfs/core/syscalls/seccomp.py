@@ -1,4 +1,8 @@
-"""Seccomp user notification: the filter that pauses chosen system calls, and the listener that hears of them."""
+"""Seccomp user notification: the filter that pauses chosen system calls, and the listener that hears of them.
+
+A signal that comes just as a call is paused can make the call fail with `EINTR`, unless the kernel has
+`SECCOMP_FILTER_FLAG_RESTART_BEFORE_RECV`.
+"""
 
 import ctypes
 import errno

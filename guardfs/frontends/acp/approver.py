@@ -2,6 +2,10 @@
 
 The guard cannot tell which session a process works for. So a question goes to each session in which a turn runs,
 or else to the last used. Before there is a session, it is a form if the editor shows those. Otherwise it waits.
+
+It waits `SESSION_SECONDS` for one, and is then denied unless another approver runs. The first turn lists what was
+refused. Cancelling a turn denies the question, unless another session still shows it. When a question closes in any
+other way, the editor is told to take it down, and a late answer counts for nothing.
 """
 
 import math

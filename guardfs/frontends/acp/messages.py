@@ -1,6 +1,8 @@
 """JSON-RPC 2.0, one message a line. No I/O here.
 
 Each message is decoded and encoded anew, so its reader cannot take a repeated key differently than the guard did.
+
+A message of more than `MAX_LINE_BYTES` stops the agent.
 """
 
 import json

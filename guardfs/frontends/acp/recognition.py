@@ -1,4 +1,7 @@
-"""Tells whether an editor has started this run, and takes nothing from stdin to find out."""
+"""Tells whether an editor has started this run, and takes nothing from stdin to find out.
+
+It has if the editor's first message is waiting, or if the command is plainly an ACP agent, such as `gemini --acp`.
+"""
 
 import os
 import re

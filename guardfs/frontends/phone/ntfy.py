@@ -1,4 +1,8 @@
-"""A client for one ntfy server, which retries after an outage and keeps to the server's rate limit."""
+"""A client for one ntfy server, which retries after an outage and keeps to the server's rate limit.
+
+If the server limits requests, the client waits as long as it is asked to, or else 30 seconds. Questions get ntfy's high
+priority, which wakes a sleeping phone.
+"""
 
 import json
 import time

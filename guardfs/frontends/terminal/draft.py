@@ -1,4 +1,8 @@
-"""Follows the keys that go to a program, to tell whether it may hold text that is not yet sent. No I/O here."""
+"""Follows the keys that go to a program, to tell whether it may hold text that is not yet sent. No I/O here.
+
+The program's input box cannot be seen, so text counts as unsent until Enter is pressed or it is erased. After Tab, Up
+or a paste, only Enter ends that.
+"""
 
 from guardfs.frontends.terminal.keys import Input, Source
 

@@ -1,4 +1,7 @@
-"""What the page's buttons do."""
+"""What the page's buttons do.
+
+A button shows a preview and applies exactly that. If the files have changed meanwhile, it shows a new preview instead.
+"""
 
 import os
 import threading

@@ -2,6 +2,8 @@
 
 Such a copy is what a power cut would have left, which SQLite recovers from. No lock is taken, since a reader's lock
 would delay the program that writes, or make it fail.
+
+If the writer never pauses, the checkpoint says that it has no copy.
 """
 
 import os

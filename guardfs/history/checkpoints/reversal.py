@@ -1,6 +1,8 @@
 """Works out what each path should hold once some edits are taken back, and other people's changes stay.
 
 A rewind acts on this, and each promise that a rewind takes something back is checked against it.
+
+A repository with reftables keeps all refs together, so `--git` needs `--force` once somebody else has changed any ref.
 """
 
 import os

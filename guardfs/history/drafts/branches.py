@@ -1,4 +1,7 @@
-"""Merges a repository's refs by name, and decides which worktrees follow the draft's HEAD."""
+"""Merges a repository's refs by name, and decides which worktrees follow the draft's HEAD.
+
+With reftables, the draft's refs land only if the person has changed none.
+"""
 
 import os
 import re

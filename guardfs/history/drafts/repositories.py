@@ -2,6 +2,8 @@
 
 Objects are verified and only ever added. Refs are merged by name, and the index by path. Git's settings, its hooks and
 its other files are left to the plain merge.
+
+Git verifies the objects in a sandbox, without the draft's settings.
 """
 
 import os

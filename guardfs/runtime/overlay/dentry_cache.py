@@ -2,6 +2,9 @@
 
 Each such folder is watched, and a change makes the kernel forget. `catch_up` holds a new command until that has
 happened for all that the host did before. Writes still ask, which a read-only bind could not do.
+
+Each open checks its file again, so only a running program's `stat` can be behind, by a few milliseconds. That grows to
+a second for a folder above a mount point, and to a minute after a write through `mmap` or a new hard link.
 """
 
 import os

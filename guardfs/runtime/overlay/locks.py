@@ -3,6 +3,9 @@
 pyfuse3 passes on no locks, so the sandbox's own bind only the sandbox. Passing them on would not be enough either:
 SQLite's write-ahead log relies on a shared mapping, and the overlay's pages are not the host's. So the two sides take
 turns. The guard holds both kinds of lock on the real file, from the first such open to the last close.
+
+If the host has a lock, the sandbox's open waits for `WAIT_SECONDS` and then fails with `EBUSY`. A file that the sandbox
+only reads is not locked on the host, except by the `flock` command. Two guards may append to one file at once.
 """
 
 import errno

@@ -1,6 +1,8 @@
 """Connects an editor to the agent in the sandbox, through the proxy.
 
 Threads do the reading and writing. The editor's streams may be pipes, sockets or files, and others may share them.
+
+Once the editor has closed, the agent gets five seconds to end, then SIGTERM, and five seconds later SIGKILL.
 """
 
 import math

@@ -6,6 +6,11 @@ manager runs, a cgroup has the kernel hold memory between two looks as well.
 
 The kernel tells nobody of a fork that an rlimit refused. But there cannot have been more threads than at the last
 look, plus those started since. While that sum stays under the limit, it was not met.
+
+A look can come up to a hundred times a second. The sandbox joins its cgroup after half a second, and without one a
+failed fork can go unseen. Memory includes swap, memfds and `/dev/shm`, and a shared page counts once. On a disk that is
+already short, the run may use half of what is free. After a yes, the guard asks again only if room is made and runs out
+once more. If the whole machine runs short of memory, the kernel kills the sandbox's programs first.
 """
 
 import os

@@ -1,6 +1,8 @@
 """Passes the signals that the guard gets on to the command. A second INT, TERM or HUP also ends the run.
 
 These are plain handlers, not Trio's, because they must act while the event loop is stuck.
+
+A guard that is still busy five seconds after that second signal skips its last checkpoint.
 """
 
 import math

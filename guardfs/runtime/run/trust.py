@@ -1,4 +1,8 @@
-"""Makes the sandbox's programs trust the relay's authority, beside all that the person's programs trust already."""
+"""Makes the sandbox's programs trust the relay's authority, beside all that the person's programs trust already.
+
+The authority is added to the system's bundle, to Java's trust store, and to the files that `SSL_CERT_FILE` and similar
+variables name.
+"""
 
 import glob
 import os
