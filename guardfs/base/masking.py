@@ -16,6 +16,7 @@ from typing import Any
 
 from guardfs.base import places
 from guardfs.base.errors import StorageError
+from guardfs.base.passwords import SHAPES, VALUE, mask_password_options
 from guardfs.base.services import table
 from guardfs.base.storage import editing_store, read_store
 from guardfs.base.tokens import assignments, find_tokens, is_placeholder
@@ -23,12 +24,12 @@ from guardfs.base.tokens import assignments, find_tokens, is_placeholder
 MASK = "***"
 _MAX_NESTED_QUOTES = 4
 
-_VALUE = r"""(?:"[^"\n]{0,4096}+"|'[^'\n]{0,4096}+'|["']?[^\s"'&;|]++)"""
 _START = r"(?<![\w.-])"
 _SECRET_WORD = (
     r"(?:pass(?:word|wd|phrase)|secret|token|credentials?|(?:api|access|private|auth)key)(?![a-z])"
     r"|(?<![a-z])(?:pass|pat|auth|sig|signature|cookie)$|[a-z0-9][_.-](?:key|pwd)(?:[_.-]base)?$"
 )
+_SHORT_PASSWORD = r"(?:ssh|db|pg|sql|store|key|user|admin|root)pass$|[_-]pwd?$"
 # Such a name says where a credential is, or how many there may be.
 _ABOUT_A_SECRET = r"[_.-](?:file|path|dir|stdin|fd|url|name|id|type|limit|count)$|^-*no-"
 
@@ -37,12 +38,6 @@ _HEADER = r"""(?i)(?<!\w)((?:authorization|cookie)["']?[:=][ \t]{0,8}["']?(?:(?:
 _BEARER = r"(?<!\w)(Bearer )[\w.~+/=-]{8,}+"
 _URL_PASSWORD = r"(://[^\s/:@]*+:)[^\s/]{1,512}(?=@)"
 _URL_TOKEN = r"(https?://)[\w-]{20,}+(?=@)"
-_USER_AND_PASSWORD = r"""(?<!\S)((?:-u ?|--(?:proxy-)?user[ =])["']?(?!\d++:\d)[^\s:"']{0,256}+:)(?!//)[^\s"']++"""
-_SHORT_FLAG = (
-    r"(?<![\w-])((?:mysql\w{0,8}|mariadb)(?: [^\s|;&]{1,128}+){0,12}? -p"
-    r"|(?:sshpass|(?:docker|podman) login)(?: [^\s|;&]{1,128}+){0,12}? -p ?"
-    r"|redis-cli(?: [^\s|;&]{1,128}+){0,12}? -a )" + _VALUE
-)
 # Tokens that cannot be swapped, and so are not in the table of services.
 _OTHER_TOKEN = (
     r"(?<![\w-])()(?:(?:xox[aers]-|sk-)[\w-]{16,}+|hf_[A-Za-z0-9]{30,}+|A[KS]IA[A-Z0-9]{16}\b"
@@ -65,11 +60,10 @@ _SHAPES = {
     _BEARER: ("bearer ",),
     _URL_PASSWORD: ("://",),
     _URL_TOKEN: ("://",),
-    _USER_AND_PASSWORD: ("-u",),
-    _SHORT_FLAG: (" -p", " -a "),
+    **SHAPES,
     _OTHER_TOKEN: ("xox", "sk-", "hf_", "akia", "asia", "eyj"),
 }
-_NAME_SIGNS = ("pass", "secret", "token", "credential", "key", "pat", "auth", "sig", "cookie", "pwd")
+_NAME_SIGNS = ("pass", "secret", "token", "credential", "key", "pat", "auth", "sig", "cookie", "pw")
 _NAME = rf"""{_START}([\w.-]++)(["']?[ \t]{{0,8}}[=:][ \t]{{0,8}}|[ \t]{{1,8}}(?=[^\s-]))"""
 _LOGIN_KEYS = ("key", "access", "refresh")
 _real_values: set[bytes] = set()
@@ -199,7 +193,7 @@ def mask_arguments(argv: Sequence[str]) -> list[str]:
 
 
 def _masked(text: str) -> str:
-    text = mask_tokens(text)
+    text = mask_password_options(mask_tokens(text), MASK)
     lowered = text.lower()
     for shape, signs in _SHAPES.items():
         if any(sign in lowered for sign in signs):
@@ -214,16 +208,22 @@ def _mask_named_values(text: str) -> str:
         position = found.end()
         name, joint = found.groups()
         # With only a space after it, a plain word such as "token" is more often prose.
-        if (joint.isspace() and not name.startswith("--") and "_" not in name) or not names_a_secret(name):
+        is_prose = joint.isspace() and not name.startswith("-") and "_" not in name and not name.endswith(".password")
+        if is_prose or not (names_a_secret(name) or _names_a_password(name)):
             continue
         quote = text[found.start() - 1 : found.start()]
         # In '--password=two words' the value runs to the closing quote.
         to_the_quote = f"[^{quote}\n]{{1,4096}}+(?={quote})|" if joint == "=" and quote in ("'", '"') else ""
-        value = re.compile(to_the_quote + _VALUE).match(text, position)
+        value = re.compile(to_the_quote + VALUE).match(text, position)
         if value:
             pieces += [text[copied:position], MASK]
             copied = position = value.end()
     return "".join(pieces) + text[copied:]
+
+
+def _names_a_password(name: str) -> bool:
+    """The short forms, which are too unsure a reason to withhold a variable."""
+    return bool(re.search(_SHORT_PASSWORD, name.lower()))
 
 
 def names_a_secret(name: str) -> bool:
