@@ -1,4 +1,10 @@
-"""Guesses which flagged commands are a tool's routine steps. `core.approval.exemptions` checks each guess."""
+"""Guesses which flagged commands are a tool's routine steps. `core.approval.exemptions` checks each guess.
+
+These steps are routine: the pip that `python -m build` starts, unless `pyproject.toml` has changed during the run; the
+git commands with which pre-commit, lint-staged and lefthook put unstaged changes aside; those that git itself starts,
+but not from an alias, a hook or `rebase --exec`; a tool's installs into its private cache; and `ensurepip` for a new
+virtual environment.
+"""
 
 import os
 from collections.abc import Sequence

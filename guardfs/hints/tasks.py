@@ -1,4 +1,10 @@
-"""Guesses the whole task that a file operation begins, so that one question can stand for it."""
+"""Guesses the whole task that a file operation begins, so that one question can stand for it.
+
+These are tasks: making a folder outside the workspace and filling it; saving through a temporary folder, or turning `F`
+into `F.gz`; pushing to a repository on this machine, apart from its hooks and settings; adding a git worktree, which
+stays open for the rest of the run; checking out, cloning or copying protected files, or installing git hooks; and
+writing at the top of a monorepo, apart from its protected files.
+"""
 
 import os
 import re

@@ -1,4 +1,7 @@
-"""Judges a tool call: its command line by the classifier, and its paths by the policy."""
+"""Judges a tool call: its command line by the classifier, and its paths by the policy.
+
+A call of over 64 MiB or `MAX_PATHS` paths is blocked. Inside a guard, so is one whose command and paths exceed 1 MiB.
+"""
 
 import os
 from collections.abc import Iterator, Sequence

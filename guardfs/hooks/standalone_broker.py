@@ -1,4 +1,7 @@
-"""Decides one hook's call where no guard runs. Its question waits on a control socket, like a guard's."""
+"""Decides one hook's call where no guard runs. Its question waits on a control socket, like a guard's.
+
+The question waits for `MAX_SECONDS` at most, or until just before the hook's time-out in the agent's settings.
+"""
 
 import os
 import signal

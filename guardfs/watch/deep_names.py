@@ -1,4 +1,7 @@
-"""Finds the protected names that changed deep in a workspace, where following each folder would cost too much."""
+"""Finds the protected names that changed deep in a workspace, where following each folder would cost too much.
+
+The whole workspace is searched as a run ends, if that run had no listener.
+"""
 
 import os
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,7 @@
-"""Turns a connection that the policy does not allow into a request to the broker."""
+"""Turns a connection that the policy does not allow into a request to the broker.
+
+Scope `once` allows the program until it has had no connection for two seconds.
+"""
 
 from functools import cache
 from typing import Any

@@ -4,6 +4,8 @@ No I/O here. A value in any other part of a request stays a stand-in, because th
 
 A real value is swapped back in streams, ranges and WebSockets too, but not in archives or other encodings. A compressed
 reply reaches the program uncompressed.
+
+The request's `Host` must be one of the token's hosts too.
 """
 
 import base64

@@ -1,4 +1,8 @@
-"""Decides which connections are opened to swap their stand-ins. All others keep the plain relay."""
+"""Decides which connections are opened to swap their stand-ins. All others keep the plain relay.
+
+A connection that was made before the token's file was first read passes unread. So does one of a program that needs
+HTTP/2 or has rejected the certificate. Such a connection carries the stand-in.
+"""
 
 import re
 from collections.abc import Awaitable, Container

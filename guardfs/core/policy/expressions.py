@@ -2,6 +2,8 @@
 
 `re` can take exponential time, holds the interpreter's lock meanwhile, and cannot be interrupted. So the search runs
 in a child process, which the kernel ends when its timer runs out. The child starts at the first search and is reused.
+
+A search is stopped after half a second, or sooner if many are slow.
 """
 
 import atexit

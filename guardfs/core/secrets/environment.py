@@ -1,4 +1,9 @@
-"""Decides what the sandbox gets for each variable: its value, a stand-in, or nothing."""
+"""Decides what the sandbox gets for each variable: its value, a stand-in, or nothing.
+
+A word such as `not-needed` is no token. Paths, proxies and this machine's URLs pass even if they look secret. A
+variable that encodes others, as `DIRENV_DIFF` does, is removed. Under `--network open`, tokens are real, but other
+secret variables are still withheld.
+"""
 
 import os
 import re

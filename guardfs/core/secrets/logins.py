@@ -1,4 +1,7 @@
-"""An agent's login file: where its tokens lie, which process gets them, and which saves would blank it."""
+"""An agent's login file: where its tokens lie, which process gets them, and which saves would blank it.
+
+Other programs ask before they read the file, the agent's file tools are refused, and no save may blank it.
+"""
 
 import json
 import os

@@ -1,4 +1,8 @@
-"""Shows questions as desktop notifications, and takes the answers from their buttons."""
+"""Shows questions as desktop notifications, and takes the answers from their buttons.
+
+Five are shown at a time. The daemon counts as an approver only while a notification server with buttons runs. It cannot
+tell that the screen is locked, so questions then time out.
+"""
 
 import math
 import os

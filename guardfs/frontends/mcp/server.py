@@ -1,4 +1,7 @@
-"""Serves the tools over stdio."""
+"""Serves the tools over stdio.
+
+When stdin closes, the calls that have not been answered are dropped.
+"""
 
 import json
 import signal

@@ -2,6 +2,8 @@
 
 A question is drawn on the alternate screen, so the terminal itself keeps the main one.
 A program that is on the alternate screen already gets it back by a replay of what it drew there.
+
+After a question, pictures on the screen come back only when the program redraws them.
 """
 
 import re

@@ -1,4 +1,9 @@
-"""Chooses the steps to take back, and takes them back, the last one first."""
+"""Chooses the steps to take back, and takes them back, the last one first.
+
+A file comes back with its mode, times and extended attributes. Files that the run moved out of the workspace go back
+there. What an undo replaces is kept for `max_days`. When a deleted hard link comes back, it is a file of its own, and
+the other names keep what was written.
+"""
 
 import os
 from collections.abc import Callable, Collection, Sequence

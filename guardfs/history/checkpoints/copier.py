@@ -1,4 +1,7 @@
-"""Copies the files that a scan found changed into the store, as far as the limits allow."""
+"""Copies the files that a scan found changed into the store, as far as the limits allow.
+
+A file that is too big, unreadable or over 200 folders deep gets no copy, and `guardfs checkpoints` names it.
+"""
 
 import errno
 import os

@@ -2,6 +2,8 @@
 
 A file appears whole or not at all, and leaves the draft only once it is on the disk. So an accept that was stopped at
 any point can be run again.
+
+Nothing is accepted if a file has changed since the preview.
 """
 
 import errno

@@ -1,4 +1,8 @@
-"""Plans an accept: merges a draft's changes with what the person has done since. It changes nothing."""
+"""Plans an accept: merges a draft's changes with what the person has done since. It changes nothing.
+
+Each file is merged from the version that the draft started with. Lines are merged only in text of up to 1 MB, outside
+dependency folders.
+"""
 
 import os
 from collections.abc import Collection, Sequence

@@ -1,4 +1,8 @@
-"""Connects a draft to its run: mounts the layers, pins merge bases, and says at the end what comes next."""
+"""Connects a draft to its run: mounts the layers, pins merge bases, and says at the end what comes next.
+
+A workspace file that the draft has already seen usually stays as it was for that run, even if the host changes it. A
+secret file that shows only stand-ins may be changed, since its copy reveals nothing.
+"""
 
 import os
 import stat

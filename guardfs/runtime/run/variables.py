@@ -1,4 +1,7 @@
-"""The variables that make programs work well in the sandbox."""
+"""The variables that make programs work well in the sandbox.
+
+If `TMPDIR` or a similar variable names a folder that the sandbox cannot write, it is set to `/tmp`.
+"""
 
 import os
 import re
