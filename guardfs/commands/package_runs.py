@@ -1,4 +1,7 @@
-"""Tells which packages a command downloads in order to run them, as `uvx ruff` and `npx -y cowsay` do."""
+"""Tells which packages a command downloads in order to run them, as `uvx ruff` and `npx -y cowsay` do.
+
+Where there is no `package.json`, only the exec gate asks about a plain `npx NAME`.
+"""
 
 import re
 from collections.abc import Sequence

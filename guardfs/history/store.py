@@ -1,4 +1,8 @@
-"""The one store behind checkpoints and approved changes: an SQLite file, and a folder of large contents."""
+"""The one store behind checkpoints and approved changes: an SQLite file, and a folder of large contents.
+
+If the database is damaged, the next run renames the store to `history-damaged-NUMBER` and begins a new one. That folder
+is never deleted.
+"""
 
 import fcntl
 import os

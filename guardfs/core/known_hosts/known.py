@@ -1,6 +1,9 @@
 """Decides whether a connection goes to a host that the person chose for the program that makes it.
 
 The agent can give a program any name. So a pass needs an installed program, or an install that was approved.
+
+If a registry does not say which hosts serve its files, the person is asked, and a yes is kept for that tool in all
+projects. `guardfs grants` lists it under `tool:NAME`.
 """
 
 import os

@@ -1,6 +1,8 @@
 """Gives a guarded opencode a lasting database of its own: a copy of the host's, whose logins are kept up to date.
 
 The host's cannot be shared: a row there can name code to run, or an address from which to take settings.
+
+The copy is in `~/.local/share/opencode-guarded`, and has no scheduled tasks.
 """
 
 import json
