@@ -19,7 +19,7 @@ from guardfs.frontends.phone.pusher import _text as phone_text
 from tests.agents.mock_model import MockModel
 from tests.agents.real_agents import Claude
 from tests.e2e.harness import GUARDFS, PYTHON, answer, guardfs, wait_for
-from tests.e2e.lived_in import PRIVATE_KEY, on_host, write
+from tests.e2e.lived_in import PRIVATE_KEY, make_repository, on_host, write
 
 MARK = "MadeUp4711"  # in each token, and so in no stand-in
 
@@ -116,6 +116,56 @@ def test_a_read_only_folder_shows_stand_ins(run, home, options):
     assert len(result.stdout) == len("".join(files.values()))
     assert [line for line in result.stdout.splitlines(keepends=True) if MARK in line] == [files["passed/.envrc"]]
     assert "Read-only file system" in result.stderr
+
+
+def test_the_persons_saves_in_a_read_only_folder_uncover_nothing(start, home):
+    names = ["replaced/.envrc", "in-place/.envrc", "secret/.env", "new/.envrc"]
+    write(home / "lib", dict.fromkeys(names[:3], ENV))
+    script = f"cd ~/lib; /bin/echo ready; read; cat {' '.join(names)}; echo >> {names[0]}"
+    running = start(script, "--read-only", home / "lib", stdin=subprocess.PIPE)
+    wait_for(lambda: "ready" in running.stdout)
+
+    on_host(f"sed -i s/=80/=81/ {names[0]} {names[2]}; echo A=1 >> {names[1]}", home / "lib")
+    write(home / "lib", {names[3]: ENV})
+    running.process.stdin.close()
+    result = running.finish()
+
+    assert (MARK in result.stdout, result.stdout.count("GITHUB_TOKEN=ghp_")) == (False, 3)
+    assert (result.stdout.count("PORT=81"), "A=1" in result.stdout) == (1, True)
+    assert all(text in result.stderr for text in ("secret/.env: Permission denied", "Read-only file system"))
+
+
+def test_an_allowed_folder_hides_its_tokens_with_no_listener(run, home):
+    write(home, {"lib/app/.env": ENV})
+
+    result = run("cd ~/lib/app; sed -i s/=80/=81/ .env; cat .env", "--no-exec-gate", "--allow", home / "lib")
+
+    assert (MARK in result.stdout, len(result.stdout)) == (False, len(ENV))
+    assert (home / "lib/app/.env").read_text() == ENV.replace("=80", "=81")
+
+
+def test_a_stash_gets_its_tokens_back_in_a_later_run(run, home, workspace, mode):
+    make_repository(home, workspace)
+    write(workspace, {".env": ENV})
+
+    stashed = run("git stash -qu && git stash pop -q && git stash -qu", *mode)
+    popped = run("git stash pop >&2; cat .env", *mode)
+
+    assert f"{workspace}/.env is gone" in stashed.stderr
+    assert (MARK in popped.stdout, len(popped.stdout), "stand-in" in popped.stderr) == (False, len(ENV), False)
+    assert (workspace / ".env").read_text() == ENV
+
+
+def test_a_stash_that_the_person_pops_gets_its_tokens_back_at_the_next_start(run, home, workspace):
+    make_repository(home, workspace)
+    write(workspace, {".env": ENV})
+    run("git stash -qu")
+    on_host("git stash pop", workspace)
+    popped = (workspace / ".env").read_text()
+
+    run("true")
+
+    assert (MARK in popped, (workspace / ".env").read_text()) == (False, ENV)
 
 
 SAVES = {

@@ -13,7 +13,7 @@ _CLONE_NEWNS, _CLONE_NEWUSER = 0x2_0000, 0x1000_0000
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # the same on all architectures
 _OPEN_TREE_CLONE, _AT_EMPTY_PATH, _AT_RECURSIVE = 0x1, 0x1000, 0x8000
 _BOTH_PATHS_EMPTY = 0x44
-_NOSUID_NODEV = 0x6
+_READ_ONLY, _NOSUID_NODEV = 0x1, 0x6
 _MS_SHARED = 1 << 20
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 0x2, 0x8
 _TIMEOUT_SECONDS = 10
@@ -91,7 +91,9 @@ def _main(init_pid: str, verb: str, *words: str) -> None:
         zip(words[::4], words[1::4], words[2::4], copies, strict=True)
     ):
         # So that a later cover also reaches an agent's own sandbox, which lies within this one.
-        set_attributes(opened(root), _AT_EMPTY_PATH, 0, 0, _MS_SHARED)
+        set_attributes(below := opened(root), _AT_EMPTY_PATH, 0, 0, _MS_SHARED)
+        if os.fstatvfs(below).f_flag & os.ST_RDONLY:
+            set_attributes(copy, _AT_EMPTY_PATH, _READ_ONLY)
         try:
             if os.fstat(file := opened(path, os.O_NOFOLLOW)).st_ino == int(inode):
                 checked(libc.syscall(_MOVE_MOUNT, copy, b"", file, b"", _BOTH_PATHS_EMPTY))

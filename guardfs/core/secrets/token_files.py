@@ -49,6 +49,8 @@ class TokenFiles:
 
     def __init__(self, policy: Policy, vault: Vault, report: Callable[[str], None] = lambda text: None) -> None:
         self.paths = TokenPaths(policy.home)
+        self.deleted_earlier: Callable[[str], bytes] = lambda path: b""  # what an earlier run deleted at a path
+        self._recalled: set[str] = set()
         self._policy, self._vault, self._report = policy, vault, report
         self._lock, self._tracked = threading.RLock(), TrackedFiles(policy)
         self._swaps: dict[str, frozenset[Swap]] = {}  # all that each path has held in this run
@@ -72,6 +74,7 @@ class TokenFiles:
             self.shown(path, content_of(path))
 
     def has_held_tokens(self, path: str) -> bool:
+        self._recall(path)
         return bool(self._swaps.get(path))
 
     def holds_tokens(self, path: str) -> bool:
@@ -79,8 +82,24 @@ class TokenFiles:
 
     def restored(self, path: str, content: bytes) -> bytes:
         """What the host's file gets when the sandbox saves this content."""
+        if not self._swaps.get(path) and path not in self._recalled and any(self._stand_ins_in(content)):
+            self._recall(path)
         swaps = self._swaps.get(path)
         return restored(content, swaps) if swaps else content
+
+    def _recall(self, path: str) -> None:
+        """Learns the tokens of a file that an earlier run deleted, for when it comes back from a stash or a copy."""
+        if self._swaps.get(path) or path in self._recalled:
+            return
+        if (content := self.deleted_earlier(path)) and not self.is_tracked(path):
+            with self._lock:
+                self._hidden(path, content, None)
+        self._recalled.add(path)
+
+    def _stand_ins_in(self, content: bytes) -> Iterator[bytes]:
+        text = content[text_bytes(content)]
+        tokens = find_tokens(text, self._vault.audience.of_variable, [])
+        return filter(self._vault.is_stand_in, (text[token.start : token.end] for token in tokens))
 
     def loses_token(self, path: str, content: bytes) -> bool:
         """Whether a restored content has a stand-in in a real token's place."""
@@ -136,7 +155,15 @@ class TokenFiles:
         with self._lock:
             paths = [path for path, swaps in self._swaps.items() if swaps and orphaned(content_of(path), swaps)]
             paths += [path for path in self._with_stray_stand_ins() if path not in paths]
+            gone = [] if paths else list(self._gone_with_tokens())
         return [
+            tr(
+                "{path} is gone, and a stash or copy that the run made of it holds only stand-ins. "
+                "Once it is back, a run here puts your tokens in again. Or use `guardfs rewind`.",
+                path=printable(path),
+            )
+            for path in gone
+        ] + [
             tr(
                 "{path} now holds a stand-in in place of your token, which stays real only under its own key "
                 "in its own file. Put the token back, or use `guardfs {command}`.",
@@ -146,14 +173,24 @@ class TokenFiles:
             for path in paths
         ]
 
-    def _with_stray_stand_ins(self) -> Iterator[str]:
-        """The workspace's files with a stand-in whose token none of them holds, as after a stash or a move by copy."""
+    def _workspace_texts(self) -> dict[str, bytes]:
         paths = [path for path in self._latest if is_within_any(path, self._policy.workspaces)]
-        texts = {path: (content := content_of(path))[text_bytes(content)] for path in paths}
+        return {path: (content := content_of(path))[text_bytes(content)] for path in paths}
+
+    def _gone_with_tokens(self) -> Iterator[str]:
+        """The workspace's files that were removed, and whose tokens no other holds."""
+        texts = self._workspace_texts()
+        for path in texts:
+            reals = [swap.real for swap in self._swaps.get(path, ())]
+            is_lost = reals and not any(real in text for real in reals for text in texts.values())
+            if is_lost and not os.path.lexists(path) and not self.is_tracked(path):
+                yield path
+
+    def _with_stray_stand_ins(self) -> Iterator[str]:
+        """The workspace's files with a stand-in whose token none of them holds, as after a move by copy."""
+        texts = self._workspace_texts()
         for path, text in texts.items():
-            tokens = find_tokens(text, self._vault.audience.of_variable, [])
-            stand_ins = filter(self._vault.is_stand_in, (text[token.start : token.end] for token in tokens))
-            reals = map(self._vault.real, stand_ins)
+            reals = map(self._vault.real, self._stand_ins_in(text))
             is_stray = not all(real and any(real in other for other in texts.values()) for real in reals)
             if is_stray and not self.is_tracked(path):
                 yield path

@@ -101,6 +101,13 @@ class Edits:
             return edit.session == session and edit.change.new == entry and not is_same_content
         return False
 
+    def deleted_before(self, session: str, path: str) -> Entry | None:
+        """What was at a path, if the last thing that any other run did to it was to delete it."""
+        last = "path = ? AND session != ? ORDER BY id DESC LIMIT 1"
+        for edit in self._select(last, self._stored(path), session, in_order=False):
+            return None if edit.change.new else self.with_copy(path, edit.change.old)
+        return None
+
     def forget(self, session: str, paths: Iterable[str]) -> None:
         rows = [(self._id, session, self._stored(path)) for path in paths]
         self._store.run_many("DELETE FROM edits WHERE workspace = ? AND session = ? AND path = ?", rows)

@@ -389,6 +389,15 @@ class Recorder:
             return entry and history.read(entry, MAX_JUDGED_BYTES)
         return None
 
+    def deleted_earlier(self, path: str) -> bytes:
+        """The content of a file that an earlier run deleted. Empty if none did, or if a run has made it again."""
+        if is_within(path, self.workspace):
+            with suppress(GuardfsError), closing(History(self.workspace)) as history:
+                entry = history.edits.deleted_before(self._session, path)
+                if entry and entry.is_file and not entry.gap:
+                    return history.read(entry, MAX_JUDGED_BYTES)
+        return b""
+
     def can_take_back(self, path: str) -> bool:
         """Whether the run changed a path, and a rewind would take that back. Call it once the run has ended."""
         return path in self._restorable

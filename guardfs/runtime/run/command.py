@@ -5,6 +5,7 @@ import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
+from typing import Protocol
 
 import trio
 
@@ -48,6 +49,11 @@ from guardfs.runtime.terminal import attached_terminal
 Connect = Callable[[Guard, Sandbox], object]
 
 
+class _Hider(Protocol):
+    def refresh(self) -> None: ...
+    def is_fresh(self) -> bool: ...
+
+
 async def run_command(
     prepared: PreparedRun, guard: Guard, overlay: CachingOverlay, signals: Signals, connect: Connect
 ) -> None:
@@ -78,9 +84,14 @@ async def run_command(
         view = SandboxView(plan, prepared.sources)
         files = gate = None
         hidden = HiddenTokens(guard, overlay.tokens, view) if overlay.tokens else None
+        hiders: list[_Hider] = [hidden] if hidden else []
+        if plan.read_only_folders:
+            from guardfs.runtime.run.read_only_saves import ReadOnlySaves
+
+            hiders.append(ReadOnlySaves(guard, sandbox, plan, overlay.tokens))
         if options.exec_gate:
             files = gate_files(guard, view, prepared.sources)
-            catching_up = partial(_catch_up, overlay, files, hidden), partial(_is_caught_up, overlay, files, hidden)
+            catching_up = partial(_catch_up, overlay, files, hiders), partial(_is_caught_up, overlay, files, hiders)
             gate = gate_commands(guard, sandbox, view, unattended, *catching_up)
             if prepared.draft:
                 from guardfs.runtime.run.draft import gate_layers
@@ -112,21 +123,21 @@ async def run_command(
     guard.summary_parts.insert(0, partial(job_lines, jobs))
 
 
-def _catch_up(overlay: CachingOverlay, files: FileGate, hidden: HiddenTokens | None) -> None:
+def _catch_up(overlay: CachingOverlay, files: FileGate, hiders: list[_Hider]) -> None:
     """Brings the sandbox's view up to date before a program starts."""
     overlay.dentries.catch_up()
     files.worktrees.refresh()
     if files.layers:
         files.layers.catch_up()
-    if hidden:
-        hidden.refresh()
+    for each in hiders:
+        each.refresh()
 
 
-def _is_caught_up(overlay: CachingOverlay, files: FileGate, hidden: HiddenTokens | None) -> bool:
+def _is_caught_up(overlay: CachingOverlay, files: FileGate, hiders: list[_Hider]) -> bool:
     """Whether `_catch_up` would surely have nothing to do."""
     if files.layers or files.worktrees.needs_refresh:
         return False
-    return overlay.dentries.is_caught_up() and (hidden is None or hidden.is_fresh())
+    return overlay.dentries.is_caught_up() and all(each.is_fresh() for each in hiders)
 
 
 @asynccontextmanager

@@ -121,9 +121,12 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
     with Footprint(fusermount) as footprint, ExitStack() as cleanup:
         ask_listener = listen(footprint.ask_socket)
         about_mounts: list[str] = []
-        if options.native_workspace and not options.exec_gate and _must_hide_tokens(policy, vault):
+        if options.native_workspace and not options.exec_gate and _must_hide_tokens(policy, vault, policy.workspaces):
             options = options._replace(native_workspace=False)
         plan = _plan_mounts(options, policy, inheritance, footprint, partial(claim_layers, bwrap, about_mounts))
+        for folder in () if options.exec_gate else policy.allowed:
+            if plan.mount_at(folder) == Mount(Kind.NATIVE, folder) and _must_hide_tokens(policy, vault, [folder]):
+                plan.add(Kind.OVERLAY, folder)
         mount_substitutes(plan, bwrap, footprint.scratch)
         if plan.read_only_folders and vault.is_active:
             from guardfs.runtime.run.read_only_tokens import mount_stand_ins
@@ -184,13 +187,13 @@ def with_advice(error: SetupError, untrusted: Sequence[str]) -> SetupError:
     return SetupError("\n".join([str(error), *advice(untrusted)]))
 
 
-def _must_hide_tokens(policy: Policy, vault: Vault) -> bool:
-    """Whether a workspace has a file with tokens. With no listener, only the overlay can hide them."""
+def _must_hide_tokens(policy: Policy, vault: Vault, folders: Sequence[str]) -> bool:
+    """Whether one of them has a file with tokens. With no listener, only the overlay can hide them."""
     from guardfs.core.secrets.project_files import walk
     from guardfs.core.secrets.token_files import TokenFiles
 
     files = TokenFiles(policy, vault)
-    paths = (path for top in policy.workspaces for path in (*files.paths.beneath(top), *walk(top)))
+    paths = (path for top in folders for path in (*files.paths.beneath(top), *walk(top)))
     return vault.is_active and any(map(files.holds_tokens, paths))
 
 

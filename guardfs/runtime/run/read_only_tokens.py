@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from _blake2 import blake2b
 from collections.abc import Iterator, Sequence
 
 from guardfs.base.services import table
@@ -19,12 +20,16 @@ def mount_stand_ins(plan: MountPlan, policy: Policy, vault: Vault, scratch: str,
     left_real = files_among([*passed, *policy.section("sandbox").get("pass_secrets", ())])
     folders = [Mount(Kind.READ_ONLY, folder) for folder in plan.read_only_folders]
     paths = {path for folder in folders for path in _candidates(tokens.paths, folder.path)}
-    for number, path in enumerate(paths - left_real):
+    for path in paths - left_real:
         if plan.mount_at(path) in folders and tokens.holds_tokens(path):
-            with open(copy := os.path.join(scratch, f"read-only-{number}"), "xb") as file:
+            with open(copy := copy_for(path, scratch), "xb") as file:
                 file.write(tokens.shown(path, content_of(path)))
             shutil.copymode(path, copy)
             plan.add(Kind.READ_ONLY, path, copy)
+
+
+def copy_for(path: str, scratch: str) -> str:
+    return f"{scratch}/read-only-{blake2b(os.fsencode(path), digest_size=16).hexdigest()}"
 
 
 def _candidates(paths: TokenPaths, root: str) -> Iterator[str]:

@@ -42,6 +42,7 @@ class HiddenTokens:
         self._copies: Covers | LayerCopies | None = None
         self._has_ended = False
         guard.ask_handlers["ask"] = partial(self._ask, guard.ask_handlers["ask"])
+        tokens.deleted_earlier = lambda path: max((each.deleted_earlier(path) for each in guard.recorders), default=b"")
         guard.summary_parts.append(tokens.notices)
         guard.late_writes.append(self._land)
 
