@@ -29,19 +29,20 @@ class Notifier:
     def close(self) -> None:
         os.close(self._descriptor)
 
-    def watch(self, folder: str, opened: int | None = None) -> None:
-        """Watches a folder. Pass its descriptor as `opened`, so that a symlink swapped in meanwhile is not followed."""
+    def watch(self, folder: str, opened: int | None = None) -> bool:
+        """False if it cannot. Pass the folder's descriptor as `opened`, so that no swapped-in link is followed."""
         try:
             watch = kernel.inotify_add(
                 self._descriptor, folder if opened is None else f"/proc/self/fd/{opened}/.", _MASK
             )
         except OSError as error:
             self.ran_out |= error.errno in (errno.ENOSPC, errno.ENOMEM)
-            return
+            return False
         earlier = self._watches.get(folder, watch)
         if earlier != watch and self._folders.get(earlier) == folder:  # that folder has been moved away
             kernel.inotify_remove(self._descriptor, earlier)
         self._folders[watch], self._watches[folder] = folder, watch
+        return True
 
     def has_events(self) -> bool:
         return kernel.is_readable(self._descriptor)

@@ -96,7 +96,7 @@ class Watcher:
             if not self._stopping.is_set():
                 from guardfs.watch.events import FolderEvents
 
-                with closing(FolderEvents(self._woken.set)) as events:
+                with closing(FolderEvents(self._woken.set, self._policy.git_dirs)) as events:
                     self._follow(events)
             self._snapshot.compare_all()  # the last events may still be on their way
             self._warn_of_limits()

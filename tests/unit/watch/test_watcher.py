@@ -162,6 +162,24 @@ def test_hooks_and_dangerous_settings_of_a_new_repository_are_escapes(watch, wor
     assert names == [".git/config", ".git/hooks/pre-commit"]
 
 
+def test_a_git_folder_is_followed_without_watchdog_even_once_it_is_replaced(watch, workspace, monkeypatch):
+    heard, on_any_event = [], events.FolderEvents.on_any_event
+    monkeypatch.setattr(events.FolderEvents, "on_any_event", lambda *a: (heard.append(a[1].src_path), on_any_event(*a)))
+    git(workspace, "init", "-q")
+    watching = watch()
+
+    for name in ("commondir", "hooks/pre-push"):
+        git(workspace, "commit", "--allow-empty", "-qm", name)
+        (workspace / ".git" / name).write_text("/tmp")
+        assert watching.next() == (workspace / ".git" / name, "create")
+        (workspace / ".git" / name).unlink()
+        assert watching.next() == (workspace / ".git" / name, "delete")
+        shutil.rmtree(workspace / ".git/hooks")
+        (workspace / ".git/hooks").mkdir()
+
+    assert heard and [path for path in heard if "/.git/" in path] == []
+
+
 def test_listed_folders_and_the_users_rules_are_watched(watch, home, workspace):
     (home / "papers/deep").mkdir(parents=True)
     (workspace / "refs").mkdir()
