@@ -25,6 +25,8 @@ def reachable(path: str) -> Iterator[str]:
 
 def lstat(path: str) -> os.stat_result:
     """`os.lstat` for a path of any length."""
+    if len(path) < PATH_MAX // 4:  # no character takes more than four bytes
+        return os.lstat(path)
     with reachable(path) as name:
         return os.lstat(name)
 

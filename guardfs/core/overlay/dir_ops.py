@@ -11,7 +11,7 @@ from pyfuse3 import RENAME_EXCHANGE, RENAME_NOREPLACE, EntryAttributes, FileInfo
 
 from guardfs.base.kernel import renameat2
 from guardfs.base.language import tr
-from guardfs.base.terms import Operation
+from guardfs.base.terms import Operation, Verdict
 from guardfs.core.approval.changes import Change
 from guardfs.core.overlay.authorizer import Authorization, DiscardError
 from guardfs.core.overlay.inodes import STAGED, Node, proc_path
@@ -38,9 +38,8 @@ class Overlay(WriteOps):
         def plan(judge: Judge) -> Intent:
             return judge.create(self.nodes.path_in(parent, name), stat.S_IFREG, flags)
 
-        actor, path = self.authorizer.processes.actor(ctx.pid), self.nodes.path_in(parent, name)
-        is_temp_file = self.authorizer.hints.is_temp_file(actor, path, flags, mode) or self._saves_settings(actor, path)
-        stages = is_temp_file and self.authorizer.would_ask(ctx.pid, plan)
+        stages = self._may_stage(self.nodes.path_in(parent, name), mode, flags, ctx.pid)
+        stages = stages and self.authorizer.would_ask(ctx.pid, plan)
         if stages and (staged := self._stage(parent, name, mode, flags, ctx, unwanted=False)):
             return staged
         try:
@@ -84,6 +83,13 @@ class Overlay(WriteOps):
         info = await self.open_node(node, flags, tid)
         node.lookups += 1
         return info, self.attributes(node, os.fstat(node.fd))
+
+    def _may_stage(self, path: str, mode: int, flags: int, tid: int) -> bool:
+        """The policy goes first, because the hints read /proc."""
+        if self.authorizer.policy.judge_write(path).verdict is Verdict.ALLOW:
+            return False
+        actor = self.authorizer.processes.actor(tid)
+        return self.authorizer.hints.is_temp_file(actor, path, flags, mode) or self._saves_settings(actor, path)
 
     def _stage(
         self, parent: Node, name: bytes, mode: int, flags: int, ctx: RequestContext, unwanted: bool

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from guardfs.core.policy.globs import State, plain_start, step
 from guardfs.core.policy.rules import Layer, Rule
-from guardfs.core.policy.verdicts import Policy, matching, restricts
+from guardfs.core.policy.verdicts import Policy, matching, may_restrict_writes, restricts
 from guardfs.git.layout import GIT_SETTINGS, is_git_folder
 
 GIT_DATA = frozenset({"objects", "refs", "logs", "lfs", "reftable", "rr-cache"})
@@ -15,7 +15,8 @@ GIT_DATA = frozenset({"objects", "refs", "logs", "lfs", "reftable", "rr-cache"})
 @lru_cache(maxsize=256)
 def name_filter(states: frozenset[State[Rule]]) -> Callable[[str], object]:
     """Rules out most of a folder's names at a tenth of the cost of matching each."""
-    if is_restricted(step(states, "/")):  # no rule spells this name, so any name will do
+    unspelled = step(states, "/")  # no rule spells this name, so it stands for all such
+    if is_restricted(unspelled) and may_restrict_writes(unspelled):
         return bool
     literals = {name for state in states for name in state.literal}
     starts = tuple(plain_start(pattern) for state in states for pattern in state.wild)

@@ -17,6 +17,8 @@ Access = Literal["read", "write"]
 Exempt = Callable[[Access, str, Decision], bool]
 SCRATCH_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 _ALLOWED = Decision(Verdict.ALLOW)
+_CONDITIONS = frozenset({"files_only", "new_only", "removal_only", "outside_only"})
+_MAX_REMEMBERED = 1024
 # What editors, `cp --backup` and people add to a name: `~`, `.~1~`, `.bak`, `-old2`, `.save.1`, `.2026-01-31`, ` copy`.
 _BACKUP_SUFFIX = re.compile(
     r"(?i)(?<=[^/])(?:~|\.~\d{1,9}~|[._ -](?:bak|bk|bkp|backup|old|orig|original|save|saved|prev|copy|\d)\d{0,20}+"
@@ -54,6 +56,7 @@ class Policy:
         self.documents = tuple(documents)
         self.notices = tuple(notices)
         self.is_drafted: Callable[[str], bool] = lambda path: False  # whether the run's draft has changed a path
+        self._free_files: dict[tuple[str, bool, tuple[str, ...]], Decision] = {}  # git writes the same few often
         self._make_rules = rules
         self._file_holds = file_holds
         self._exists = exists or (lambda path: True)
@@ -113,6 +116,9 @@ class Policy:
         removed: bool = False,
     ) -> Decision:
         """With `beneath`, the names that rules spell out under `path` count too, whether or not they exist."""
+        is_plain = not (beneath or folder)
+        if is_plain and (known := self._free_files.get((path, removed, self.writable))):
+            return known
         states = self.tree.states_at(path)
         rules = [rule for rule in matching(states) if self._applies(rule, path, folder, removed)]
         decision = self.decide("write", path, rules, exempt)
@@ -122,6 +128,10 @@ class Policy:
             decision = strictest(decision, self.decide("write", path, in_dot_git, exempt))
         if folder and not moved and decision.layer is Layer.DEFAULT and self._is_missing_parent(path, states):
             return _ALLOWED
+        if is_plain and decision.verdict is Verdict.ALLOW and _is_always_free(path, states):
+            if len(self._free_files) > _MAX_REMEMBERED:
+                self._free_files = {}
+            self._free_files[path, removed, self.writable] = decision
         if not beneath:
             return decision
         if not folder and path in self.allowed and not is_within_any(path.rpartition("/")[0], self.writable):
@@ -221,6 +231,22 @@ def restricts(rule: Rule, access: Access) -> bool:
     if rule.table.get("outside_only") or (access == "write" and rule.table.get("removal_only")):
         return False
     return rule.layer is not Layer.ALLOWANCE and rule.table.get(access, "allow") != "allow"
+
+
+def may_restrict_writes(states: Iterable[State[Rule]]) -> bool:
+    """False only if each rule against a write there gives way to a later one of its layer, whatever the call is."""
+    rules = sorted((rule for rule in matching(states) if "write" in rule.table), key=attrgetter("order", "glob"))
+    standing: dict[tuple[Layer, int], bool] = {}
+    for rule in rules:
+        if (is_against := rule.table["write"] != "allow") or _CONDITIONS.isdisjoint(rule.table):
+            standing[rule.layer, rule.version] = is_against
+    return any(standing.values())
+
+
+def _is_always_free(path: str, states: Iterable[State[Rule]]) -> bool:
+    """Whether an `allow` for this file rests on no exemption, and on nothing that is on the disk."""
+    is_conditional = any(rule.table.get("new_only") for rule in matching(states))
+    return not (is_conditional or may_restrict_writes(states) or _GIT_SETTING.search(path))
 
 
 def applies_anywhere(rule: Rule) -> bool:

@@ -13,21 +13,22 @@ class OpenChanges:
 
     def __init__(self) -> None:
         self._names: dict[Change, list[tuple[str, ...]]] = {}
-        self._counts: Counter[str] = Counter()
+        self._counts: dict[str, int] = {}
 
     def __contains__(self, path: str) -> bool:
         return path in self._counts
 
     def begin(self, change: Change) -> None:
         self._names.setdefault(change, []).append(change.paths)
-        self._counts.update(change.paths)
+        for name in change.paths:
+            self._counts[name] = self._counts.get(name, 0) + 1
 
     def end(self, change: Change) -> tuple[str, ...]:
         """The names that the change's files have now."""
-        if change not in self._names:
+        if (flights := self._names.get(change)) is None:
             return change.paths
-        names = self._names[change].pop(0)
-        if not self._names[change]:
+        names = flights.pop(0)
+        if not flights:
             del self._names[change]
         for name in names:
             self._counts[name] -= 1

@@ -7,6 +7,7 @@ import pytest
 
 from guardfs.core.policy.loading import load_policy, user_policy_file
 from guardfs.core.policy.moves import at_both_ends, beneath_a_move
+from guardfs.core.policy.names import name_filter
 from tests.e2e.lived_in import write
 
 RANKS = ["allow", "ask", "deny"]
@@ -124,3 +125,25 @@ def test_a_moved_folder_is_judged_by_what_lands_beneath_it(policy_with, workspac
 
     assert obstacles("new", ".vscode") == [str(workspace / ".vscode/tasks.json")]
     assert obstacles("new", "other") == obstacles("clone", "renamed") == []
+
+
+def test_the_quick_filter_passes_over_no_name_that_a_rule_restricts(policy_with, workspace):
+    user = rule("~/proj/{a,b,c}", write="deny") + rule("~/proj/a", write="allow", files_only=True)
+    policy = policy_with(user + rule("~/proj/b", write="allow", new_only=True) + rule("~/proj/c", write="allow"))
+    folders = ["a", "b", "c", ".git", ".git/hooks", ".git/objects/ab", ".claude/hooks"]
+
+    passed = [each for each in folders if not name_filter(frozenset(policy.tree.states_at(f"{workspace}/{each}")))("x")]
+
+    assert passed == ["c", ".git/objects/ab"]
+
+
+def test_an_allow_is_not_remembered_where_it_can_change(policy_with, home, workspace):
+    policy = policy_with(rule("~/once", write="allow", new_only=True), allow=[str(home / "out")])
+    names = "once", "proj/bare/config", "out/a"
+    assert verdicts(policy, *names) == ["allow"] * 3
+    assert policy.judge_write(f"{workspace}/.git/config", exempt=lambda *_: True).verdict == "allow"
+
+    write(home, dict.fromkeys(["once", "proj/bare/HEAD", "proj/bare/objects/a", "proj/bare/refs/a"], ""))
+    policy.writable = policy.workspaces
+
+    assert verdicts(policy, *names, "proj/.git/config") == ["ask"] * 4
