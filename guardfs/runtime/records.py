@@ -73,6 +73,9 @@ class Records(ChangeObserver):
     def follow_changes(self) -> None:
         self._watcher.follow()
 
+    def is_overwritten(self, path: str) -> bool:
+        return self._watcher.expected.is_overwritten(path)
+
     async def keep(self, change: Change) -> None:
         await self._undo().files.keep(change)
 

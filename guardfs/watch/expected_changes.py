@@ -41,6 +41,13 @@ class ExpectedChanges(ChangeObserver):
                 self._moved = {name: at for name, at in self._moved.items() if now - at < _REMEMBERED_SECONDS}
                 self._prune_at = 2 * len(self._left) + _PRUNE_AT
 
+    def is_overwritten(self, path: str) -> bool:
+        """Whether the overlay has finished a change of this name, and somebody else has made another since."""
+        with self._lock:
+            if (left := self._left.get(path)) is None or is_unchanged(left[0], stamp_of(path)):
+                return False
+            return not any(name in self._open or self._moved.get(name, 0.0) >= left[1] for name in lineage(path))
+
     def check(self, path: str, since: float) -> tuple[Stamp | None, bool]:
         """How the name looks now, and whether a change by guardfs since then accounts for that."""
         with self._lock:

@@ -8,7 +8,7 @@ import fcntl
 import json
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ class Claim(NamedTuple):
     stamp: int | None = None  # of what had the name before the call
     is_mode_only: bool = False  # the content is still not the run's
     on_overlay: bool = False
+    can_wait: bool = False  # for git to be quiet
 
 
 class Claims(NamedTuple):
@@ -35,6 +36,7 @@ class Claims(NamedTuple):
     by_path: Mapping[str, Claim]
     killed_at: int | None = None  # about when its guard died, in nanoseconds
     file: str = ""
+    is_overwritten: Callable[[str], bool] = lambda path: False  # as in `Journal`
 
     def of(self, path: str) -> Claim | None:
         above = (claim for each in ancestors(path) if (claim := self.by_path.get(each)) and claim.is_tree)
@@ -47,6 +49,8 @@ class Journal:
     def __init__(self, workspace_id: int, session: str) -> None:
         self.session = session
         self.claims: dict[str, Claim] = {}
+        # Whether somebody else has changed a file since the overlay did.
+        self.is_overwritten: Callable[[str], bool] = lambda path: False
         self.path = os.path.join(places.make_private(_folder(workspace_id)), session)
         self._file = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         fcntl.flock(self._file, fcntl.LOCK_EX)
@@ -100,7 +104,7 @@ class Journal:
 
 def all_claims(workspace_id: int, own: Journal | None) -> list[Claims]:
     """Those of living guards come first."""
-    found = [Claims(own.session, own.copy())] if own else []
+    found = [Claims(own.session, own.copy(), is_overwritten=own.is_overwritten)] if own else []
     with suppress(FileNotFoundError):
         for session in os.listdir(folder := _folder(workspace_id)):
             if not own or session != own.session:
@@ -119,6 +123,7 @@ def attributed(
         for journal, claim in claimants:
             author = Author(journal.session, claim.command)
             is_shared = len(claimants) > 1 or _changed_since(change.path, journal.killed_at)
+            is_shared |= claim.on_overlay and not claim.is_tree and journal.is_overwritten(change.path)
             if is_shared and change.new and not change.new.is_folder:
                 # What this run left there was never seen, so a rewind must find a conflict.
                 yield change._replace(new=Entry(change.new.mode, gap=Gap.UNREADABLE)), author

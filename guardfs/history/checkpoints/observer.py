@@ -35,7 +35,9 @@ class WriteObserver(CallObserver):
                 return True
             if not (recorders := self._recorders_of(call)) and not self._commands.has_destroyer:
                 return False
-            command = self._commands.of(call.tid)
+            # Every `git status` takes a lock, and finding its command costs more than all the rest.
+            is_lock = call.target is None and any(each.is_git_lock(call.path) for each in recorders)
+            command = Command() if is_lock else self._commands.of(call.tid)
             if self._unrecorded_loss(call, command):
                 return True
             for recorder in recorders:

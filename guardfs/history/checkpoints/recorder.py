@@ -20,6 +20,7 @@ from guardfs.history.checkpoints import keeper, reports
 from guardfs.history.checkpoints.commands import Commands
 from guardfs.history.checkpoints.dirty_names import DirtyNames
 from guardfs.history.checkpoints.edits import Command
+from guardfs.history.checkpoints.git_data import GitData
 from guardfs.history.checkpoints.history import History
 from guardfs.history.checkpoints.journal import HEARTBEAT_SECONDS, Claim
 from guardfs.history.checkpoints.losses import Losses, deleted_work
@@ -45,6 +46,7 @@ class Recorder:
     """Any thread may call it. A failure never stops a command: it goes to `notices`. `alert` may be called in any.
 
     `open_files` gives the paths that the run has open for writing. Without it, the run's writes are not heard.
+    `is_overwritten` tells whether somebody else has changed a file since the overlay did.
     """
 
     def __init__(
@@ -54,6 +56,7 @@ class Recorder:
         alert: Callable[[str], None],
         open_files: Callable[[], set[str]] | None = None,
         commands: Commands | None = None,
+        is_overwritten: Callable[[str], bool] = lambda path: False,
     ) -> None:
         self.workspace = workspace
         self.start: Checkpoint | None = None
@@ -62,13 +65,13 @@ class Recorder:
         self.notices: dict[str, None] = {}
         self._session, self._alert = session, alert
         self.commands = commands or Commands()
-        self._open_files = open_files
+        self._open_files, self._is_overwritten = open_files, is_overwritten
         self._writes: Writes | None = None
         self._roots: Sequence[str] = ()
         self._prefixes: tuple[str, ...] = ()  # the roots, each ending in a slash
         self._has_claims, self._is_ending = threading.Event(), threading.Event()
         self._follower = threading.Thread(target=self._follow_writes, name="writes", daemon=True)
-        self._has_lost_files = self._has_seen_deletion = False
+        self._has_lost_files = self._has_seen_deletion = self._is_follower_idle = False
         self._dirty = DirtyNames()
         self._history: History  # once the run has a start
         self._losses: Losses
@@ -96,7 +99,10 @@ class Recorder:
             )
             self._roots = self._history.roots(self.start.git_dirs)
             self._prefixes = tuple(f"{root.rstrip('/')}/" for root in self._roots)
-            self._writes = Writes(self.workspace, journal) if (journal := self._history.journal) else None
+            self._writes = None
+            if journal := self._history.journal:
+                journal.is_overwritten = self._is_overwritten
+                self._writes = Writes(self.workspace, journal, GitData(self.start.git_dirs))
             self._dirty.first_scan_done()
             self._name_gaps(earlier, self.start)
 
@@ -116,6 +122,9 @@ class Recorder:
 
     def records(self, path: str) -> bool:
         return self._writes is not None and f"{path}/".startswith(self._prefixes)
+
+    def is_git_lock(self, path: str) -> bool:
+        return (writes := self._writes) is not None and writes.git.is_lock(path)
 
     def must_record_first(self, call: FileCall, command: Command) -> bool:
         """It never waits for a checkpoint."""
@@ -150,8 +159,10 @@ class Recorder:
         return None
 
     def claim(self, call: FileCall, command: Command, is_asked: bool = False) -> None:
-        if self._writes and self._writes.claim(call, command, is_asked) and not self._has_claims.is_set():
-            self._has_claims.set()
+        if writes := self._writes:
+            is_urgent = writes.claim(call, command, is_asked)
+            if (is_urgent or (self._is_follower_idle and writes.journal.claims)) and not self._has_claims.is_set():
+                self._has_claims.set()
 
     @property
     def has_unrecorded_writes(self) -> bool:
@@ -189,16 +200,19 @@ class Recorder:
         assert writes is not None
         resting_until, pause = 0.0, _FIRST_LOOK_SECONDS
         while not self._is_ending.is_set():
-            if self._has_claims.wait(pause if writes.journal.claims or self._has_seen_deletion else None):
-                pause = _FIRST_LOOK_SECONDS
-                is_busy = len(writes.journal.claims) > _FEW_CLAIMS
+            self._is_follower_idle = True  # before it looks at the claims, so that a new one is seen or wakes it
+            self._is_follower_idle = not (writes.journal.claims or self._has_seen_deletion)
+            if self._has_claims.wait(None if self._is_follower_idle else pause):
+                self._is_follower_idle, pause = False, _FIRST_LOOK_SECONDS
+                is_busy = writes.count_urgent() > _FEW_CLAIMS
                 if self._is_ending.wait(HEARTBEAT_SECONDS if is_busy else pause):
                     return
                 self._has_claims.clear()
-            pause = min(2 * pause, HEARTBEAT_SECONDS)
+            urgent = writes.count_urgent()
+            pause = min(2 * pause, HEARTBEAT_SECONDS) if urgent else HEARTBEAT_SECONDS
             writes.journal.touch()
             is_quiet = (now := time.monotonic()) - writes.heard_at > HEARTBEAT_SECONDS
-            if now >= resting_until and (is_quiet or len(writes.journal.claims) <= _FEW_CLAIMS):
+            if now >= resting_until and (is_quiet or urgent <= _FEW_CLAIMS):
                 began = time.thread_time()
                 self.record_writes(in_new_folders=is_quiet)  # a new folder may yet turn out to be a cache
                 resting_until = time.monotonic() + min(1, _WRITES_REST_FACTOR * (time.thread_time() - began))

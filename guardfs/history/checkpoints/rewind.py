@@ -18,6 +18,7 @@ from guardfs.history import disk_room
 from guardfs.history.checkpoints import databases, keeper
 from guardfs.history.checkpoints.edits import Author, Command
 from guardfs.history.checkpoints.entries import changes_between
+from guardfs.history.checkpoints.git_data import GitData
 from guardfs.history.checkpoints.history import History
 from guardfs.history.checkpoints.model import (
     Change,
@@ -261,6 +262,8 @@ class _Planner:
     def plan(self) -> Plan:
         roots = self._history.roots(self._wish.target.git_dirs)
         changes = [change for change in changes_between(self._now, self._then) if is_within_any(change.path, roots)]
+        git = GitData(self._git_dirs)
+        changes = [change for change in changes if not (change.new and change.new.is_file and git.is_lock(change.path))]
         own = {change.path for change in changes if self._is_repository_file(change.path)}
         git_steps, outcome = self._repository_steps([change for change in changes if change.path in own])
         jujutsu = [change for change in changes if is_within(change.path, f"{self._history.workspace}/.jj")]

@@ -8,27 +8,30 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 
-from guardfs.base.files import is_open_for_writing
+from guardfs.base.files import is_open_for_writing, read_regular_file
 from guardfs.base.paths import is_within
 from guardfs.base.rebuildable import CACHE_MARKERS
 from guardfs.core.syscalls.file_calls import Action, FileCall
 from guardfs.history.checkpoints.edits import Command
+from guardfs.history.checkpoints.git_data import GitData
 from guardfs.history.checkpoints.history import History
-from guardfs.history.checkpoints.journal import Claim, Claims, Journal
+from guardfs.history.checkpoints.journal import HEARTBEAT_SECONDS, Claim, Claims, Journal
 from guardfs.history.checkpoints.model import Entry, Gap, ancestors, parent_of
 from guardfs.history.checkpoints.scanner import stamp_of
+from guardfs.history.contents import new_hash
 
 _LONGEST_CALL_SECONDS = 2  # a call that has changed nothing by then has failed
 _REPEAT_SECONDS = 0.004
 _MAX_REMEMBERED = 4096
+_COMPARED_BYTES = 64 << 10
 
 
 class Writes:
     """It reads the store through a connection of its own, so it never waits for a checkpoint."""
 
-    def __init__(self, workspace: str, journal: Journal) -> None:
-        self.journal = journal
-        self.heard_at = 0.0
+    def __init__(self, workspace: str, journal: Journal, git: GitData) -> None:
+        self.journal, self.git = journal, git
+        self.heard_at = self._git_heard_at = 0.0
         self._reader = History(workspace)
         self.set_caches(self._reader.entries.caches())
         self._excused = frozenset(self.caches)  # those that were caches before the run could plant a sign
@@ -77,25 +80,33 @@ class Writes:
         return False
 
     def claim(self, call: FileCall, command: Command, is_asked: bool) -> bool:
-        """Returns whether it claimed a name. The claim of a call that waits for an answer does not lapse."""
+        """Returns whether a claim should be recorded soon. That of a call that waits for an answer does not lapse."""
         self.heard_at = now = time.monotonic()
-        names, has_claimed, is_mode_only = _names(call), False, call.action is Action.SET_MODE
+        names, is_urgent, is_mode_only = _names(call), False, call.action is Action.SET_MODE
         is_tree = bool(call.target and any(found and stat.S_ISDIR(found.st_mode) for _, found in names))
         for path, found in names:
             if self.cache_above(path):
                 continue
-            has_claimed = True
+            # Nobody else's change can be taken for one of these, so the record need not compete with git.
+            if can_wait := self.git.holds(path) and (call.on_overlay or self.git.is_loose(path)):
+                self._git_heard_at = self._git_heard_at if self.git.is_lock(path) else now
+            is_urgent |= not can_wait
             since, stamp = math.inf if is_asked else now, stamp_of(found) if found else None
-            self.journal.add(path, Claim(command, is_tree, since, stamp, is_mode_only, call.on_overlay))
+            self.journal.add(path, Claim(command, is_tree, since, stamp, is_mode_only, call.on_overlay, can_wait))
             if not found and (is_tree or call.file_type == stat.S_IFDIR):
                 self._made.add(path)
-        return has_claimed
+        return is_urgent
+
+    def count_urgent(self) -> int:
+        return sum(not claim.can_wait for claim in self.journal.copy().values())
 
     def finished(self, open_files: Callable[[], set[str]], in_new_folders: bool = True) -> dict[str, Claim]:
         """The claims whose calls have taken effect, and whose files the run has closed."""
         lapsed = time.monotonic() - _LONGEST_CALL_SECONDS
         claims = list(self.journal.copy().items())
         if not in_new_folders:
+            is_git_busy = time.monotonic() - self._git_heard_at < HEARTBEAT_SECONDS
+            claims = [(path, claim) for path, claim in claims if not (is_git_busy and claim.can_wait)]
             new = {path for path, _ in claims} & self._made
             claims = [(path, claim) for path, claim in claims if new.isdisjoint((path, *ancestors(path)))]
             # A file that is written again and again stays claimed, so its next write need not wait for a scan.
@@ -114,6 +125,13 @@ class Writes:
         folder, _, name = path.rpartition("/")
         is_folder = found is not None and stat.S_ISDIR(found.st_mode)
         claim = self.journal.claims.get(path)
+        is_new = found is None or (claim is not None and not is_folder and not claim.is_mode_only)
+        if is_new and self.git.is_lock(path):
+            return False
+        if self.git.is_loose(path) and (found is None or (is_new and path.startswith("tmp_obj_", len(folder) + 1))):
+            return False
+        if claim and claim.on_overlay and self.journal.is_overwritten(path):
+            return True
         if claim and claim.command != command and (claim.command.is_promised or command.is_promised):
             return True
         if claim and claim.is_mode_only and not is_folder and call.action is not Action.SET_MODE:
@@ -131,7 +149,7 @@ class Writes:
         if is_folder:
             return entry.mode != found.st_mode
         if not entry.gap:
-            return stamp != stamp_of(found)
+            return stamp != stamp_of(found) and (stamp != 0 or not _holds(path, found, entry))
         is_listed = (entry.mode, entry.size, entry.digest) == (found.st_mode, found.st_size, b"%d" % found.st_mtime_ns)
         return not claim and (not is_listed or (destroys(call, path) and self.needs_copy(path, entry, command)))
 
@@ -149,6 +167,15 @@ def _names(call: FileCall, with_linked: bool = False) -> list[tuple[str, os.stat
     if call.action is Action.LINK and not with_linked:
         return [(call.target, call.replaced)]
     return [(call.target, call.replaced), (call.path, call.found)]
+
+
+def _holds(path: str, found: os.stat_result, entry: Entry) -> bool:
+    """Compares a small file with its record. One that was recorded just after a write has no stamp to go by."""
+    if (found.st_mode, found.st_size, found.st_nlink) != (entry.mode, entry.size, 1) or entry.size > _COMPARED_BYTES:
+        return False
+    with suppress(OSError):
+        return entry.is_file and new_hash(read_regular_file(path, entry.size)).digest() == entry.digest
+    return False
 
 
 def _nearest(folders: set[str], path: str) -> str | None:

@@ -43,7 +43,11 @@ async def checkpointing(guard: Guard) -> AsyncIterator[None]:
     policy = guard.policy
     commands, alert = Commands(), partial(publish, "alert")
     open_files = (lambda: open_for_writing(guard.processes.init_pid)) if guard.facts.exec_gate else None
-    recorders = [Recorder(workspace, guard.session, alert, open_files, commands) for workspace in policy.workspaces]
+
+    def new_recorder(workspace: str) -> Recorder:
+        return Recorder(workspace, guard.session, alert, open_files, commands, guard.records.is_overwritten)
+
+    recorders = [new_recorder(workspace) for workspace in policy.workspaces]
     limits = Limits.from_table(policy.section("checkpoints"))
 
     def begin(recorder: Recorder) -> None:
@@ -52,7 +56,7 @@ async def checkpointing(guard: Guard) -> AsyncIterator[None]:
 
     def record_workspace(folder: str) -> None:
         if all(each.workspace != folder for each in recorders):
-            begin(recorder := Recorder(folder, guard.session, alert, open_files, commands))
+            begin(recorder := new_recorder(folder))
             recorders.append(recorder)
             guard.recorders.append(recorder)
 
