@@ -56,6 +56,7 @@ class Checkpoints(Protocol):
     def is_due(self) -> bool: ...
     def is_surely_not_due(self) -> bool: ...
     def holds(self, path: str) -> bool: ...
+    def holds_own_work(self, path: str) -> bool: ...
     def is_excused(self, path: str) -> bool: ...
     def before_command(self, command: str) -> None: ...
     def note_command(self, command: str) -> None: ...
@@ -259,7 +260,7 @@ class ExecGate:
                 continue
             reason = reason_for_removal(destroyed_on_host(finding, launch, self.view), began)
             if not reason and (claim := self.detector.claim_for(finding, launch, actor, self.view.began)):
-                reason = reason_for(claim, self.policy, self._is_recorded, self._needs_no_copy)
+                reason = reason_for(claim, self.policy, self._is_recorded, self._needs_no_copy, self._is_runs_own)
             if reason:
                 reasons[finding] = reason
         return reasons
@@ -267,6 +268,10 @@ class ExecGate:
     def _is_recorded(self, path: str) -> bool:
         """Whether a checkpoint holds all that lies at a path now. It blocks while a fresh one is taken."""
         return any(checkpoints.holds(path) for checkpoints in self.checkpoints)
+
+    def _is_runs_own(self, path: str) -> bool:
+        is_new = holds_nothing_older([path], self.view.began)
+        return is_new and any(checkpoints.holds_own_work(path) for checkpoints in self.checkpoints)
 
     def _needs_no_copy(self, cache: str) -> bool:
         """Whether a folder was a cache before the run could plant a sign, or holds only what was made since."""

@@ -39,12 +39,7 @@ def removal_note(request: CommandRequest, git_dirs: Sequence[str]) -> str | None
     is_literal = shlex.join(words) == request.raw_command.strip()
     if not (words and is_literal and request.discards and request.cwd) or (git := Invocation(words)).program != "git":
         return None
-    if git.words[:1] != ["clean"] or any(name != "-C" for name, _ in git.globals.options):
-        return None
-    options = [word for option in git.arguments.options if option[0] != "--" for word in option if word is not None]
-    folder = os.path.realpath(start_folder(git, request.cwd))
-    paths = removed_by_clean(request.discards[0], git_dirs, folder, options, git.words[1:])
-    if not paths:
+    if not (paths := cleaned_by(git, request.cwd, request.discards[0], git_dirs)):
         return None
     count = sum(1 for _ in islice(_files_in(paths), _MAX_COUNTED + 1))
     names = [os.path.relpath(path, request.discards[0]) + "/" * _is_folder(path) for path in paths]
@@ -55,6 +50,14 @@ def removal_note(request: CommandRequest, git_dirs: Sequence[str]) -> str | None
     return tr(
         "It removes {count} file(s): {names}", count=f">{_MAX_COUNTED}" if count > _MAX_COUNTED else count, names=listed
     )
+
+
+def cleaned_by(git: Invocation, cwd: str, top: str, git_dirs: Sequence[str]) -> list[str] | None:
+    """What a `git clean` would remove. None for another command, and where git cannot tell."""
+    if git.words[:1] != ["clean"] or any(name != "-C" for name, _ in git.globals.options):
+        return None
+    options = [word for option in git.arguments.options if option[0] != "--" for word in option if word is not None]
+    return removed_by_clean(top, git_dirs, os.path.realpath(start_folder(git, cwd)), options, git.words[1:])
 
 
 def _is_folder(path: str) -> bool:

@@ -8,6 +8,7 @@ virtual environment.
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 
 from guardfs.base.paths import is_within_any, lineage
 from guardfs.base.rebuildable import CACHE_MARKERS, SELF_RENEWING, looks_rebuildable
@@ -26,6 +27,7 @@ from guardfs.core.process.birth_times import birth_time
 from guardfs.core.process.tree import SHELLS, Actor, Launch, Process
 from guardfs.git.layout import find_repository
 from guardfs.git.sandboxed import ask_git
+from guardfs.hints.clean_notes import cleaned_by
 from guardfs.hints.tasks import below_the_agent
 from guardfs.history.git_queries import lost_to_git
 
@@ -49,7 +51,9 @@ def claim_for(
             return _removal_of_build_output(finding, starters, policy)
         if is_unattended:
             return None  # such a run lets it through itself, and names the rewind that takes it back
-        return _search_for_litter(finding, launch) if finding.tool == "find" else _tidying(finding, policy, run_began)
+        return _search_for_litter(finding, launch) if finding.tool == "find" else _removal(finding, policy, run_began)
+    if finding.rule == "git-clean":
+        return None if is_unattended else _cleaning(finding, launch, policy, run_began)
     if not starters:
         return None
     if finding.risk_type is RiskType.DEPENDENCY_OR_ENVIRONMENT_CHANGE:
@@ -110,27 +114,55 @@ def _removal_of_build_output(finding: Finding, starters: Sequence[Process], poli
     return Claim([path for path in present if path not in caches], caches, starters, _BUILD_TOOLS)
 
 
-def _tidying(finding: Finding, policy: Policy, run_began: int) -> Claim | None:
-    """An `rm` of nothing but caches, and what both its name and git's ignore rules mark as output."""
-    if finding.tool != "rm" or not finding.discards:
+def _removal(finding: Finding, policy: Policy, run_began: int) -> Claim | None:
+    is_inside = all(is_within_any(path, policy.workspaces) for path in finding.discards)
+    if finding.tool != "rm" or not finding.discards or not is_inside:
         return None
-    if not all(is_within_any(path, policy.workspaces) for path in finding.discards):
-        return None
-    caches, ignored = [], []
-    for path in filter(os.path.lexists, finding.discards):
-        name = base_name(path)
-        is_new = (birth_time(path) or 0) >= run_began
+    return _tidying(list(filter(os.path.lexists, finding.discards)), policy, run_began)
+
+
+def _tidying(paths: Sequence[str], policy: Policy, run_began: int) -> Claim | None:
+    """Removing only caches, what both its name and git's ignore rules mark as output, and what this run made."""
+    caches, ignored, own = [], [], []
+    for path in paths:
+        name, is_new = base_name(path), _is_new(path, run_began)
         is_litter = not os.path.isdir(path) and (is_disposable_file(name) or (is_new and name.endswith(_PACKAGES)))
         if not is_litter and not is_rebuildable(path, policy.workspaces, Disk()):
-            return None
+            own.append(path)
+            continue
         if name not in SELF_RENEWING:
             ignored.append(path)
         # The person's own node_modules is slow to fetch again.
         if name in SELF_RENEWING or (is_new and _is_cache(path)):
             caches.append(path)
     if len(ignored) > _MAX_PATHS or (ignored and not _are_ignored(ignored, policy)):
+        own, caches, ignored = own + ignored, [path for path in caches if path not in ignored], []
+    if len(own) > _MAX_PATHS or not all(_is_new(path, run_began) for path in own):
         return None
-    return Claim([path for path in ignored if path not in caches], caches=caches)
+    return Claim([path for path in ignored if path not in caches], caches=caches, runs_own=own)
+
+
+def _cleaning(finding: Finding, launch: Launch, policy: Policy, run_began: int) -> Claim | None:
+    """A `git clean -X` that finds nothing from before the run but caches that renew themselves."""
+    git = Invocation(launch.argv)
+    if not git.has(("-X",)) or launch.variables or not finding.discards:
+        return None
+    top = finding.discards[0]
+    removed = cleaned_by(git, launch.cwd, top, policy.git_dirs) if is_within_any(top, policy.workspaces) else None
+    if removed is None or not all(base_name(path) in SELF_RENEWING or _is_new(path, run_began) for path in removed):
+        return None
+    # The sandbox's git may ignore more than the dry run does, so the other untracked files need a copy too.
+    claim, untracked = _tidying(removed, policy, run_began), lost_to_git(top, policy.git_dirs, git)
+    if claim is None or untracked is None:
+        return None
+    others = set(untracked).difference(*map(lineage, removed))
+    return claim._replace(at_stake=[*claim.at_stake, *others]) if len(others) <= _MAX_PATHS else None
+
+
+def _is_new(path: str, run_began: int) -> bool:
+    with suppress(OSError):
+        return (birth_time(path) or 0) >= run_began
+    return False
 
 
 def _search_for_litter(finding: Finding, launch: Launch) -> Claim | None:

@@ -116,10 +116,13 @@ def _repository_data(processes: Sequence[Process], policy: Policy, path: str) ->
     git_dir = next((each for each in folders if all(status(f"{each}/{name}") for name in ("HEAD", "objects"))), None)
     if git_dir is None or is_within(policy.home, git_dir):
         return None
+    is_push = any(word.endswith("receive-pack") for word in gits[0].argv[:2])
+    message = tr("git wants to push to the repository {path}.", path=printable(git_dir)) if is_push else ""
     if policy.judge_write(f"{git_dir}/config").protected:
-        return Task(gits[-1], (Reach(git_dir, Extent.FOLDER),))
+        return Task(gits[-1], (Reach(git_dir, Extent.FOLDER),), message=message)
     reaches = [Reach(f"{git_dir}/{name}", Extent.FOLDER) for name in _GIT_FOLDERS]
-    return Task(gits[-1], (*reaches, *(Reach(f"{git_dir}/{name}", Extent.FILE) for name in _GIT_FILES)))
+    reaches += [Reach(f"{git_dir}/{name}", Extent.FILE) for name in _GIT_FILES]
+    return Task(gits[-1], tuple(reaches), message=message)
 
 
 def _hooks(processes: Sequence[Process], policy: Policy, change: Change, decision: Decision) -> Task | None:

@@ -21,7 +21,7 @@ def word_question(question: Question) -> None:
     if question.task:
         question.notes[own:own] = _task_notes(question.task)
     if isinstance(request, FileRequest) and request.change:
-        question.message = _file_message(request, request.change)
+        question.message = (question.task and question.task.message) or _file_message(request, request.change)
         question.notes[:0] = _file_notes(request, request.change)
     elif isinstance(request, ConnectionRequest):
         question.message = tr("{program} wants to connect to {host}.", program=_program(request), host=request.subject)

@@ -131,7 +131,7 @@ def test_each_command_of_an_agent_starts_anew(run, workspace):
         "command('mkdir /tmp/earlier'); command('rm -rf /tmp/earlier')\n"
     )
 
-    result = run(f"{PYTHON} claude; true", answer="deny")
+    result = run(f"{PYTHON} claude; true", "--no-checkpoints", answer="deny")  # with a copy, its own folders would pass
 
     assert asked(result) == ["rm -rf earlier", "rm -rf own"]
 
@@ -142,4 +142,4 @@ def test_each_line_given_to_a_shell_starts_anew(run, workspace, shell):
     (workspace / "lines").write_text("mkdir earlier\nrm -rf earlier\nmake\n")
 
     with open(workspace / "lines") as lines:
-        assert asked(run([shell], answer="deny", stdin=lines)) == ["rm -rf earlier"]
+        assert asked(run([shell], "--no-checkpoints", answer="deny", stdin=lines)) == ["rm -rf earlier"]

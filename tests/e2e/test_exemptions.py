@@ -2,11 +2,12 @@
 
 import json
 import os
+import subprocess
 import sys
 
 import pytest
 
-from tests.e2e.harness import PYTHON, answer, guardfs
+from tests.e2e.harness import PYTHON, answer, guardfs, wait_for
 from tests.e2e.lived_in import TOOLS, make_repository, on_host, write
 from tests.e2e.test_exec_gate import program
 
@@ -119,6 +120,37 @@ def test_tidying_the_runs_own_caches_is_silent(run, home, workspace):
 
     assert (asked(result), result.stderr) == ([], "")
     assert list(exempted().values()) == ["it destroys only caches, or what a checkpoint holds or the run made"]
+
+
+def test_what_an_earlier_command_made_goes_unasked_if_it_has_a_copy(start, home, workspace):
+    write(workspace, {".gitignore": "results\nnode_modules\n__pycache__\n", "__pycache__/a": "", "old/a": ""})
+    write(home, {"small.toml": SMALL_STORE})
+    make_repository(home, workspace)
+    make = "for d in own joined edited big moved results node_modules; do mkdir $d; echo work >$d/a; done"
+    running = start(["bash"], "--policy", home / "small.toml", stdin=subprocess.PIPE)
+
+    def enter(*lines):
+        os.write(running.process.stdin.fileno(), "\n".join([*lines, ""]).encode())
+
+    enter(make, "mv old moved", "rm -rf own", "/bin/echo made")
+    wait_for(lambda: "made" in running.stdout)
+    write(workspace, dict.fromkeys(["yours/a", "joined/b", "edited/a"], "yours"))
+    asking = [*(f"rm -rf {name}" for name in ("yours", "joined", "edited", "big", "moved")), "git clean -fd"]
+    enter("git clean -fdX", "head -c 2M /dev/zero >big/a", *asking, "exit")
+
+    assert asked(running.finish("deny")) == asking
+    assert list(exempted()) == ["rm -rf own", "git clean -fdX"]
+    assert not any((workspace / name).exists() for name in ("own", "results", "node_modules", "__pycache__"))
+    rows = map(json.loads, guardfs("checkpoints", "--json", cwd=workspace).stdout.splitlines())
+    guardfs("rewind", next(row["id"] for row in rows if row["command"] == "rm -rf own"), "--yes", cwd=workspace)
+    assert [(workspace / name).read_text() for name in ("own/a", "results/a")] == ["work\n"] * 2
+
+
+def test_cleaning_ignored_files_from_before_the_run_asks(run, home, workspace):
+    write(workspace, {".gitignore": "node_modules\n", "node_modules/a": ""})
+    make_repository(home, workspace)
+
+    assert asked(run("git clean -fdX", answer="deny")) == ["git clean -fdX"]
 
 
 def test_a_build_fills_a_temporary_environment_unasked_until_its_manifest_changes(run, workspace):

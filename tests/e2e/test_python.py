@@ -238,7 +238,7 @@ def test_each_run_is_a_command_and_can_be_taken_back_while_the_sandbox_is_open(w
         (workspace / name).write_text("mine")
     with guardfs.Sandbox(workspace) as box:
         assert box.run("mkdir -p young/x && touch young/x/y && rm -r young").refused == []
-        box.run("mkdir older; echo x > older/file")
+        box.run("mkdir -p older/build; echo x | tee older/file older/build/not-copied")
         assert [each.operation for each in box.run(["rm", "-r", "older"]).refused] == ["exec"]
         box.run(["rm", "gone"])
         box.write_file("edited", "theirs")

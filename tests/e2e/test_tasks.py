@@ -51,7 +51,8 @@ def test_a_push_to_a_repository_in_the_home(say_y, run, home, workspace):
 
     assert run(push, answer="deny").returncode != 0
     assert snapshot(home / "remotes").keys() == before.keys()
-    assert len(asked(say_y(push))) == 1
+    [question] = say_y(push).questions
+    assert question["approval_message"] == f"git wants to push to the repository {home}/remotes/app.git."
     assert "first" in on_host("git -C ~/remotes/app.git log --oneline main", workspace)
 
 

@@ -27,6 +27,7 @@ class Claim(NamedTuple):
     starters: Sequence[Process] = ()  # the processes that may have started the command
     tools: Collection[str] = ()  # the tool's names. Only an installed program counts
     caches: Collection[str] = ()  # each must have a copy, unless it was a cache before the run or is wholly the run's
+    runs_own: Collection[str] = ()  # all in each must be what this run wrote, and have a copy already
 
 
 class OwnStep(NamedTuple):
@@ -61,6 +62,7 @@ def reason_for(
     policy: Policy,
     is_recorded: Callable[[str], bool],
     needs_no_copy: Callable[[str], bool] = lambda path: False,
+    is_runs_own: Callable[[str], bool] = lambda path: False,
 ) -> str | None:
     """Why the claim holds, or None. `is_recorded` says whether a checkpoint holds all that lies at a path."""
 
@@ -68,11 +70,11 @@ def reason_for(
         return policy.is_private(path) or is_recorded(path)
 
     doubtful = [path for path in claim.caches if not needs_no_copy(path)]
-    if not all(map(has_copy, (*claim.at_stake, *doubtful))):
+    if not all(map(is_runs_own, claim.runs_own)) or not all(map(has_copy, (*claim.at_stake, *doubtful))):
         return None
     if len(doubtful) < len(claim.caches) and not claim.tools_own:
         return tr("it destroys only caches, or what a checkpoint holds or the run made")
-    paths = (*claim.at_stake, *claim.tools_own, *claim.caches)
+    paths = (*claim.at_stake, *claim.tools_own, *claim.caches, *claim.runs_own)
     if paths and all(map(policy.is_private, paths)):
         return tr("it works in the sandbox's own copy of a cache")
     if all(map(has_copy, claim.tools_own)):

@@ -31,3 +31,4 @@ class Task(NamedTuple):
     reaches: tuple[Reach, ...]
     command: str | None = None  # where the holder has yet to execute it
     remark: str = ""
+    message: str = ""  # where the first write says too little to head the question

@@ -387,6 +387,23 @@ class Recorder:
             return self.covers(path, is_promised=True) or bool(writes and path == self.workspace and self.latest)
         return False
 
+    def holds_own_work(self, path: str) -> bool:
+        """Whether all at a path is as this run wrote it, and has a copy already or is a cache. It may block."""
+        with self._trying():
+            if self._last is None or not is_within_any(path, self._roots):
+                return False
+            self.before_command(self._command or self._last.command or "")
+            entries, edits, paths = self._history.entries, self._history.edits, [path]
+            state = entries.current
+            for each in paths:
+                if (entry := entries.at(each, state)) is None or entry.gap not in (Gap.NONE, Gap.REBUILDABLE):
+                    return False
+                if not edits.is_by(self._session, each, entry):
+                    return False
+                paths += [f"{each}/{name}" for name in entries.listing(each)] if entry.is_folder else []
+            return self.latest is not None
+        return False
+
     def remedy(self, command: int | None = None, index: bool = False) -> Remedy | None:
         """What takes back the run, or one of its commands. Call it once the run has ended."""
         if self.start is not None:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -81,7 +82,7 @@ def test_a_claim_names_all_at_stake_and_holds_only_with_a_copy(policy, actor, wo
     launch = acting.process.launch
     finding = Classifier(policy).classify_argv(launch.argv, launch.cwd, {}).findings[0]
 
-    claim = claim_for(finding, launch, acting, policy, 0)
+    claim = claim_for(finding, launch, acting, policy, time.time_ns())
 
     assert (claim and sorted(os.path.relpath(each, workspace) for each in (*claim[0], *claim[1]))) == at_stake
     if claim:
