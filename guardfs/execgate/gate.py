@@ -18,6 +18,7 @@ import trio
 from guardfs.base.language import tr
 from guardfs.base.terms import RiskType, Severity, Verdict
 from guardfs.base.text import printable
+from guardfs.commands.agent_line import agent_line
 from guardfs.commands.classifier import Classifier
 from guardfs.commands.programs import program_name
 from guardfs.commands.report import Finding, Report
@@ -103,13 +104,35 @@ class ExecGate:
 
     def _screen_here_if_quick(self, notification: Notification) -> None:
         # Only this thread gives the gate's thread work, so the two never screen at once.
-        if self._screening.is_idle and self.is_caught_up():
-            self._screen(notification, may_wait=False)
-        else:
-            self._screen_later(notification)
+        if not (self._screening.is_idle and self.is_caught_up() and self._screen_if_unknown(notification)):
+            self._screening.submit(partial(self._refuse_on_error, self._screen, notification))
 
-    def _screen_later(self, notification: Notification) -> None:
-        self._screening.submit(partial(self._refuse_on_error, self._screen, notification))
+    def _screen_if_unknown(self, notification: Notification) -> bool:
+        """Deals with a program that no rule knows. False leaves the call to the gate's thread."""
+        try:
+            launch, pid = self._reader.read(notification), pid_of(notification.tid)
+            real_program, failure = self.view.find_program(launch.program)
+        except OSError:
+            return False
+        if needs_classifier(self.classifier, launch, real_program) or self.detector.may_have_task(launch):
+            return False
+        if failure:
+            self._listener.answer(notification, _GO_ON)
+            return True
+        can_tell_later = self._commands.is_new_child(pid) and self._is_surely_not_due()
+        is_command = not can_tell_later and self.checkpoints and self._commands.is_command(pid, launch)
+        if is_command and not self._is_surely_not_due():
+            self._take_checkpoints_later(notification, pid, launch, Report())
+            return True
+        self.detector.note_start(pid, launch)
+        self._starts.note_launch(pid, launch)
+        self._listener.answer(notification, _GO_ON)
+        # The rest matters only once the program changes a file or starts another, for which it needs this thread.
+        # So one that is gone already has done neither.
+        self._starts.note_time(pid)
+        if is_command or (can_tell_later and self.checkpoints and self._commands.began_command(pid, launch)):
+            self._note_command(pid, launch)
+        return True
 
     def _refuse_on_error(self, step: Callable[..., None], notification: Notification, *arguments: object) -> None:
         try:
@@ -118,16 +141,12 @@ class ExecGate:
             self._listener.answer(notification, errno.EACCES)
             self._on_loop(self._report, error)
 
-    def _screen(self, notification: Notification, may_wait: bool = True) -> None:
-        if may_wait:
-            self.catch_up()
+    def _screen(self, notification: Notification) -> None:
+        self.catch_up()
         reader = self._reader
         try:
             launch, pid = reader.read(notification), pid_of(notification.tid)
             real_program, failure = self.view.find_program(launch.program)
-            if not may_wait and needs_classifier(self.classifier, launch, real_program):
-                self._screen_later(notification)
-                return
             if names := variables_read_by(self.classifier, launch, real_program):
                 launch = launch._replace(variables=reader.variables(notification, names))
         except PermissionError as error:
@@ -137,22 +156,29 @@ class ExecGate:
             self._listener.answer(notification, error.errno or errno.EACCES)
             return
         report = classify_launch(self.classifier, launch, real_program)
-        is_recorded = not failure and self.checkpoints
-        line = self._commands.line_of(pid, launch, bool(report.findings)) if is_recorded else None
-        if line is None or (not report.findings and self._note_if_not_due(pid, line)):
-            self._pass_or_judge(notification, pid, launch, report, failure)
-        else:
-            arguments = notification, pid, launch, report, line
-            self._checkpointing.submit(partial(self._refuse_on_error, self._take_checkpoints, *arguments))
+        if not failure and self.checkpoints and self._commands.is_command(pid, launch, bool(report.findings)):
+            if report.findings or not self._is_surely_not_due():
+                self._take_checkpoints_later(notification, pid, launch, report)
+                return
+            self._note_command(pid, launch)
+        self._pass_or_judge(notification, pid, launch, report, failure)
 
-    def _note_if_not_due(self, pid: int, line: str) -> bool:
-        """Records a command that needs no checkpoint, if that is known without waiting."""
-        if not self._checkpointing.is_idle or not all(each.is_surely_not_due() for each in self.checkpoints):
-            return False
+    def _is_surely_not_due(self) -> bool:
+        """Whether a harmless command needs no checkpoint, as far as that is known without waiting."""
+        for checkpoints in self.checkpoints:
+            if not self._checkpointing.is_idle or not checkpoints.is_surely_not_due():
+                return False
+        return True
+
+    def _note_command(self, pid: int, launch: Launch) -> None:
+        line = agent_line(launch.argv)
         for checkpoints in self.checkpoints:
             checkpoints.note_command(line)
         self.checkpoints[0].note_process(pid, line)
-        return True
+
+    def _note_start(self, pid: int, launch: Launch) -> None:
+        self._starts.note_launch(pid, launch)
+        self._starts.note_time(pid)
 
     def _pass_or_judge(
         self, notification: Notification, pid: int, launch: Launch, report: Report, failure: int | None = None
@@ -161,7 +187,7 @@ class ExecGate:
             self.detector.note_start(pid, launch)
         if not report.findings and (failure or not self.detector.may_have_task(launch)):
             if not failure:
-                self._starts.note(pid, launch)
+                self._note_start(pid, launch)
             self._listener.answer(notification, _GO_ON)
         elif failure and self._shares_sandbox_mounts(notification.tid):
             # A search along PATH. Were the call to go on, a file that appeared meanwhile would run unjudged.
@@ -171,10 +197,13 @@ class ExecGate:
         else:
             self._listener.answer(notification, errno.ESRCH)
 
-    def _take_checkpoints(
-        self, notification: Notification, pid: int, launch: Launch, report: Report, line: str
-    ) -> None:
+    def _take_checkpoints_later(self, notification: Notification, pid: int, launch: Launch, report: Report) -> None:
+        arguments = notification, pid, launch, report
+        self._checkpointing.submit(partial(self._refuse_on_error, self._take_checkpoints, *arguments))
+
+    def _take_checkpoints(self, notification: Notification, pid: int, launch: Launch, report: Report) -> None:
         """Records the command while its program still waits, because a quick one would be gone afterwards."""
+        line = agent_line(launch.argv)
         for checkpoints in self.checkpoints:
             if report.findings or checkpoints.is_due():
                 checkpoints.before_command(line)
@@ -242,7 +271,7 @@ class ExecGate:
             request = await trio.to_thread.run_sync(widen, abandon_on_cancel=True) or flagged
         code = await self._decide(request) if request else _GO_ON
         if code == _GO_ON:
-            self._starts.note(identity.pid, launch)
+            self._note_start(identity.pid, launch)
         return code
 
     def _exemptions(self, report: Report, launch: Launch, actor: Actor) -> dict[Finding, str]:

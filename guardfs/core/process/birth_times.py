@@ -32,9 +32,14 @@ class CommandStarts:
         self._lock = threading.Lock()
         self._clock = memfd_create("clock")
 
-    def note(self, pid: int, launch: Launch) -> None:
+    def note_launch(self, pid: int, launch: Launch) -> None:
+        """Call it before the program starts: verdicts on its reads go by this."""
         with self._lock:
             self._processes.note_launch(pid, launch)
+
+    def note_time(self, pid: int) -> None:
+        """Call it before the program makes a file, or that file will count as older than its command."""
+        with self._lock:
             if self._starts.of_pid(pid) is None:
                 self._starts.put(pid, self._file_time())
 

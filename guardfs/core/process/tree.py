@@ -128,6 +128,10 @@ class ProcessTree:
         is_long = len(launch.argv) > MAX_LAUNCH_WORDS
         self._launches.put(pid, launch._replace(argv=launch.argv[:MAX_LAUNCH_WORDS]) if is_long else launch)
 
+    def last_launch(self, pid: int) -> Launch | None:
+        """It reads nothing, so this may be the launch of an earlier process that had this pid."""
+        return self._launches.latest(pid)
+
     def may_run(self, pid: int, name: str) -> bool:
         """False unless the last program that was executed under this pid has that name. It reads nothing."""
         launch = self._launches.latest(pid)

@@ -4,7 +4,7 @@ import ctypes
 import errno
 import os
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from guardfs.base.kernel import checked, libc
 from guardfs.core.process.procfs import status_of
@@ -39,8 +39,8 @@ class CallReader:
         tid = self._tid = notification.tid
         self._pages.clear()
         folder, path_address, argv_address, _ = _exec_arguments(notification)
-        path = os.fsdecode(self._string(path_address))
-        argv = list(map(os.fsdecode, self._words(argv_address, notification.pointer_bytes)))
+        strings = self._string(path_address), *self._words(argv_address, notification.pointer_bytes)
+        path, *argv = b"\0".join(strings).decode(_ENCODING, "surrogateescape").split("\0")
         cwd = os.readlink(f"/proc/{tid}/cwd")
         program = _program(tid, folder, path, cwd)
         return Launch(program, tuple(argv) or (program,), cwd)
@@ -71,14 +71,23 @@ class CallReader:
         data = self._page(address - offset)[offset : offset + size]
         return data if len(data) == size else data + self._page(address - offset + _PAGE)[: size - len(data)]
 
-    def _words(self, array: int, width: int) -> Iterator[bytes]:
+    def _words(self, array: int, width: int) -> list[bytes]:
+        words: list[bytes] = []
         size = 0
-        for address in self._pointers(array, width):
-            word = self._string(address)
-            size += len(word) + 1 + width
-            if size > _MAX_ARGV_BYTES:
-                raise OSError(errno.E2BIG, os.strerror(errno.E2BIG))
-            yield word
+        while array:
+            offset = array % _PAGE
+            data = self._page(array - offset)[offset:]
+            if spill := -len(data) % width:  # an array that is not aligned
+                data += self._page(array - offset + _PAGE)[:spill]
+            for pointer in memoryview(data).cast("Q" if width == 8 else "I"):
+                if not pointer:
+                    return words
+                words.append(word := self._string(pointer))
+                size += len(word) + 1 + width
+                if size > _MAX_ARGV_BYTES:
+                    raise OSError(errno.E2BIG, os.strerror(errno.E2BIG))
+            array += len(data)
+        return words
 
     def _page(self, start: int) -> bytes:
         if (page := self._pages.get(start)) is None:
@@ -99,18 +108,6 @@ class CallReader:
             text += page[offset:]
             address += _PAGE - offset
         raise OSError(errno.E2BIG, os.strerror(errno.E2BIG))
-
-    def _pointers(self, address: int, width: int) -> Iterator[int]:
-        while address:
-            offset = address % _PAGE
-            data = self._page(address - offset)[offset:]
-            if spill := -len(data) % width:  # an array that is not aligned
-                data += self._page(address - offset + _PAGE)[:spill]
-            for pointer in memoryview(data).cast("Q" if width == 8 else "I"):
-                if not pointer:
-                    return
-                yield pointer
-            address += len(data)
 
 
 def _exec_arguments(notification: Notification) -> tuple[int, ...]:

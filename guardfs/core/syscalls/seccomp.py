@@ -158,5 +158,5 @@ class Listener:
             fcntl.ioctl(self._descriptor, _SEND, response)
         except InterruptedError:
             self.answer(notification, code)
-        except FileNotFoundError:  # the caller was killed meanwhile
+        except (FileNotFoundError, BlockingIOError):  # the caller was killed meanwhile, or has its answer
             pass

@@ -158,8 +158,8 @@ class DentryCache:
             self._progress.wait_for(lambda: self._rounds_done >= wanted, _CATCH_UP_SECONDS)
 
     def is_caught_up(self) -> bool:
-        with self._progress:
-            return self._rounds_done == self._rounds_begun and not self._has_events()
+        # In this order it needs no lock: a round begins before its events are read.
+        return not self._has_events() and self._rounds_done == self._rounds_begun
 
     def _has_events(self) -> bool:
         return self._events is not None and kernel.is_readable(self._events)
