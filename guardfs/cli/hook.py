@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from guardfs.base import places
 from guardfs.base.errors import GuardfsError, UsageError
-from guardfs.base.language import tr
+from guardfs.base.language import tr, translated
 from guardfs.base.wire import Message
 from guardfs.hooks import dialects
 from guardfs.hooks.calls import Ruling, Stance, ToolCall
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _JUDGING_SECONDS = 20  # under every agent's default time-out
 _GRACE_SECONDS = 2
+_BLOCKED = "guardfs could not check this call, so it is blocked."
 
 
 def register(commands: "Subcommands") -> None:
@@ -45,6 +46,8 @@ def answer(agent: str, supplied: bool = False) -> int:
         )
 
     def give_up(number: int, _: object) -> None:
+        signal.signal(signal.SIGALRM, lambda *_: os._exit(_speak(agent, Ruling(Stance.DENY, _BLOCKED))))
+        signal.alarm(1)  # the translation may hang on the same disk
         os._exit(_speak(agent, _failure("It took too long." if number == signal.SIGALRM else "It was told to end.")))
 
     started = time.monotonic()
@@ -127,9 +130,11 @@ def _has_own_hook(agent: str) -> bool:
 def _failure(cause: str) -> Ruling:
     from guardfs.base.text import printable, shortened
 
-    return Ruling(
-        Stance.DENY, f"guardfs could not check this call, so it is blocked. {printable(shortened(cause, 2000))}"
-    )
+    try:
+        blocked, cause = translated(_BLOCKED), translated(cause)
+    except Exception:  # blocking a call must not depend on loading a catalogue
+        blocked = _BLOCKED
+    return Ruling(Stance.DENY, f"{blocked} {printable(shortened(cause, 2000))}")
 
 
 def _speak(agent: str, ruling: Ruling) -> int:

@@ -10,12 +10,12 @@ from typing import Any, NoReturn
 from guardfs import __version__
 from guardfs.base import places
 from guardfs.base.errors import UsageError
-from guardfs.base.language import tr
+from guardfs.base.language import tr, translated
 from guardfs.base.text import printable
 
 Handler = Callable[[argparse.Namespace], int | None]
 
-
+vars(argparse)["_"] = translated  # in place of gettext, for which Python ships no Chinese
 _Unmeasured = partial(argparse.HelpFormatter, width=80)
 
 

@@ -194,7 +194,28 @@ def _problem(details: Any, project: bool) -> str:
         return tr("`{key}` is a list of tables. Start each with [[{name}]], in double brackets", key=key, name=key)
     if details["type"] == "model_type" and len(details["loc"]) == 1:
         return tr("`{key}` is one table. Start it with [{name}], in single brackets", key=key, name=key)
-    cause = details["msg"].removeprefix("Value error, ")
+    cause = _demand(details["type"], details.get("ctx", {})) or details["msg"].removeprefix("Value error, ")
     if isinstance(details["input"], str | int | float):
         cause += tr(", not {value}", value=f"{details['input']!r:.80}")
     return f"`{key}`: {cause}" if key else str(cause)
+
+
+def _demand(kind: str, context: dict[str, Any]) -> str | None:
+    """What a value must be, for each kind of error that pydantic finds in these tables. It knows only English."""
+    bound = str(next(iter(context.values()), ""))
+    return {
+        "missing": tr("is missing"),
+        "string_type": tr("must be text in quotes"),
+        "int_type": tr("must be a whole number"),
+        "bool_type": tr("must be true or false"),
+        "list_type": tr("must be a list in square brackets"),
+        "greater_than": tr("must be above {bound}", bound=bound),
+        "greater_than_equal": tr("must be at least {bound}", bound=bound),
+        "less_than_equal": tr("must be at most {bound}", bound=bound),
+        "string_too_long": tr("must have at most {bound} characters", bound=bound),
+        "string_pattern_mismatch": tr("must match the pattern {pattern}", pattern=bound),
+        **dict.fromkeys(("float_type", "finite_number"), tr("must be a number")),
+        **dict.fromkeys(("dict_type", "model_type"), tr("must be a table")),
+        **dict.fromkeys(("too_short", "string_too_short"), tr("must not be empty")),
+        **dict.fromkeys(("literal_error", "enum"), tr("must be {names}", names=bound.replace(" or ", tr(" or ")))),
+    }.get(kind)

@@ -1,21 +1,25 @@
 """Whatever a person is shown exists in Chinese too."""
 
 import ast
+import math
 import re
 import string
 from pathlib import Path
+from typing import get_args
 
 import pytest
+from pydantic import BaseModel, ValidationError
 
 from guardfs.base import errors, places, settings
-from guardfs.base.language import catalogue, language
+from guardfs.base.language import CATALOGUE_DIR, catalogue, language
+from guardfs.cli.hook import _failure
 from guardfs.cli.main import MODULES, main
+from guardfs.schema.policy_file import PolicyFile, _problem
 
 SENTENCE = r"\b[A-Z][a-z]* [a-z]+\b.*[.?]$"
 SHOWING = {"say", "print", "input", "report_fault", *(name for name in vars(errors) if name.endswith("Error"))}
 ENGLISH = {
     "api/approver.py": "for the programmer's log",
-    "cli/hook.py": "blocking a call must not depend on loading a catalogue",
     "cli/main.py": "says that the locale cannot spell a text",
     "frontends/mcp/builtin_tools.py": "for the model",
     "frontends/mcp/results.py": "for the model",
@@ -78,7 +82,55 @@ def test_help_is_in_chinese(subcommand, monkeypatch, capsys):
     monkeypatch.setenv("GUARDFS_LANG", "zh")
     with pytest.raises(SystemExit, match="0"):
         main([*subcommand, "--help"])
-    assert "显示此帮助" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "显示此帮助" in printed
+    assert re.findall(r"(?m)^[a-z ]+:", printed) == []
+
+
+@pytest.mark.parametrize(
+    "line", ["", "x", "log --x", "log -n", "log --json=1", "lang x", "web --port x", "check", "check x --batch", "deny"]
+)
+def test_a_usage_error_is_in_chinese(line, monkeypatch, capsys):
+    monkeypatch.setenv("GUARDFS_LANG", "zh")
+    with pytest.raises(SystemExit, match="2"):
+        main(line.split())
+    printed = capsys.readouterr().err
+    assert printed.startswith("用法")
+    assert not re.search(r"argument|invalid|[a-z]{2} [a-z]{2}", printed.splitlines()[-1].partition(": ")[2])
+
+
+def misfits(model):
+    """Tables that give each key of a model, at any depth, each kind of wrong value."""
+    for name, field in model.model_fields.items():
+        values = [-1, 1 << 40, 0.5, math.inf, True, "", "\0", "x" * 5000, [], [1], {}, [{}]]
+        kinds = [field.annotation]
+        for kind in kinds:
+            kinds += get_args(kind)
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                values += [shape for each in misfits(kind) for shape in (each, [each], {"x": each})]
+        yield from ({name: value} for value in values)
+
+
+def test_each_fault_in_a_policy_is_told_in_chinese(monkeypatch):
+    monkeypatch.setenv("GUARDFS_LANG", "zh")
+    told = {}
+    for table in misfits(PolicyFile):
+        try:
+            PolicyFile.model_validate(table)
+        except ValidationError as error:
+            told |= {each["type"]: _problem(each, False) for each in error.errors() if each["type"] not in told}
+    assert len(told) > 15
+    assert [text for text in told.values() if re.search(r"[a-z]{2} [a-z]{2}", text)] == []
+
+
+@pytest.mark.parametrize(
+    ("folder", "blocked"), [(CATALOGUE_DIR, "已将其阻止。 耗时"), ("/missing", "is blocked. It took")]
+)
+def test_a_hook_blocks_in_chinese_or_else_in_english(monkeypatch, folder, blocked):
+    monkeypatch.setenv("GUARDFS_LANG", "zh")
+    monkeypatch.setattr("guardfs.base.language.CATALOGUE_DIR", folder)
+    catalogue.cache_clear()
+    assert blocked in _failure("It took too long.").reason
 
 
 @pytest.mark.parametrize(
