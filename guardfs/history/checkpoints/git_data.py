@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-_LOOSE = re.compile(r"objects/[0-9a-f]{2}(?:/(?:[0-9a-f]{38}|[0-9a-f]{62}|tmp_obj_\w{6}))?")
+_LOOSE = re.compile(r"objects/[0-9a-f]{2}(?:/(?:[0-9a-f]{38}|[0-9a-f]{62}))?")
+_DRAFT = re.compile(r"objects/[0-9a-f]{2}/tmp_obj_\w{6}")
 
 # By name, because a worktree with its own `Cargo.lock` can lie in a git folder.
 _LOCK = re.compile(r"(?:worktrees/[^/]+/)?(?:index|[A-Z_]+|packed-refs|refs/.+|objects/maintenance)\.lock")
@@ -21,8 +22,15 @@ class GitData:
         return path.endswith(".lock") and self._matches(_LOCK, path)
 
     def is_loose(self, path: str) -> bool:
-        """Whether it is a loose object, its draft or its folder. An object's name settles its content."""
+        """Whether it is a loose object or its folder. An object's name settles its content."""
         return "/objects/" in path and self._matches(_LOOSE, path)
 
+    def is_draft(self, path: str) -> bool:
+        """Git writes an object under such a name first. One that is left over is rubbish, which `git gc` removes."""
+        return "/tmp_obj_" in path and self._matches(_DRAFT, path)
+
     def _matches(self, pattern: re.Pattern[str], path: str) -> bool:
-        return any(path.startswith(prefix) and pattern.fullmatch(path, len(prefix)) for prefix in self._prefixes)
+        for prefix in self._prefixes:  # noqa: SIM110 (each object comes here six times, and `any` is slower)
+            if path.startswith(prefix) and pattern.fullmatch(path, len(prefix)):
+                return True
+        return False

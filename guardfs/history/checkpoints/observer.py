@@ -30,6 +30,9 @@ class WriteObserver(CallObserver):
             self._accepted.update(each for each in workspaces if record.request.explanation == _no_checkpoints(each))
 
     def hear(self, call: FileCall) -> bool:
+        for recorder in self._recorders if call.target is None else ():
+            if recorder.is_git_draft(call.path):
+                return False
         with self._lock:
             if call.found and self._workspace_at_risk(call):
                 return True

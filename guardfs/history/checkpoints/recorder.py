@@ -123,6 +123,9 @@ class Recorder:
     def records(self, path: str) -> bool:
         return self._writes is not None and f"{path}/".startswith(self._prefixes)
 
+    def is_git_draft(self, path: str) -> bool:
+        return (writes := self._writes) is not None and writes.git.is_draft(path)
+
     def is_git_lock(self, path: str) -> bool:
         return (writes := self._writes) is not None and writes.git.is_lock(path)
 
@@ -204,15 +207,14 @@ class Recorder:
             self._is_follower_idle = not (writes.journal.claims or self._has_seen_deletion)
             if self._has_claims.wait(None if self._is_follower_idle else pause):
                 self._is_follower_idle, pause = False, _FIRST_LOOK_SECONDS
-                is_busy = writes.count_urgent() > _FEW_CLAIMS
+                is_busy = writes.count() > _FEW_CLAIMS
                 if self._is_ending.wait(HEARTBEAT_SECONDS if is_busy else pause):
                     return
                 self._has_claims.clear()
-            urgent = writes.count_urgent()
-            pause = min(2 * pause, HEARTBEAT_SECONDS) if urgent else HEARTBEAT_SECONDS
+            pause = min(2 * pause, HEARTBEAT_SECONDS) if writes.has_urgent_claims else HEARTBEAT_SECONDS
             writes.journal.touch()
             is_quiet = (now := time.monotonic()) - writes.heard_at > HEARTBEAT_SECONDS
-            if now >= resting_until and (is_quiet or urgent <= _FEW_CLAIMS):
+            if now >= resting_until and (is_quiet or writes.count() <= _FEW_CLAIMS):
                 began = time.thread_time()
                 self.record_writes(in_new_folders=is_quiet)  # a new folder may yet turn out to be a cache
                 resting_until = time.monotonic() + min(1, _WRITES_REST_FACTOR * (time.thread_time() - began))

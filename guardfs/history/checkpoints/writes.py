@@ -88,7 +88,8 @@ class Writes:
             if self.cache_above(path):
                 continue
             # Nobody else's change can be taken for one of these, so the record need not compete with git.
-            if can_wait := self.git.holds(path) and (call.on_overlay or self.git.is_loose(path)):
+            is_object = self.git.is_loose(path) or self.git.is_draft(path)
+            if can_wait := is_object or (call.on_overlay and self.git.holds(path)):
                 self._git_heard_at = self._git_heard_at if self.git.is_lock(path) else now
             is_urgent |= not can_wait
             since, stamp = math.inf if is_asked else now, stamp_of(found) if found else None
@@ -97,7 +98,18 @@ class Writes:
                 self._made.add(path)
         return is_urgent
 
-    def count_urgent(self) -> int:
+    @property
+    def is_git_busy(self) -> bool:
+        return time.monotonic() - self._git_heard_at < HEARTBEAT_SECONDS
+
+    @property
+    def has_urgent_claims(self) -> bool:
+        return not all(claim.can_wait for claim in self.journal.copy().values())
+
+    def count(self) -> int:
+        """How many claims show that the run is busy. Those that git has left behind do not."""
+        if self.is_git_busy:
+            return len(self.journal.claims)
         return sum(not claim.can_wait for claim in self.journal.copy().values())
 
     def finished(self, open_files: Callable[[], set[str]], in_new_folders: bool = True) -> dict[str, Claim]:
@@ -105,8 +117,8 @@ class Writes:
         lapsed = time.monotonic() - _LONGEST_CALL_SECONDS
         claims = list(self.journal.copy().items())
         if not in_new_folders:
-            is_git_busy = time.monotonic() - self._git_heard_at < HEARTBEAT_SECONDS
-            claims = [(path, claim) for path, claim in claims if not (is_git_busy and claim.can_wait)]
+            if self.is_git_busy:
+                claims = [(path, claim) for path, claim in claims if not claim.can_wait]
             new = {path for path, _ in claims} & self._made
             claims = [(path, claim) for path, claim in claims if new.isdisjoint((path, *ancestors(path)))]
             # A file that is written again and again stays claimed, so its next write need not wait for a scan.
@@ -128,7 +140,7 @@ class Writes:
         is_new = found is None or (claim is not None and not is_folder and not claim.is_mode_only)
         if is_new and self.git.is_lock(path):
             return False
-        if self.git.is_loose(path) and (found is None or (is_new and path.startswith("tmp_obj_", len(folder) + 1))):
+        if (found is None and self.git.is_loose(path)) or (not is_folder and self.git.is_draft(path)):
             return False
         if claim and claim.on_overlay and self.journal.is_overwritten(path):
             return True

@@ -123,11 +123,12 @@ def test_a_rewind_removes_the_runs_lock_and_brings_none_back(workspace, commits)
         (".git/worktrees/a/yarn.lock", None),
         ("index.lock", None),
         (f".git/objects/ab/{'c' * 38}", "loose"),
-        (".git/objects/ab/tmp_obj_R97APp", "loose"),
+        (".git/objects/ab/tmp_obj_R97APp", "draft"),
         (".git/objects/info/alternates", None),
         ("objects/ab", None),
     ],
 )
 def test_only_gits_own_names_count(name, kind):
     git = GitData(["/w/.git"])
-    assert (git.is_lock(f"/w/{name}"), git.is_loose(f"/w/{name}")) == (kind == "lock", kind == "loose")
+    tests = {"lock": git.is_lock, "loose": git.is_loose, "draft": git.is_draft}
+    assert [each for each, test in tests.items() if test(f"/w/{name}")] == ([kind] if kind else [])
