@@ -110,6 +110,8 @@ def _leading(pattern: str, words: list[str]) -> list[str] | None:
     if not pattern:
         return None if words else []
     expected = _choices(pattern.removeprefix("**"))
+    if expected and words and pattern[0] != "*" and words[0] not in expected[0][0] and not expected[0][1]:
+        return None  # as for most of git's many rules
     for end in range(len(expected), min(len(words), len(expected) + 8 * pattern.startswith("**")) + 1):
         for word, (plain, wild) in zip(words[end - len(expected) : end], expected, strict=True):
             if word not in plain and not (wild and any(fnmatchcase(word, option) for option in wild)):

@@ -92,6 +92,30 @@ def test_git_sees_the_settings_hooks_and_merge_that_the_host_has_just_made(start
     assert turn() == "0\n"
 
 
+def test_a_running_program_opens_the_head_that_the_host_has_just_set(start, home, workspace):
+    """No program starts between the turns, so nothing waits for the kernel to forget. An open file stays as it is."""
+    write(home / "tree", {str(number): "" for number in range(200)})
+    make_repository(home, workspace)
+    write(workspace / ".git", {"HEAD": "old\n"})
+    time.sleep(2.1)
+    look = "[ $line ] && exec 3<.git/HEAD; read new <.git/HEAD; read old </proc/self/fd/3; echo $old $new"
+    _, turn = converse(start, look)
+    assert turn("open") == "old old\n"
+    write(workspace / ".git", {"HEAD.lock": "new\n"})
+    os.replace(workspace / ".git/HEAD.lock", workspace / ".git/HEAD")
+    assert [turn(), turn()] == ["old new\n"] * 2
+
+
+def test_git_sees_the_home_settings_that_the_host_has_just_made(start, home, workspace):
+    write(home, {f"tree/{number}": "" for number in range(200)} | {".config/other": ""})
+    _, turn = converse(start, "git config a.b")
+    assert turn() == ""
+    write(home, {".config/git/ignore": ""})
+    assert turn() == ""
+    write(home, {".config/git/config": "[a]\nb = c\n"})
+    assert turn() == "c\n"
+
+
 def test_an_inner_sandbox_keeps_its_mount_on_a_name_that_was_missing(start, home, workspace):
     write(home / "tree", {str(number): "" for number in range(200)})
     make_repository(home, workspace)

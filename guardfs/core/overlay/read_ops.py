@@ -127,7 +127,7 @@ class ReadOps(pyfuse3.Operations):
 
         return describe
 
-    def check_fresh(self, node: Node, found: os.stat_result) -> None:
+    def check_fresh(self, node: Node, found: os.stat_result, tid: int) -> None:
         """Called before an open. Raises ESTALE to make the kernel look the name up again."""
 
     def check_handle_limit(self, tid: int) -> None:

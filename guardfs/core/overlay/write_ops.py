@@ -138,7 +138,7 @@ class WriteOps(ReadOps):
     async def open(self, inode: int, flags: int, ctx: RequestContext) -> FileInfo:
         self.check_handle_limit(ctx.pid)
         node = self.nodes.by_id[inode]
-        self.check_fresh(node, found := os.fstat(self.nodes.fd(node)))
+        self.check_fresh(node, found := os.fstat(self.nodes.fd(node)), ctx.pid)
         needs_lock = flags & (os.O_ACCMODE | os.O_TRUNC) or self.locks.locks_readers(ctx.pid)
         if needs_lock or node.aliases or (fd := self._open_plain_file(node, found)) is None:
             node.pages = 0

@@ -89,7 +89,11 @@ class Policy:
         """Whether a sandbox sees a copy of its own here, which the agent writes freely."""
         return is_within_any(path, self.private)
 
-    def has_read_rule(self, path: str) -> bool:
+    @cached_property
+    def has_read_rule(self) -> Callable[[str], bool]:
+        return lru_cache(_MAX_REMEMBERED)(self._has_read_rule)
+
+    def _has_read_rule(self, path: str) -> bool:
         for name in (path, *originals_of(path)):
             for rule in matching(self.tree.states_at(name)):
                 if "read" in rule.table:

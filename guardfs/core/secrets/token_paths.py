@@ -6,7 +6,7 @@ import re
 import time
 from contextlib import suppress
 from fnmatch import translate
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from guardfs.base.files import HOST
@@ -14,11 +14,13 @@ from guardfs.base.services import table
 from guardfs.core.known_hosts.registries import expanded
 from guardfs.core.policy.anchoring import Resolver
 from guardfs.core.policy.globs import ANY_DEPTH, Glob, GlobTree, is_literal, parse_glob, plain_start
+from guardfs.core.policy.rules import Table
 from guardfs.core.policy.verdicts import originals_of
 from guardfs.core.secrets.finding import entries_by_ending
 
 _MAX_SCRIPT_BYTES = 1 << 20
 _INODES_SECONDS = 1
+_MAX_REMEMBERED = 1024
 _SOURCED = rb"""(?:source|\.)[ \t]+["']?(?:~|\$HOME|\$\{HOME\})["']?(/[^\s"';&|)]+)"""
 _IN_PACKAGE = ("/node_modules/", "/site-packages/")
 
@@ -52,20 +54,28 @@ class TokenPaths:
 
     def __init__(self, home: str) -> None:
         self._home = home
+        self._by_name = lru_cache(_MAX_REMEMBERED)(self._judge_name)
         self._found: dict[str, TokenFile] = {}  # the targets of links, and files that count by their content
         self._inodes: dict[tuple[int, int], TokenFile] = {}
         self._inodes_expire = 0.0
 
-    def at(self, path: str) -> TokenFile | None:
-        """What lies at a real path, if it may hold tokens."""
+    def _judge_name(self, path: str) -> tuple[TokenFile | None, list[Table]]:
+        """What the name alone makes of a file, or else the entries by which its content may count."""
         for each in (path, *originals_of(path)):
             listed = [file for state in self._tree.states_at(each) for file in state.values]
             if listed:
                 file = max(listed, key=lambda file: (len(file.agents), file.is_script))
-                return file if file.name else file._replace(name=each)
+                return file if file.name else file._replace(name=each), []
             if is_project_file(each.rpartition("/")[2]) and not any(part in each for part in _IN_PACKAGE):
-                return TokenFile(each)
-        if path not in self._found and (entries := entries_by_ending(path)):
+                return TokenFile(each), []
+        return None, entries_by_ending(path)
+
+    def at(self, path: str) -> TokenFile | None:
+        """What lies at a real path, if it may hold tokens."""
+        file, entries = self._by_name(path)
+        if file:
+            return file
+        if entries and path not in self._found:
             content = HOST.data(path, _MAX_SCRIPT_BYTES) or b""
             has_login = re.search(rb"://[^\s/]*@", content)
             if has_login and any(re.search(each["pattern"].encode(), content) for each in entries):

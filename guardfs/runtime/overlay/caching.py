@@ -6,6 +6,7 @@ import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 
 import pyfuse3
 from pyfuse3 import EntryAttributes, RequestContext
@@ -16,6 +17,8 @@ from guardfs.core.overlay.inodes import PLAIN, Node, changed_lately
 from guardfs.core.overlay.read_ops import AFTER_LOOKUP_SECONDS, handler
 from guardfs.runtime.overlay.dentry_cache import REMEMBERED_SECONDS, DentryCache
 
+_MAX_SENT_BACK = 256
+
 
 class CachingOverlay(Overlay):
     """No verdict rests on what the kernel remembers: each is about the path that the guard's own descriptor has."""
@@ -25,6 +28,11 @@ class CachingOverlay(Overlay):
     before_look: Callable[[Node], None] | None = None
     shown_group: int | None = None  # of all the user's own files
     _followed: frozenset[int] = frozenset()
+
+    @cached_property
+    def _sent_back(self) -> dict[int, tuple[Node, int]]:
+        """By thread, the replaced file that it last tried to open, and its ctime."""
+        return {}
 
     def attributes(
         self, node: Node, found: os.stat_result, seconds: float = 0, name_seconds: float = 0
@@ -110,13 +118,19 @@ class CachingOverlay(Overlay):
             self.dentries.keep_reply(parent, name, node, entry)
         return node, entry
 
-    def check_fresh(self, node: Node, found: os.stat_result) -> None:
+    def check_fresh(self, node: Node, found: os.stat_result, tid: int) -> None:
         """Before an open: makes the kernel look again if the file has changed since it was told to remember it."""
         if node.cached_ctime not in (0, found.st_ctime_ns):
-            node.cached_ctime = 0
             self.dentries.forget_reply(node)
             pyfuse3.invalidate_inode(pyfuse3.InodeT(node.id), attr_only=True)
             with suppress(OSError):
                 if os.path.samestat(os.lstat(node.name, dir_fd=self.nodes.fd(node.parent or node)), found):
+                    node.cached_ctime = 0
                     return
+            # Each thread is sent back, and only once: an open through /proc/self/fd does mean the old file.
+            if self._sent_back.pop(tid, None) == (node, found.st_ctime_ns):
+                return
+            if len(self._sent_back) > _MAX_SENT_BACK:
+                del self._sent_back[next(iter(self._sent_back))]
+            self._sent_back[tid] = node, found.st_ctime_ns
             raise OSError(errno.ESTALE, "the host has replaced it")

@@ -23,7 +23,7 @@ from guardfs.base.notifier import LOCAL_FILESYSTEMS
 from guardfs.base.paths import is_within_any, segments
 from guardfs.core.overlay.inodes import ROOT_ID, Node, NodeTable, proc_path
 from guardfs.hints.stderr_notice import filesystem_of
-from guardfs.runtime.overlay.git_names import IN_GIT_FOLDER, SteadyNames
+from guardfs.runtime.overlay.git_names import IN_GIT_FOLDER, IN_HOME, SteadyNames
 
 REMEMBERED_SECONDS = 60  # bounds what inotify cannot report, such as a time that a write through `mmap` has moved
 MAX_WATCHES = 4096
@@ -104,7 +104,7 @@ class DentryCache:
     def remembers_missing(self, parent: Node, name: bytes) -> bool:
         """For a name that `remembers` allowed."""
         steady = self.folders[parent.id].steady
-        return name in steady.missing if steady else self.is_toolchain(parent, name)
+        return name in steady.missing if steady else self.is_toolchain(parent, name) or (parent.name, name) in IN_HOME
 
     def note_made(self, parent: Node, name: bytes) -> None:
         """The kernel has made this name itself. Were it told to forget it, an inner sandbox's mount there would go."""
