@@ -176,6 +176,7 @@ class Recorder:
         with self._trying():
             if self._writes and self._last and (finished := self._finished(in_new_folders)):
                 with self._history.locked():
+                    self._dirty.discard(by_folder(finished))
                     if is_news := not all(map(self._has_come_and_gone, finished)):
                         self._scan(list(finished))
                     self._writes.journal.release(finished)
@@ -269,6 +270,9 @@ class Recorder:
             if touched is not None:
                 for folder, names in by_folder(finished).items():
                     touched.setdefault(folder, set()).update(names)
+                paths = (f"{folder}/{name}" for folder, names in touched.items() for name in names)
+                if all(self.is_git_lock(path) and self._has_come_and_gone(path) for path in paths):
+                    touched = {}  # all that `git status` leaves
             if touched == {} and not self._has_unsaved_scan:
                 self._command, self._command_at = command, began
                 return

@@ -117,8 +117,8 @@ class Writes:
         lapsed = time.monotonic() - _LONGEST_CALL_SECONDS
         claims = list(self.journal.copy().items())
         if not in_new_folders:
-            if self.is_git_busy:
-                claims = [(path, claim) for path, claim in claims if not claim.can_wait]
+            is_git_busy = self.is_git_busy or all(self.git.is_lock(path) for path, _ in claims)
+            claims = [(path, claim) for path, claim in claims if not (is_git_busy and claim.can_wait)]
             new = {path for path, _ in claims} & self._made
             claims = [(path, claim) for path, claim in claims if new.isdisjoint((path, *ancestors(path)))]
             # A file that is written again and again stays claimed, so its next write need not wait for a scan.
