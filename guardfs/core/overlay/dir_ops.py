@@ -16,7 +16,7 @@ from guardfs.core.approval.changes import Change
 from guardfs.core.overlay.authorizer import Authorization, DiscardError
 from guardfs.core.overlay.inodes import STAGED, Node, proc_path
 from guardfs.core.overlay.intents import Intent, Judge
-from guardfs.core.overlay.read_ops import handler
+from guardfs.core.overlay.read_ops import AFTER_LOOKUP_SECONDS, handler
 from guardfs.core.overlay.staging import callers_umask, put_copy_in_place
 from guardfs.core.overlay.write_ops import FORWARDED_FLAGS, WriteOps, file_info
 from guardfs.core.policy.settings_keys import key_rules
@@ -71,7 +71,7 @@ class Overlay(WriteOps):
         if authorization.intent.judges_writes:
             file.judged_whole = file.remove_if_empty = True
         node.lookups += 1
-        return file_info(file), self.attributes(node, found)
+        return file_info(file), self.attributes(node, found, AFTER_LOOKUP_SECONDS)
 
     async def _open_what_appeared(
         self, parent: Node, name: bytes, flags: int, tid: int

@@ -280,10 +280,10 @@ class History:
 
         def copy_within(room: float) -> tuple[int, int]:
             """Returns how many bytes it added, and how many found no room."""
-            used = self.used_bytes()
+            used = self.contents.used_bytes(self.timeline.id)  # no row changes meanwhile, and counting them is slow
             with self.contents.adding(self.timeline.id, room=min(room, disk_room.room_for_copies(unlock))) as batch:
                 Copier(self.entries, batch, limits, unlock).copy(updates, before, progress)
-            return self.used_bytes() - used, batch.lacking
+            return self.contents.used_bytes(self.timeline.id) - used, batch.lacking
 
         try:
             room = limits.max_megabytes * MEGABYTE - before if may_evict else math.inf

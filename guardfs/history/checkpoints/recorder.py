@@ -274,7 +274,8 @@ class Recorder:
                 if all(self.is_git_lock(path) and self._has_come_and_gone(path) for path in paths):
                     touched = {}  # all that `git status` leaves
             if touched == {} and not self._has_unsaved_scan:
-                self._command, self._command_at = command, began
+                self._command = command
+                self._rest(began)
                 return
             last = self._last
             with self._history.locked():
@@ -286,8 +287,11 @@ class Recorder:
             self._has_unsaved_scan, self._is_sound = False, True
             self._losses.alert_if_destructive(last, self._last.state)
             self._thin()
-            self._taken_at = self._command_at = now = time.monotonic()
-            self._resting_until = now + _REST_FACTOR * (now - began)
+            self._rest(began)
+
+    def _rest(self, began: float) -> None:
+        self._taken_at = self._command_at = now = time.monotonic()
+        self._resting_until = now + _REST_FACTOR * (now - began)
 
     def end(self) -> None:
         os.eventfd_write(self._stopping, 1)

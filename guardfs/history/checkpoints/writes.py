@@ -127,7 +127,7 @@ class Writes:
         done = {path: claim for path, claim in claims if claim.time < lapsed or _stamp(path) != claim.stamp}
         # The overlay changes a file before /proc shows its writer's descriptor.
         opening = [path for path, claim in done.items() if claim.on_overlay and is_open_for_writing(path)]
-        for path in open_files().union(opening) if done else ():
+        for path in open_files().union(opening) if any(map(os.path.lexists, done)) else ():
             done.pop(path, None)
             for folder in [each for each in ancestors(path) if each in done and done[each].is_tree]:
                 del done[folder]

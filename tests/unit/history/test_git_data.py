@@ -101,6 +101,20 @@ def test_a_file_that_was_just_recorded_waits_for_a_scan_only_if_somebody_has_cha
     run.recorder.end()
 
 
+def test_a_lock_that_has_come_and_gone_causes_no_scan(workspace, commits, monkeypatch):
+    run, taken = Run(workspace), []
+    run.recorder._dirty.start()
+    run.recorder.before_command("first")
+    monkeypatch.setattr(History, "take", lambda history, _, command, __: taken.append(command) or run.recorder.start)
+    for name in ("index.lock", "other"):
+        run.write(workspace / ".git" / name, b"")
+        (workspace / ".git" / name).unlink()
+        run.recorder.before_command(f"after {name}")
+
+    assert taken == ["after other"]
+    run.recorder.end()
+
+
 def test_a_rewind_removes_the_runs_lock_and_brings_none_back(workspace, commits):
     (workspace / ".git/HEAD.lock").touch()
     run = Run(workspace)
