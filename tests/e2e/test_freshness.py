@@ -4,8 +4,10 @@ import os
 import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
-from tests.e2e.lived_in import make_repository, on_host, write
+from tests.e2e.harness import answer
+from tests.e2e.lived_in import PRIVATE_KEY, make_repository, on_host, write
 
 WARM = "find ~/tree -size +1M; grep -r needle ~/tree"
 
@@ -56,6 +58,38 @@ def test_a_write_through_another_hard_link_shows(start, home):
     assert turn() == "1\n"
     (home / "other").write_text("123")
     assert turn() == "3\n"
+
+
+def test_a_file_that_was_read_freely_is_judged_anew_when_it_becomes_a_secret(start, home):
+    """Neither a move of its folder nor a symlink to it changes the file itself."""
+    token = "ghp_MadeUp4711abcdefghijklmnopqrstuvwx00"
+    write(home / "tree", {"keys/secring.gpg": "moved\n", "linked": f"GITHUB_TOKEN={token}\n", "saved": "plain\n"})
+    time.sleep(2.1)
+    running, turn = converse(start, "/bin/cat ~/$line")
+    assert [turn("tree/keys/secring.gpg"), turn("tree/saved")] == ["moved\n", "plain\n"]
+    assert token in turn("tree/linked")
+
+    (home / "tree/keys").rename(home / ".gnupg")
+    (home / "tree/.env").symlink_to("linked")
+    (home / "tree/saved").write_text(PRIVATE_KEY)
+
+    assert (shown := turn("tree/.env")).startswith("GITHUB_TOKEN=ghp_") and token not in shown
+    for path in (".gnupg/secring.gpg", "tree/saved"):
+        with ThreadPoolExecutor() as pool:
+            reply = pool.submit(turn, path)
+            answer(running.question(), "deny")
+            assert "Permission denied" in reply.result()
+
+
+def test_a_running_program_lists_what_the_host_has_just_made_and_removed(start, home):
+    write(home / "tree", {f"many/{number}": "" for number in range(200)} | {"sub/a": "", "sub/b": ""})
+    time.sleep(2.1)
+    _, turn = converse(start, "cd ~/tree/sub; echo *")
+    assert [turn(), turn(), turn()] == ["a b\n"] * 3
+    (home / "tree/sub/c").touch()
+    assert turn() == "a b c\n"
+    (home / "tree/sub/a").unlink()
+    assert turn() == "b c\n"
 
 
 def test_a_process_keeps_its_place_in_a_folder_that_the_host_touches(start, home):

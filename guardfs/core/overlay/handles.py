@@ -11,6 +11,8 @@ from guardfs.core.overlay.authorizer import Authorization
 from guardfs.core.overlay.inodes import Node
 from guardfs.core.overlay.token_view import TokenView
 
+_CHANGING = os.O_ACCMODE | os.O_TRUNC
+
 
 @dataclass(eq=False, slots=True)
 class Handle:
@@ -36,6 +38,11 @@ class OpenFile(Handle):
     @property
     def writable(self) -> bool:
         return self.flags & os.O_ACCMODE != os.O_RDONLY
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it was opened to read with no verdict, so that it has nothing to end and holds no lock."""
+        return not (self.authorizations or self.view or self.remove_if_empty or self.flags & _CHANGING)
 
     @property
     def writes_freely(self) -> bool:

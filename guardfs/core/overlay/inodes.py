@@ -37,6 +37,7 @@ class Node:
         "overrides",
         "pages",
         "parent",
+        "plain_path",
         "role",
         "size",
     )
@@ -54,6 +55,7 @@ class Node:
         self.size = 0  # as the kernel was last told
         self.cached_ctime = 0  # its ctime when the kernel was told to cache its attributes or name, or 0
         self.pages = 0  # the ctime that the file had when the kernel began to cache its content
+        self.plain_path = ""  # where that content was found to need no verdict and to hold no tokens
         self.role = PLAIN
 
 
@@ -85,6 +87,7 @@ class NodeTable:
         self.root.holds = 1
         self.by_id = {ROOT_ID: self.root}
         self._empty_fd = os.open(empty_folder, _LOCATE | os.O_DIRECTORY)
+        self._descriptors = os.open("/proc/self/fd", _LOCATE | os.O_DIRECTORY)  # spares each open the way there
         self._devices = {main_device: 0}
         self._numbered: dict[tuple[int, int], int] = {}
         self._synthetic = count(_SYNTHETIC_IDS)
@@ -114,6 +117,9 @@ class NodeTable:
         if not node.holds:
             (self._idle_folders if node.kind == stat.S_IFDIR else self._idle_files).move_to_end(node)
         return node.fd
+
+    def open(self, node: Node, flags: int) -> int:
+        return os.open(b"%d" % self.fd(node), flags, dir_fd=self._descriptors)
 
     def find(self, parent: Node, name: bytes, locate: bool = True) -> tuple[Node, os.stat_result]:
         """Look a name up on the host.
@@ -159,7 +165,8 @@ class NodeTable:
             self._let_idle(node)
 
     def hold(self, node: Node) -> None:
-        self.fd(node)
+        if node.fd < 0:
+            self._reopen(node)
         node.holds += 1
         self._idle_folders.pop(node, None)
         self._idle_files.pop(node, None)
@@ -206,7 +213,7 @@ class NodeTable:
         if node.role in (ABSENT, STAGED) and node.parent is not None:
             return self.path_in(node.parent, node.name)
         try:
-            path = os.readlink(proc_path(fd))
+            path = os.readlink(str(fd), dir_fd=self._descriptors)
         except OSError as error:
             if error.errno != errno.ENAMETOOLONG or node.parent is None:
                 raise

@@ -127,6 +127,10 @@ class ReadOps(pyfuse3.Operations):
 
         return describe
 
+    def names_in(self, folder: OpenFolder) -> list[bytes]:
+        """The host's names, for one listing. The caller does not change them."""
+        return list(map(os.fsencode, os.listdir(folder.fd)))
+
     def check_fresh(self, node: Node, found: os.stat_result, tid: int) -> None:
         """Called before an open. Raises ESTALE to make the kernel look the name up again."""
 
@@ -178,7 +182,7 @@ class ReadOps(pyfuse3.Operations):
     async def opendir(self, inode: int, ctx: RequestContext) -> int:
         self.check_handle_limit(ctx.pid)
         node = self.visible_folder(inode)
-        fd = os.open(proc_path(self.nodes.fd(node)), os.O_RDONLY | os.O_DIRECTORY)
+        fd = self.nodes.open(node, os.O_RDONLY | os.O_DIRECTORY)
         self.nodes.hold(node)
         self.folders[fd] = OpenFolder(fd, node, ctx.pid)
         return fd
@@ -186,25 +190,30 @@ class ReadOps(pyfuse3.Operations):
     @handler
     async def readdir(self, fh: int, start_id: int, token: pyfuse3.ReaddirToken) -> None:
         folder = self.folders[fh]
-        parent = folder.node
+        if start_id >= len(folder.names) > 0:
+            return
+        parent, reply = folder.node, pyfuse3.readdir_reply
         describe = self.lister(parent)
         if start_id == 0 or not folder.names:
-            unseen = [name for name, node in (parent.overrides or {}).items() if node.role != ABSENT]
-            folder.names = [b".", b"..", *dict.fromkeys([*map(os.fsencode, os.listdir(fh)), *unseen])]
-        for position in range(start_id, len(folder.names)):
-            name = folder.names[position]
-            if position < 2:  # the kernel counts no lookup for these
-                node = parent if position == 0 else parent.parent or parent
-                if not pyfuse3.readdir_reply(token, name, self.attributes(node, os.fstat(fh)), position + 1):
-                    return
-                continue
+            names = self.names_in(folder)
+            if parent.overrides:
+                unseen = (name for name, node in parent.overrides.items() if node.role != ABSENT)
+                names = list(dict.fromkeys([*names, *unseen]))
+            folder.names = [b".", b"..", *names]
+        for position in range(start_id, 2):  # of these two, the kernel takes only the number and the kind
+            entry = EntryAttributes()
+            entry.st_ino = pyfuse3.InodeT(((position and parent.parent) or parent).id)
+            entry.st_mode = pyfuse3.ModeT(stat.S_IFDIR)
+            if not reply(token, folder.names[position], entry, position + 1):
+                return
+        for position in range(max(start_id, 2), len(folder.names)):
             try:
-                node, entry = describe(name)
+                node, entry = describe(name := folder.names[position])
             except OSError as error:
                 if error.errno in (errno.ENOENT, errno.ENOTCONN):  # gone since, or somebody's dead mount
                     continue
                 raise
-            if not pyfuse3.readdir_reply(token, name, entry, position + 1):
+            if not reply(token, name, entry, position + 1):
                 self.nodes.forget(node, 0)
                 return
             node.lookups += 1

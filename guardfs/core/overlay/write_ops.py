@@ -147,21 +147,26 @@ class WriteOps(ReadOps):
         if self._show_own_copy(file, found):
             return file_info(file)
         unchanged = found.st_ctime_ns == node.pages
-        node.pages = 0 if changed_lately(found) else found.st_ctime_ns
-        return FileInfo(fh=pyfuse3.FileHandleT(file.fd), keep_cache=unchanged)
+        if not unchanged:
+            node.pages = 0 if changed_lately(found) else found.st_ctime_ns
+        return FileInfo(pyfuse3.FileHandleT(fd), False, unchanged)
 
     def _open_plain_file(self, node: Node, found: os.stat_result) -> int | None:
         """Opens a file to read, unless it needs a verdict or may hold tokens."""
-        if not self.authorizer.reads_freely(path := self.nodes.path(node)):
+        path, tokens = self.nodes.path(node), self.tokens and self.tokens.paths
+        if tokens and (tokens.was_found(path) or tokens.with_inode(found)):
             return None
-        if self.tokens and (self.tokens.paths.at(path) or self.tokens.paths.with_inode(found)):
+        if found.st_ctime_ns == node.pages and path == node.plain_path:
+            return self.nodes.open(node, os.O_RDONLY)
+        if not self.authorizer.reads_freely(path) or (tokens and tokens.at(path)):
             return None
-        fd, is_plain = os.open(proc_path(node.fd), os.O_RDONLY), False
+        fd, is_plain = self.nodes.open(node, os.O_RDONLY), False
         try:
-            is_plain = found.st_ctime_ns == node.pages or not starts_like_key(fd, found)
+            is_plain = not starts_like_key(fd, found)
         finally:
             if not is_plain:
                 os.close(fd)
+        node.plain_path = path
         return fd if is_plain else None
 
     def _show_own_copy(self, file: OpenFile, found: os.stat_result) -> bool:
@@ -242,6 +247,13 @@ class WriteOps(ReadOps):
 
     def _close(self, fh: int) -> None:
         file = self.files.pop(fh)
+        if file.is_plain:
+            self.nodes.let_go(file.node)
+            try:  # noqa: SIM105 (`suppress` would take as long as all the rest)
+                os.close(fh)
+            except OSError:
+                pass
+            return
         if file.view:
             file.view.close()
         with suppress(OSError):

@@ -82,6 +82,10 @@ class TokenPaths:
                 self._found[path] = TokenFile(path)
         return self._found.get(path)
 
+    def was_found(self, path: str) -> bool:
+        """Whether a link or its content has made it such a file. Nothing else changes what `at` says of a file."""
+        return path in self._found
+
     def with_inode(self, found: os.stat_result) -> TokenFile | None:
         """The home's file of which this one is a hard link."""
         if found.st_nlink < 2:

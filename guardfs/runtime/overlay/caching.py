@@ -13,6 +13,7 @@ from pyfuse3 import EntryAttributes, RequestContext
 
 from guardfs.base.paths import segments
 from guardfs.core.overlay.dir_ops import Overlay
+from guardfs.core.overlay.handles import OpenFolder
 from guardfs.core.overlay.inodes import PLAIN, Node, changed_lately
 from guardfs.core.overlay.read_ops import AFTER_LOOKUP_SECONDS, handler
 from guardfs.runtime.overlay.dentry_cache import REMEMBERED_SECONDS, DentryCache
@@ -94,16 +95,26 @@ class CachingOverlay(Overlay):
         if self.before_look:
             self.before_look(parent)
         replies, now, nodes = self.dentries.replies_in(parent), time.monotonic(), self.nodes.by_id
-        describe_anew = super().lister(parent)
 
         def describe(name: bytes) -> tuple[Node, EntryAttributes]:
             if (kept := replies.get(name)) and now < kept[2] and nodes.get(kept[0].id) is kept[0]:
                 return kept[0], kept[1]
             if self.dentries.remembers(parent, name):
                 return self._remembered(parent, name, locate=False)
-            return describe_anew(name)
+            return Overlay.lister(self, parent)(name)
 
         return describe
+
+    def names_in(self, folder: OpenFolder) -> list[bytes]:
+        known = self.dentries.folders.get(folder.node.id)
+        if known is None or not known.entries:
+            return super().names_in(folder)
+        found, now = os.fstat(folder.fd), time.monotonic()
+        ctime, until, names = known.listing
+        if ctime != found.st_ctime_ns or now > until:
+            until = 0 if changed_lately(found) else now + REMEMBERED_SECONDS
+            known.listing = found.st_ctime_ns, until, (names := super().names_in(folder))
+        return names
 
     def _remembered(self, parent: Node, name: bytes, locate: bool) -> tuple[Node, EntryAttributes]:
         node, found = self.nodes.find(parent, name, locate)

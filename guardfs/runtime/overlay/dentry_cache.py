@@ -44,7 +44,7 @@ Reach = dict[bytes, "Reach"] | None
 
 
 class Folder:
-    __slots__ = ("entries", "is_ordinary", "names", "reach", "steady", "watched")
+    __slots__ = ("entries", "is_ordinary", "listing", "names", "reach", "steady", "watched")
 
     def __init__(self, reach: Reach) -> None:
         self.reach = reach
@@ -53,6 +53,7 @@ class Folder:
         self.steady: SteadyNames | None = None  # in a git folder, the few that may be
         self.names: dict[bytes, int] = {}  # what the kernel was told: a node's id, or 0 for none
         self.entries: dict[bytes, tuple[Node, pyfuse3.EntryAttributes, float]] = {}  # replies, and until when they hold
+        self.listing: tuple[int, float, list[bytes]] = 0, 0, []  # the ctime that it had, until when it holds, all names
 
 
 class DentryCache:
