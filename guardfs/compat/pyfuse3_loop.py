@@ -10,12 +10,13 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext, suppress
 from types import SimpleNamespace
+from typing import Any, cast
 
 import pyfuse3
 import trio
 
 _TESTED_SERIES = "3.5."
-_BURST_SECONDS = 0.004  # the longest that the guard's other tasks wait
+_BURST_SECONDS = 0.004  # the guard's other tasks get a turn after each
 _LINGER_MILLISECONDS = 1
 _SPIN_SECONDS = 0.0001  # a caller's next request mostly comes sooner than a sleeping guard could wake
 _MAX_MISSES = 3
@@ -29,6 +30,8 @@ class _Pacer:
         self._lock = trio.Lock()
         self._burst_ends = 0.0
         self._misses = 0
+        self._device_and_trio = _poller_with_trio(device)
+        self._is_standing_by = False
 
     async def wait_readable(self, device: int) -> None:
         poll, now = self._poller.poll, time.monotonic()
@@ -37,12 +40,29 @@ class _Pacer:
                 return
             if poll(_LINGER_MILLISECONDS):
                 return
-        self._burst_ends = 0
-        async with self._lock:
-            await trio.lowlevel.wait_readable(device)
-            while not poll(0):
+        was_in_burst, self._burst_ends = self._burst_ends, 0
+        if not (was_in_burst and await self._comes_after_turn(device)):
+            async with self._lock:
+                self._is_standing_by = True
                 await trio.lowlevel.wait_readable(device)
+                while not poll(0):
+                    await trio.lowlevel.wait_readable(device)
+                self._is_standing_by = False
         self._burst_ends = time.monotonic() + _BURST_SECONDS
+
+    async def _comes_after_turn(self, device: int) -> bool:
+        """Gives Trio its turn while no caller waits, and then waits for a request until Trio has other work.
+
+        A program that loads modules asks every millisecond or two, and a wake-up through Trio doubles each wait.
+        """
+        waking_workers = self._lock.locked() and not self._is_standing_by  # the lock has just passed to one
+        poller = self._device_and_trio
+        if poller is None or poller.poll(0) or trio.lowlevel.current_statistics().tasks_runnable > waking_workers:
+            return False
+        await trio.lowlevel.checkpoint()
+        others = trio.lowlevel.current_statistics()
+        seconds = 0 if others.tasks_runnable else min(_BURST_SECONDS, others.seconds_to_next_deadline)
+        return device in dict(poller.poll(max(0, seconds * 1000)))
 
     def _spins(self, now: float) -> bool:
         """Polls briefly for a request. On a busy machine the caller may need this core, so misses make that rarer."""
@@ -56,6 +76,17 @@ class _Pacer:
                 return True
         self._misses += 1
         return False
+
+
+def _poller_with_trio(device: int) -> "select.poll | None":
+    """Wakes for a request, and for all that would wake Trio. None if this Trio keeps its epoll elsewhere."""
+    poller = select.poll()
+    poller.register(device, select.POLLIN)
+    try:
+        poller.register(cast(Any, trio.lowlevel.current_task())._runner.io_manager._epoll, select.POLLIN)
+    except AttributeError:
+        return None
+    return poller
 
 
 class _Workers:
