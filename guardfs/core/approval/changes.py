@@ -1,7 +1,6 @@
 """How the overlay and the exec gate tell the rest of the guard about the changes that they let through."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from guardfs.base.terms import Operation
 
@@ -9,8 +8,7 @@ if TYPE_CHECKING:
     from guardfs.core.approval.requests import CommandRequest
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(NamedTuple):
     """Paths are real and absolute. A rename or a hard link goes from `path` to `target`."""
 
     operation: Operation

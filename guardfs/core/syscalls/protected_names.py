@@ -5,7 +5,6 @@ import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 from guardfs.base.files import is_open_for_writing
 from guardfs.base.paths import is_within_any, lineage
@@ -140,7 +139,7 @@ class NativeJudge(Judge):
             intent = self.write(paths, call.flags)
         if call.found is None or call.target is not None:
             self._complete_a_repository(intent, call.target or path)
-        intent.change = replace(intent.change, native=True)
+        intent.change = intent.change._replace(native=True)
         # An empty folder runs nothing, and each file that comes into it asks.
         is_only_a_folder = is_folder and call.target is None
         intent.findings = [

@@ -210,20 +210,23 @@ class DentryCache:
     def _apply_events(self, happened: list[tuple[int, int, bytes]]) -> list[tuple[int, bytes]]:
         """Makes the kernel forget attributes, and returns the names that it must forget too."""
         changed: dict[int, set[bytes]] = {}
-        gone = []
+        gone, stale = [], set[int]()
         for watch, mask, name in happened:
             if watch < 0:  # the queue overflowed
                 changed = {inode: set(folder.names) for inode, folder in self.folders.items()}
+                stale.update(changed)
             elif watch in self._by_watch:
                 changed.setdefault(self._by_watch[watch], set()).add(name)
+                if not name or not mask & (kernel.IN_MODIFY | kernel.IN_ATTRIB):  # a file's write leaves its folder
+                    stale.add(self._by_watch[watch])
                 if mask & kernel.IN_IGNORED:
                     gone.append(self._by_watch.pop(watch))
-        stale, moved = list(changed), []
+        moved = []
         for inode, names in changed.items():
             folder = self.folders.get(inode) or Folder({})
             for name in names & folder.names.keys():
                 folder.entries.pop(name, None)
-                stale.append(told := folder.names[name])
+                stale.add(told := folder.names[name])
                 # Forgetting a folder's name takes it from under a process that stands in it.
                 if self._id_at(inode, name) != told:
                     del folder.names[name]

@@ -28,7 +28,7 @@ def hear_change(
 ) -> Callable[[], Awaitable[None]] | None:
     """Returns what the change must wait for, if anything."""
     recorded = (*guard.policy.workspaces, *guard.policy.git_dirs)
-    if not any(is_within_any(path, recorded) for path in change.paths):
+    if not (is_within_any(change.path, recorded) or (change.target and is_within_any(change.target, recorded))):
         return None
     found = _status(change.path)
     action = (
@@ -37,8 +37,8 @@ def hear_change(
         else _ACTIONS.get(change.operation, Action.MODIFY if found else Action.CREATE)
     )
     replaced, file_type = _status(change.target) if change.target else None, stat.S_IFDIR * change.folder
-    call = FileCall(action, change.path, found, tid, change.target, replaced, file_type, on_overlay=True)
-    call = call._replace(is_further_step=is_further_step)
+    what = action, change.path, found, tid, change.target, replaced, file_type
+    call = FileCall(*what, on_overlay=True, is_further_step=is_further_step)
     return partial(_keep, guard, observer, call) if observer.hear(call) else None
 
 
