@@ -13,6 +13,7 @@ import pytest
 from tests.e2e.harness import guardfs, wait_for
 from tests.e2e.lived_in import make_repository, write
 from tests.e2e.test_checkpoints import GIT, checkpoints, shell
+from tests.e2e.test_freshness import converse
 
 LINES = "".join(f"line {number}\n" for number in range(9))
 POLICY = ".config/guardfs/policy.toml"
@@ -262,6 +263,21 @@ def test_the_timeline_shows_each_change_on_its_command(run, workspace):
         ("1 deleted", "2", "rm b"),
     ]
     assert (rewind(workspace, "--command", "2").returncode, sorted(files(workspace))) == (0, ["a", "b", "c"])
+
+
+def test_the_persons_commit_stays_when_it_follows_the_runs_at_once(start, home, workspace):
+    write(home / "tree", {"a": ""})
+    make_repository(home, workspace)
+    running, turn = converse(start, f"[ $line ] && {GIT} commit -q --allow-empty -m agent")
+    assert turn("commit") == ""
+    head = shell(f"{GIT} commit -q --allow-empty -m person; git rev-parse HEAD", workspace)
+    running.process.terminate()
+    running.finish()
+
+    done = rewind(workspace, "--git")
+
+    assert "branches were moved again" in done.stderr
+    assert shell("git rev-parse HEAD", workspace) == head
 
 
 def test_the_persons_commit_on_top_of_the_runs_stays(run, home, workspace):

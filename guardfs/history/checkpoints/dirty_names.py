@@ -71,7 +71,8 @@ class DirtyNames:
         return bool(notifier and self._is_complete and not (self.names or notifier.ran_out or notifier.has_events()))
 
     def has_new_folder(self) -> bool:
-        self.collect()
+        if not (self._notifier and self._notifier.saw_new_folder):  # a command waits for the answer
+            self.collect()
         return bool(self._notifier and self._notifier.saw_new_folder)
 
     def collect(self) -> None:
