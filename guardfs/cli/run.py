@@ -11,6 +11,7 @@ from guardfs.base.language import tr
 from guardfs.base.terms import REFUSED_STATUS, PromptMode
 from guardfs.cli.options import add_network_options, add_policy_options, add_prompt_options, add_sandbox_options
 from guardfs.cli.parsing import Parser, Subcommands
+from guardfs.compat.code_cache import load_stage
 
 if TYPE_CHECKING:
     from guardfs.runtime.guard import Guard
@@ -59,6 +60,7 @@ def run(options: argparse.Namespace) -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         # Python drops a KeyboardInterrupt that strikes in one of an import's callbacks. The janitor clears up.
         signal.signal(signal.SIGINT, lambda *_: os._exit(128 + signal.SIGINT))
+    load_stage("preparing")
     from guardfs.frontends.acp.recognition import started_by_editor
     from guardfs.runtime.run.prepare import prepare_run
 

@@ -9,21 +9,20 @@ from guardfs.base.language import tr
 from guardfs.base.terms import Operation, RiskType, Severity, Verdict
 from guardfs.base.text import shortened
 from guardfs.commands.calls import Call, Target
-from guardfs.commands.command_findings import CommandJudge
 from guardfs.commands.disk import Disk
 from guardfs.commands.programs import INTERPRETERS, PACKAGE_RUNNERS, launched, program_name
 from guardfs.commands.report import Finding, Report, Script
+from guardfs.commands.rules import RuleTable, command_tables
 from guardfs.commands.shell import syntax
-from guardfs.commands.shell.expansion import Shell
 from guardfs.commands.shell.values import as_line, shown
-from guardfs.commands.targets import writes
 from guardfs.commands.variables import names_read_by
-from guardfs.commands.walker import Walker
-from guardfs.commands.wrappers import REMOTE_RUNNERS
+from guardfs.commands.wrapper_table import REMOTE_RUNNERS
 from guardfs.core.policy.verdicts import Policy
 
 if TYPE_CHECKING:
+    from guardfs.commands.command_findings import CommandJudge
     from guardfs.commands.path_findings import PathJudge
+    from guardfs.commands.walker import Walker
 
 _SCRIPT_RUNNERS = ("npm", "pnpm", "yarn", "bun")
 _MAX_LAUNCHERS = 4
@@ -41,7 +40,14 @@ class Classifier:
     ) -> None:
         self._policy = policy
         self._disk = disk or Disk()
-        self._commands = CommandJudge(policy, self._disk, sandboxed, command)
+        self._table = RuleTable(map(command_tables, policy.documents))
+        self._sandboxed, self._command = sandboxed, command
+
+    @cached_property
+    def _commands(self) -> "CommandJudge":
+        from guardfs.commands.command_findings import CommandJudge
+
+        return CommandJudge(self._table, self._policy, self._disk, self._sandboxed, self._command)
 
     @cached_property
     def _paths(self) -> "PathJudge":
@@ -78,6 +84,8 @@ class Classifier:
                 call = call._replace(variables={name: variables.get(name, "") for name in names})
             findings += self._commands.findings(call, at_gate=True)
             if any("/dev/" in word for word in call.argv) and not findings:
+                from guardfs.commands.targets import writes
+
                 paths = (path for target in writes(call.argv) for path in self._paths.resolved(target, cwd))
                 for device in filter(self._paths.is_block_device, paths):
                     findings += self._commands.built_in("device-write", call, device)
@@ -92,7 +100,7 @@ class Classifier:
     def knows(self, program: str) -> bool:
         """Whether any rule may apply to a program. For others, `classify_argv` finds only writes to a device."""
         runs_another = program in INTERPRETERS or program in REMOTE_RUNNERS or program.startswith("git-")
-        return runs_another or program in PACKAGE_RUNNERS or bool(self._commands.table.for_program(program))
+        return runs_another or program in PACKAGE_RUNNERS or bool(self._table.for_program(program))
 
     def scripts_of(self, argv: Sequence[str], cwd: str) -> tuple[Script, ...]:
         """The package.json scripts that one program starts, such as an ancestor of a paused process."""
@@ -100,10 +108,13 @@ class Classifier:
             argv = argv[0].split()
         return tuple(script for call in _within_one_process(argv, cwd) for script in self._scripts(call))
 
-    def _walk(self, line: str, cwd: str) -> Walker:
+    def _walk(self, line: str, cwd: str) -> "Walker":
+        from guardfs.commands.shell.expansion import Shell
+        from guardfs.commands.walker import Walker
+
         home = self._policy.home
         variables = {"HOME": [home], "USER": [posixpath.basename(home)], "SHELL": ["/bin/sh"]}
-        walker = Walker(self._disk.matches, self._commands.table.describes)
+        walker = Walker(self._disk.matches, self._table.describes)
         walker.follow(line, Shell(cwd, variables | {"BASH": ["/bin/bash"], "IFS": [" "]}))
         return walker
 

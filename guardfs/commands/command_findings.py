@@ -13,7 +13,7 @@ from guardfs.commands.disk import Disk
 from guardfs.commands.invocation import Invocation
 from guardfs.commands.programs import INTERPRETERS, PACKAGE_RUNNERS, SHELLS, program_name
 from guardfs.commands.report import Finding
-from guardfs.commands.rules import Rule, RuleTable, command_tables
+from guardfs.commands.rules import Rule, RuleTable
 from guardfs.commands.shell.expansion import absolute, normalised
 from guardfs.commands.shell.values import DOWNLOADED, TEMPORARY, UNKNOWN, as_line, is_known, shown
 from guardfs.commands.wrapper_table import WRAPPERS
@@ -25,8 +25,8 @@ Match = tuple[Rule, list[str]]  # with the words that made up the subcommand
 
 
 class CommandJudge:
-    def __init__(self, policy: Policy, disk: Disk, sandboxed: bool = False, command: Sequence[str] = ()) -> None:
-        self.table = RuleTable(map(command_tables, policy.documents))
+    def __init__(self, table: RuleTable, policy: Policy, disk: Disk, sandboxed: bool, command: Sequence[str]) -> None:
+        self.table = table
         self._policy = policy
         self._disk = disk
         self._sandboxed = sandboxed

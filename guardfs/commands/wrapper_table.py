@@ -119,3 +119,4 @@ WRAPPERS |= {
     for tool in ("docker", "podman", "docker compose", "docker container", "podman compose", "docker-compose")
     for verb in ("exec", "run")
 }
+REMOTE_RUNNERS = frozenset(name.partition(" ")[0] for name, wrapper in WRAPPERS.items() if wrapper.remote)

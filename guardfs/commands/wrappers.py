@@ -31,8 +31,6 @@ _PACKAGE_PROGRAMS = (
     "del-cli "
 )
 
-REMOTE_RUNNERS = frozenset(name.partition(" ")[0] for name, wrapper in WRAPPERS.items() if wrapper.remote)
-
 
 def inner_commands(argv: Sequence[str], stdin: str) -> list[Inner]:
     program = program_name(argv[0])

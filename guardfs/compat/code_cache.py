@@ -17,13 +17,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from types import CodeType, ModuleType
-    from typing import Any
+    from typing import Any, Literal
 
-FORMAT = (1, sys.version)
+FORMAT = (2, sys.version)
 PATH = os.path.join(os.path.dirname(__file__), "__pycache__", f"start.{sys.implementation.cache_tag}.code")
 LENGTH_BYTES = 4
 # Each of these modules compiles generated source with the built-in function of that name.
-GENERATORS = {"collections": "eval", "dataclasses": "exec", "attr._make": "compile"}
+GENERATORS = {"collections": "eval", "dataclasses": "exec", "attr._make": "compile", "typing": "compile"}
 
 
 class _Loader(SourceFileLoader):
@@ -39,13 +39,20 @@ class _Cache:
 
     is_stale = False
 
+    def __init__(self) -> None:
+        self.loaded: dict[str, CodeType] = {}
+
     def open(self) -> None:
         with open(PATH, "rb") as file:
-            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._map = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         self._start = LENGTH_BYTES + int.from_bytes(self._map[:LENGTH_BYTES])
-        version, size, self._modules, self._values = marshal.loads(self._map[LENGTH_BYTES : self._start])
+        index = marshal.loads(self._map[LENGTH_BYTES : self._start])
+        version, size, self._modules, self._values, self._stages = index
         if version != FORMAT or self._start + size != len(self._map):
             raise ValueError(PATH)
+
+    def load_stage(self, stage: str) -> None:
+        self.loaded = self._load(self._stages[stage])
 
     def find_spec(self, name: str, path: "Sequence[str] | None", target: object = None) -> ModuleSpec | None:
         if name not in self._modules or target is not None:
@@ -55,7 +62,7 @@ class _Cache:
             self.is_stale = True
             return None
         loader = _Loader(name, source)
-        loader.code = self._load(place)
+        loader.code = self.loaded.pop(name) if name in self.loaded else self._load(place)
         spec = ModuleSpec(name, loader, origin=source)
         spec.has_location = True
         spec.cached = PATH
@@ -64,7 +71,7 @@ class _Cache:
         return spec
 
     def compiled(self, source: str, filename: str, mode: str) -> "Any":
-        place = self._values.get((source, filename, mode))
+        place = self._values.get(key_of(source, filename, mode))
         return self._load(place) if place else compile(source, filename, mode)
 
     def pattern(self, pattern: "Any", flags: int = 0) -> "Any":
@@ -95,12 +102,24 @@ def use_code_cache() -> None:
         replace_built_in(sys.modules[name], _cache.compiled)
 
 
+def load_stage(stage: "Literal['preparing', 'guarding']") -> None:
+    """Loads the code for a stage of a run in one piece, which is quicker, since the modules then share their names."""
+    if _cache in sys.meta_path:
+        _cache.load_stage(stage)
+
+
 def renew_code_cache() -> None:
     """Writes the file anew if this process found it missing or stale, wherever Python would write bytecode."""
     if _cache.is_stale and not sys.dont_write_bytecode and os.access(os.path.dirname(PATH), os.W_OK):
         from guardfs.compat.code_cache_builder import build_in_new_process
 
         build_in_new_process()
+
+
+def key_of(source: str, filename: str, mode: str) -> tuple[str, str, str]:
+    """attrs salts each `__hash__` with a number that differs between processes. Any such number will do."""
+    before, salted, after = source.partition("hash((\n")
+    return before + salted + after.lstrip(" -0123456789"), filename, mode
 
 
 def stamp_of(source: str) -> tuple[int, int] | None:

@@ -1,9 +1,11 @@
 """Imports Trio and pyfuse3 without the parts that a guard's start never uses, which are a third of their cost.
 
 Both load everything at once: Trio its TLS, paths and processes, and pyfuse3 all of `importlib.metadata` for its own
-version. While they load, a placeholder stands for each of those modules. The real one is imported at its first use.
+version. SQLite's module, which a guard loads next, needs only the compiled part of `datetime`.
+While they load, a placeholder stands for each of those modules. The real one is imported at its first use.
 """
 
+import _datetime  # type: ignore[import-not-found]
 import os
 import sys
 from collections.abc import Iterator
@@ -21,6 +23,9 @@ _DEFERRED_OF_TRIO = (
     "subprocess",
     "highlevel_ssl_helpers",
     "highlevel_open_tcp_listeners",
+    "highlevel_open_tcp_stream",
+    "highlevel_open_unix_stream",
+    "highlevel_serve_listeners",
 )
 _DEFERRED = ("idna", *(f"trio._{name}" for name in _DEFERRED_OF_TRIO))
 
@@ -41,6 +46,7 @@ def import_trio_and_pyfuse3() -> None:
     known: dict[str, dict[str, Any]] = {name: {} for name in _DEFERRED}
     known["pickle"] = {"PicklingError": import_module("_pickle").PicklingError}
     known["ctypes.util"] = {"find_library": lambda _: "libc.so.6"}  # the real one starts ldconfig to find pthread
+    known["datetime"] = {name: getattr(_datetime, name) for name in ("date", "time", "datetime")}
     if version := _installed_version("pyfuse3"):
         known["importlib.metadata"] = {"version": lambda _: version}
     with ExitStack() as placeholders:
@@ -48,6 +54,7 @@ def import_trio_and_pyfuse3() -> None:
             placeholders.enter_context(_standing_in(name, known[name]))
         import_module("trio")
         import_module("pyfuse3")
+        import_module("sqlite3")
     for name in ("trio", "trio.lowlevel"):
         _load_late(vars(sys.modules[name]))
 

@@ -3,11 +3,11 @@
 import os
 import re
 import stat
+from collections.abc import Sequence
 
 from guardfs.base import own_mount
 from guardfs.base.long_paths import status
 from guardfs.base.paths import child
-from guardfs.commands.targets import sources_and_destination
 from guardfs.core.process.tree import Actor
 
 # They create final names with O_EXCL, and some then remove the original.
@@ -19,6 +19,12 @@ _GIT_LOOKS = re.compile(r"(\0-[Cc]\0[^\0]*|\0--[^\0]*)*\0(status|diff|describe)(
 def _argv(actor: Actor, program: str) -> tuple[str, ...]:
     process = actor.process
     return process.argv if process and os.path.basename(process.argv[0]) == program else ()
+
+
+def _operands(program: str, argv: Sequence[str]) -> tuple[Sequence[str], str | None]:
+    from guardfs.commands.targets import sources_and_destination
+
+    return sources_and_destination(program, argv[1:])[1:]
 
 
 def makes_temp_files(actor: Actor) -> bool:
@@ -39,7 +45,7 @@ def moved_away(actor: Actor) -> tuple[str, ...]:
     argv = _argv(actor, "mv")
     if not argv or actor.process is None or not actor.processes.knows_programs:
         return ()
-    sources = sources_and_destination("mv", argv[1:])[1]
+    sources = _operands("mv", argv)[0]
     return tuple(os.path.normpath(os.path.join(actor.process.cwd, source)) for source in sources)
 
 
@@ -52,7 +58,7 @@ def replacement_for(actor: Actor, path: str) -> str | None:
     program = next((name for name in ("mv", "install") if _argv(actor, name)), None)
     if program is None or actor.process is None or not actor.processes.knows_programs:
         return None
-    _, sources, destination = sources_and_destination(program, actor.process.argv[1:])
+    sources, destination = _operands(program, actor.process.argv)
     folder = os.path.join(actor.process.cwd, destination or "")
     for source in sources if destination else ():
         spellings = (folder, os.path.join(folder, os.path.basename(source)))

@@ -2,7 +2,6 @@
 
 from itertools import islice
 
-from guardfs.base.diffs import hunks
 from guardfs.base.files import read_regular_file
 from guardfs.base.language import tr
 from guardfs.base.masking import mask_versions
@@ -14,6 +13,8 @@ MAX_DIFF_LINES = 200
 
 def diff_between(old_path: str, new_path: str) -> str:
     """A unified diff of bounded size, or nothing for content that is binary, huge or unreadable."""
+    from guardfs.base.diffs import hunks
+
     old, new = _content(old_path), _content(new_path)
     if old is None or new is None:
         return ""

@@ -121,8 +121,13 @@ def step(states: Iterable[State[Value]], name: str) -> set[State[Value]]:
 
 
 def _fits(name: str, pattern: str) -> bool:
-    # fnmatch compiles a pattern at its first use. The plain start rules out most names before that.
-    return name.startswith(plain_start(pattern)) and fnmatchcase(name, pattern)
+    # fnmatch compiles a pattern at its first use. The plain ends rule out most names before that.
+    return name.startswith(plain_start(pattern)) and name.endswith(_plain_end(pattern)) and fnmatchcase(name, pattern)
+
+
+@cache
+def _plain_end(pattern: str) -> str:
+    return pattern.rpartition("*")[2].rpartition("?")[2].rpartition("]")[2]
 
 
 @cache
