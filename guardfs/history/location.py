@@ -26,6 +26,15 @@ def has_store(workspace: str) -> bool:
         return bool(_known_id(store, workspace)) or os.path.exists(f"{version_1_folder(workspace)}/store.sqlite")
 
 
+def id_in_place(workspace: str) -> int:
+    """The id of a history that is known to be this folder's, and needs no moving or migrating. Otherwise zero."""
+    if os.path.exists(version_1_folder(workspace)):
+        return 0
+    query = "SELECT id FROM workspaces WHERE path = ? AND identity IS ? ORDER BY active DESC"
+    with closing(Store()) as store:
+        return store.number(query, os.fsencode(workspace), _identity(workspace))
+
+
 def workspace_id(store: Store, workspace: str) -> int:
     """Makes a new workspace known. Its id is random, so it means nothing in a store that replaces a damaged one."""
     if number := _known_id(store, workspace):

@@ -34,7 +34,6 @@ class _Workspace:
         self._path, self._folder = path, os.open(path, os.O_PATH)
         self.is_local = filesystem_of(self._folder, os.getpid()) in LOCAL_FILESYSTEMS
         self._dirty = DirtyNames()
-        self._dirty.start()
 
     def take(self, session: str, command: str) -> bool:
         """False if the folder or the run is no longer the same. The first call scans everything."""

@@ -18,6 +18,8 @@ _CALL_FIELDS = ("tool", "cwd", "command", "writes", "deletes", "reads")
 
 @dataclass
 class _Asked:
+    """A call that one hook has asked about, and whose ruling its twin shares."""
+
     supplied: bool
     ended: trio.Event = field(default_factory=trio.Event)
     reply: Message | None = None

@@ -16,13 +16,14 @@ while read -r line; do eval "$line"; done
 [ -z "$MOUNTED" ] || "$FUSERMOUNT" -u -z -q -- "$MOUNTED"
 [ -z "$MODES" ] || [ "$(stty -g <"$TERMINAL")" != "$RAW" ] || stty "$MODES" <"$TERMINAL"
 [ -z "$RESET" ] || printf %s "$RESET" >"$TERMINAL"
+{ rm -rf -- "$SCRATCH" || { sleep 1; chmod -R u+rwX -- "$SCRATCH"; rm -rf -- "$SCRATCH"; }; } &
 rm -f -- "$CONTROL" "$FOLDER/ask.sock" "$FOLDER"/.???????? "$ALSO"
 for attempt in 1 2 3 4 5; do  # a fusermount3 that the guard had just started can still be mounting
     rmdir -- "$FOLDER/mnt" "$FOLDER/empty" "$FOLDER"
     [ -e "$FOLDER" ] || break
     sleep 0.2; "$FUSERMOUNT" -u -z -q -- "$FOLDER/mnt"
 done
-rm -rf -- "$SCRATCH" || { sleep 1; chmod -R u+rwX -- "$SCRATCH"; rm -rf -- "$SCRATCH"; }
+wait
 """
 _SYSTEM_PATH = "/usr/bin:/bin:/run/current-system/sw/bin"
 _ABANDONED_SECONDS = 10

@@ -146,7 +146,7 @@ class Guard(ABC):
         """Starts to follow the watched files, and imports what the first question needs."""
         await trio.sleep(_WARM_UP_SECONDS)
         self.records.follow_changes()
-        for module in ("psutil", "difflib", "guardfs.history.changes.recorder"):
+        for module in ("psutil", "difflib", "guardfs.base.diffs", "guardfs.history.changes.recorder"):
             await trio.to_thread.run_sync(import_module, module, abandon_on_cancel=True)
 
     def report_fault(self, text: str) -> None:

@@ -28,7 +28,7 @@ _PRUNE_EVERY = 20_000  # rows
 
 
 class Records(ChangeObserver):
-    """Records while its block runs. Entering is quick: the first row, the first survey and pruning use threads."""
+    """Records while its block runs."""
 
     def __init__(self, guard: "Guard") -> None:
         self._guard = guard
@@ -59,16 +59,24 @@ class Records(ChangeObserver):
         self._provenance.enter_context(
             tracking_provenance(self._guard.policy, self._guard.broker, self._guard.report_fault)
         )
-        self._token.run_sync_soon(self._start_threads)  # by then the overlay is served, for which bubblewrap waits
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._closing = True
-        self._start_threads()
+        self.start()
         with trio.CancelScope(shield=True), self._provenance:
             if self._undo_recorder is not None:
                 await self._undo_recorder.close()
-            await trio.to_thread.run_sync(self._finish)
+            async with trio.open_nursery() as nursery:  # both mostly wait for the disk
+                nursery.start_soon(trio.to_thread.run_sync, self._provenance.pop_all().close)
+                await trio.to_thread.run_sync(self._finish)
+
+    def start(self) -> None:
+        """Begins the watcher's first look, the log's first row and pruning, in threads."""
+        if not self._has_threads:
+            self._has_threads = True
+            self._watcher.start()
+            self._pruner.start()
 
     def follow_changes(self) -> None:
         self._watcher.follow()
@@ -137,12 +145,6 @@ class Records(ChangeObserver):
                 guard.session, guard.policy, guard.nursery, guard.broker.updated, guard.recorders
             )
         return self._undo_recorder
-
-    def _start_threads(self) -> None:
-        if not self._has_threads:
-            self._has_threads = True
-            self._watcher.start()
-            self._pruner.start()
 
     def _start_log_and_prune(self) -> None:
         try:

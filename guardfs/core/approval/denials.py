@@ -17,6 +17,8 @@ DENIALS_PER_FOLDER = 3
 
 @dataclass
 class _Denial:
+    """A refusal that is remembered for a while."""
+
     answer: Answer
     count: int
     quiet_seconds: float

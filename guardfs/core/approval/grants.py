@@ -88,6 +88,8 @@ _COVERED = {
 
 @dataclass(eq=False)
 class Grant:
+    """What one answer has approved, for whom and for how long."""
+
     id: str
     type: GrantType
     kind: Kind

@@ -65,6 +65,8 @@ class Approver(Protocol):
 
 @dataclass
 class Outbound:
+    """Serves the connections that leave the sandbox."""
+
     policy: HostPolicy
     names: Names
     approver: Approver

@@ -9,6 +9,8 @@ from guardfs.base.wire import Message
 
 @dataclass(eq=False)
 class Flow:
+    """The traffic between one program and one host."""
+
     destination: Destination
     command: str
     connections: int = 0

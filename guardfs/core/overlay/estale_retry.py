@@ -34,6 +34,8 @@ _BY_PATH = (
 
 @dataclass(eq=False)
 class Bounce:
+    """A call that was sent back, so that it can wait without the folder's lock."""
+
     folders: tuple[int, ...]
     answer: Answer | None = None
     answered: trio.Event = field(default_factory=trio.Event)

@@ -25,6 +25,8 @@ class Handle:
 
 @dataclass(eq=False, slots=True)
 class OpenFile(Handle):
+    """A file that the sandbox has open."""
+
     flags: int
     authorizations: list[Authorization] = field(default_factory=list)  # they end when the file is closed
     judged_whole: bool = False  # a write passes only if it is the whole file, with harmless content
@@ -79,4 +81,6 @@ class OpenFile(Handle):
 
 @dataclass(eq=False, slots=True)
 class OpenFolder(Handle):
+    """A folder that the sandbox is listing."""
+
     names: list[Any] = field(default_factory=list)  # fixed at the start of a listing, so that offsets stay valid

@@ -23,6 +23,8 @@ MAX_STAGED = 256
 
 @dataclass
 class Staged:
+    """A temp file that the host does not have yet."""
+
     command: str  # of the process that made it
     unsaved: RescueCopy | None  # None if its place takes no writes or its rename was refused: nobody is asked again
     since: float

@@ -10,6 +10,7 @@ from guardfs.base.files import read_regular_file
 from guardfs.base.paths import is_within, segments
 from guardfs.base.storage import replace_file
 from guardfs.base.terms import NetworkMode
+from guardfs.core.policy.anchoring import Resolver
 from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
 
 ISOLATION = (
@@ -42,9 +43,18 @@ def layer_arguments(path: str, upper: str) -> tuple[str, ...]:
 
 def sandbox_arguments(plan: MountPlan, sources: Sources, network: NetworkMode) -> list[str]:
     words = [] if network is NetworkMode.OPEN else ["--unshare-net"]
-    words += [word for mount in plan.mounts for word in _arguments(mount, sources)]
-    # Last, because the plan may put symlinks in a hidden folder.
-    return words + [word for mount in plan.mounts if mount.kind is Kind.HIDDEN for word in ("--remount-ro", mount.path)]
+    mounts = plan.mounts
+    words += [word for mount in mounts if not _made_link(plan, mount) for word in _arguments(mount, sources)]
+    # Last, because the plan may put other mounts in a hidden folder.
+    empty = [mount.path for mount in mounts if mount.kind is Kind.HIDDEN and not mount.source]
+    return words + [word for path in empty for word in ("--remount-ro", path)]
+
+
+def _made_link(plan: MountPlan, mount: Mount) -> str | None:
+    """Where a symlink lies in the source of its hidden folder. bubblewrap would cross the overlay to make each."""
+    if mount.kind is Kind.SYMLINK and (above := plan.mount_above(mount)).kind is Kind.HIDDEN and above.source:
+        return above.source + mount.path.removeprefix(above.path)
+    return None
 
 
 def _arguments(mount: Mount, sources: Sources) -> tuple[str, ...]:
@@ -67,7 +77,7 @@ def _arguments(mount: Mount, sources: Sources) -> tuple[str, ...]:
         case Kind.MEMORY:
             return "--perms", "0700", "--tmpfs", path
         case Kind.HIDDEN:
-            return "--tmpfs", path
+            return ("--ro-bind", source, path) if mount.source else ("--tmpfs", path)
         case Kind.MASKED:
             return "--ro-bind", "/dev/null", path
         case Kind.EXPOSED:
@@ -86,17 +96,18 @@ def hide_cache(plan: MountPlan, sources: Sources) -> None:
     The mount table names those sources. A nested sandbox, such as Codex's, takes one for a second way to the same
     files, and fails if it cannot mask a path there. A bind would bypass its masks, and a symlink does not.
     """
-    plan.add(Kind.HIDDEN, cache := os.path.realpath(places.cache_dir()))
+    plan.add(Kind.HIDDEN, cache := os.path.realpath(places.cache_dir()), os.path.join(sources.scratch, "links"))
+    resolve = Resolver().resolve
     for mount in plan.mounts:
         if mount.kind not in (Kind.PRIVATE, Kind.SCRATCH):
             continue
-        if is_within(source := os.path.realpath(sources.backing(mount)), cache):
+        if is_within(source := resolve(sources.backing(mount)), cache):
             # Relative, because bubblewrap follows it before it has changed its root.
             plan.add(Kind.SYMLINK, source, os.path.relpath(mount.path, os.path.dirname(source)))
 
 
 def prepare_sources(plan: MountPlan, sources: Sources) -> None:
-    """Creates the host's folders that the private, scratch and copied mounts come from, and the covered files."""
+    """Creates the host's folders that the mounts come from, and the covered files."""
     for cover in plan.covers:
         if not os.path.lexists(cover):  # a bind needs a file, and an empty one would not be JSON
             with suppress(FileExistsError), open(cover, "x", opener=partial(os.open, mode=0o600)) as file:
@@ -109,6 +120,11 @@ def prepare_sources(plan: MountPlan, sources: Sources) -> None:
             os.chmod(sources.backing(mount), 0o1777)
         elif mount.kind is Kind.COPIED:
             _copy_files(mount.path, places.make_private(sources.backing(mount)))
+        elif mount.kind is Kind.HIDDEN and mount.source:
+            os.mkdir(mount.source)
+        elif link := _made_link(plan, mount):
+            os.makedirs(os.path.dirname(link), exist_ok=True)
+            os.symlink(mount.source or "", link)
         if (above := plan.mount_above(mount)).kind is Kind.PRIVATE:
             _remove_symlinks(sources.backing(above), mount.path.removeprefix(above.path))
 

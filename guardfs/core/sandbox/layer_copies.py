@@ -45,7 +45,7 @@ class LayerCopies:
 
     def refresh(self) -> None:
         with self._lock:
-            for path in self._files.take():
+            for path in self._files.take(self._tokens.holds_tokens):
                 if os.path.islink(path):
                     self._tokens.paths.note_link(path)
                 elif (view := self._plan.layer_at(path)) and view.copies and os.path.isfile(path):

@@ -23,7 +23,7 @@ class Kind(StrEnum):
     PRIVATE = "private"  # a lasting folder of guardfs's own in its place
     SCRATCH = "scratch"  # an empty folder on disk, for this run
     MEMORY = "memory"  # an empty folder in memory
-    HIDDEN = "hidden"  # an empty folder that takes no writes
+    HIDDEN = "hidden"  # a folder that takes no writes, and holds at most symlinks
     MASKED = "masked"  # /dev/null in place of a socket or a secret
     COPIED = "copied"  # a read-only copy that the user owns
     EXPOSED = "exposed"

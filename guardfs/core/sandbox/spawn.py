@@ -21,6 +21,7 @@ _MAX_RETRIES = 3
 class Spawned(NamedTuple):
     process: "subprocess.Popen[bytes]"  # its stderr is a pipe, and holds only bubblewrap's and the launcher's words
     channel: socket.socket
+    built: socket.socket  # readable once bubblewrap has made its mounts, or has failed
     job_file: int
     streams: list[tuple[int | None, str | None]]  # as the launcher finds them
     bwrap: str
@@ -33,26 +34,28 @@ def spawn(bwrap: str, arguments: list[str], inheritance: Inheritance) -> Spawned
     """Starts the sandbox. Call this on the main thread: the sandbox dies with the thread that started it."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)  # the kernel then names each sender in our own pids
+    built, block = socket.socketpair()
+    built.send(b".")  # bubblewrap reads this after its mounts, and then closes its end
     job_file = memfd_create("guardfs-job")
     copies = [None if stream.is_terminal else os.dup(stream.number) for stream in inheritance.streams]
     libraries = os.environ.get("LD_LIBRARY_PATH")
-    argv = [bwrap, *ISOLATION, *arguments, "--chdir", "/"]
+    argv = [bwrap, *ISOLATION, *arguments, "--chdir", "/", "--block-fd", str(block.fileno())]
     argv += ["--setenv", "LD_LIBRARY_PATH", libraries] if libraries else []
     argv += ["--", os.path.realpath(sys.executable), "-I", "-S", "-B", _LAUNCHER, str(theirs.fileno()), str(job_file)]
     if os.environ.get("GUARDFS_DEBUG"):
         print(shlex.join(argv), file=sys.stderr)
     given = [copy for copy in copies if copy is not None]
-    with theirs:
+    with theirs, block:
         process = start_program(
             argv,
             stderr=subprocess.PIPE,
-            pass_fds=(theirs.fileno(), job_file, *given, *inheritance.pipes),
+            pass_fds=(theirs.fileno(), block.fileno(), job_file, *given, *inheritance.pipes),
             start_new_session=True,
         )
     for descriptor in given:
         os.close(descriptor)
     streams = [(copy, stream.inside_path) for copy, stream in zip(copies, inheritance.streams, strict=True)]
-    return Spawned(process, ours, job_file, streams, bwrap, arguments, inheritance)
+    return Spawned(process, ours, built, job_file, streams, bwrap, arguments, inheritance)
 
 
 def respawn(failed: Spawned, complaint: str) -> Spawned | None:
@@ -67,5 +70,6 @@ def respawn(failed: Spawned, complaint: str) -> Spawned | None:
     else:
         return None
     failed.channel.close()
+    failed.built.close()
     os.close(failed.job_file)
     return spawn(failed.bwrap, words, failed.inheritance)._replace(retries=retries)

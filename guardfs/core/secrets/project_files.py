@@ -50,35 +50,41 @@ def walk(root: str, visit: Callable[[str, bool], None] = lambda folder, holds_on
 class ProjectFiles:
     """For one thread at a time, apart from `wait`. Of the `shallow` folders, only the top is searched."""
 
-    def __init__(self, roots: Sequence[str], shallow: Sequence[str], holds_tokens: Callable[[str], bool]) -> None:
+    def __init__(self, roots: Sequence[str], shallow: Sequence[str]) -> None:
         self.roots = list(roots)
-        self._shallow, self._holds_tokens = shallow, holds_tokens
+        self._shallow = shallow
         self._searched: set[str] = set()
         self._folders: dict[int, str] = {}  # by watch
         self._polled: set[str] = set()
         self._others: set[str] = set()
+        self._found: set[str] = set()  # by `search`, for the next `take`
         self._unreported: set[str] = set()
         self._open: set[str] = set()  # a writer that keeps its file open, as vim does its swap file, raises no event
         self._inotify = -1
         with suppress(OSError):
             self._inotify = kernel.inotify_on([], 0)
 
-    def take(self) -> set[str]:
+    def search(self) -> None:
+        """Searches and watches the folders that are new to it. It reads no event."""
+        for root in [root for root in (*self.roots, *self._shallow) if root not in self._searched]:
+            self._searched.add(root)
+            self.watch(root)
+            self._found.update(walk(root, self.watch) if root in self.roots else files_in(root))
+
+    def take(self, holds_tokens: Callable[[str], bool]) -> set[str]:
         """The real paths of those files that are new or may have changed since the last call."""
         paths = set(self._open)
         while self._inotify >= 0 and (events := list(kernel.inotify_events(self._inotify))):
             for watch, mask, name in events:
                 paths.update(self._heard(watch, mask, os.fsdecode(name)))
-        for root in [root for root in (*self.roots, *self._shallow) if root not in self._searched]:
-            self._searched.add(root)
-            self.watch(root)
-            paths.update(walk(root, self.watch) if root in self.roots else files_in(root))
+        self.search()
+        paths, self._found = paths | self._found, set()
         for folder in self._polled:
             paths.update(files_in(folder))
         for link in list(filter(os.path.islink, paths)):
             self.include(os.path.realpath(link))
         for path in paths - self._others:
-            if path.endswith("/.git/config") and self._holds_tokens(path):  # a git folder is too busy to watch for less
+            if path.endswith("/.git/config") and holds_tokens(path):  # a git folder is too busy to watch for less
                 self.include(path)
         paths, self._unreported = paths | self._unreported, set()
         self._open = set(filter(is_open_for_writing, paths))
@@ -86,7 +92,7 @@ class ProjectFiles:
 
     def is_quiet(self) -> bool:
         """Whether `take` would surely find nothing."""
-        has_work = self._polled or self._open or self._unreported
+        has_work = self._polled or self._open or self._found or self._unreported
         if self._inotify < 0 or has_work or not self._searched.issuperset(self.roots):
             return False
         return not kernel.is_readable(self._inotify)

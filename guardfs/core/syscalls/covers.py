@@ -35,6 +35,8 @@ _MOVES = (Action.REMOVE, Action.RENAME)
 
 @dataclass(eq=False)
 class _Cover:
+    """A copy with stand-ins, mounted over a real file."""
+
     fd: int  # of the real file, open to read
     copy: str
     is_exposed: bool  # the sandbox may still have the real file open, from before it was covered
@@ -74,7 +76,7 @@ class Covers:
         with self._lock:
             self.is_busy, self._stamps = False, None
             for _ in range(_MAX_ROUNDS):
-                self._waiting |= self._files.take()
+                self._waiting |= self._files.take(self.tokens.holds_tokens)
                 self._follow_moves()
                 if not self._waiting or (self.init_pid is None and not self._has_ended) or self._cover_waiting():
                     break

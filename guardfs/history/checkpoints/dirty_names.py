@@ -2,14 +2,12 @@
 
 import select
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from guardfs.base.notifier import Notifier
 
-_SHORT_SCAN_SECONDS = 0.005  # closing an inotify instance takes the kernel longer than such a scan
 _MAX_NAMES = 50_000
 
 
@@ -18,37 +16,15 @@ class DirtyNames:
 
     def __init__(self) -> None:
         self.names: defaultdict[str, set[str]] = defaultdict(set)  # by folder
-        self._notifier: Notifier | None = None
         self._is_complete = False
-        self._has_given_up = False
-        self._unwatched: set[str] = set()
-        self._scan_began = 0.0
+        self._notifier: Notifier | None = None
+        with suppress(OSError):
+            self._notifier = Notifier()
 
     def watch(self, folder: str, descriptor: int) -> None:
         """For a scanner to call, before it lists a folder."""
         if self._notifier is not None:
             self._notifier.watch(folder, descriptor)
-        elif not self._has_given_up:
-            self._unwatched.add(folder)
-
-    def start(self) -> None:
-        """Watches the folders that were scanned so far. What has changed since, only a further scan can tell."""
-        if self._notifier is None and not self._has_given_up:
-            self._has_given_up, self._is_complete = True, False
-            with suppress(OSError):
-                self._notifier = Notifier()
-                for folder in self._unwatched:
-                    self._notifier.watch(folder)
-            self._unwatched.clear()
-
-    def first_scan(self) -> None:
-        self._scan_began = time.monotonic()
-
-    def first_scan_done(self) -> None:
-        """The sandbox has not started yet, so watches that begin now miss nothing of the agent's."""
-        if time.monotonic() - self._scan_began > _SHORT_SCAN_SECONDS:
-            self.start()
-            self._is_complete = True
 
     def wait(self, stop: int) -> bool:
         """Blocks until something has changed, or `stop` is readable. False for the latter, and without inotify."""
@@ -103,5 +79,6 @@ class DirtyNames:
         self._is_complete = False
 
     def close(self) -> None:
+        """Does not wait, because the kernel is slow to close an inotify instance."""
         if self._notifier is not None:
             threading.Thread(target=self._notifier.close, daemon=True).start()

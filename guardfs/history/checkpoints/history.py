@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from typing import Self
+from typing import NamedTuple, Self
 
 from guardfs.base.errors import StorageError, UsageError
 from guardfs.base.language import tr
@@ -16,7 +16,6 @@ from guardfs.base.paths import is_within, is_within_any, lineage
 from guardfs.base.text import printable
 from guardfs.git.layout import Repository
 from guardfs.history import disk_room
-from guardfs.history.checkpoints.copier import Copier
 from guardfs.history.checkpoints.edits import Edit, Edits, net_changes
 from guardfs.history.checkpoints.entries import Entries, FolderUpdate
 from guardfs.history.checkpoints.journal import Journal, all_claims, attributed, remove_abandoned
@@ -32,7 +31,7 @@ from guardfs.history.checkpoints.model import (
     Progress,
     State,
 )
-from guardfs.history.checkpoints.scanner import Scanner, Touched, Watch
+from guardfs.history.checkpoints.scanner import Scanner, TooManyFilesError, Touched, Watch
 from guardfs.history.checkpoints.timeline import Timeline
 from guardfs.history.contents import Contents
 from guardfs.history.location import (
@@ -44,6 +43,13 @@ from guardfs.history.location import (
     workspace_id,
 )
 from guardfs.history.store import Store
+
+
+class EarlyScan(NamedTuple):
+    """A whole scan that was made with no lock. It holds while the store still has the same `basis`."""
+
+    basis: object
+    result: list[FolderUpdate] | TooManyFilesError
 
 
 class History:
@@ -187,6 +193,7 @@ class History:
         limits: Limits | None = None,
         progress: Progress | None = None,
         is_heard: bool = False,
+        early: EarlyScan | None = None,
     ) -> Checkpoint:
         """Takes a run's first checkpoint. `repository` must have been verified: a rewind writes there."""
         with self.locked():
@@ -195,10 +202,12 @@ class History:
             if (limits := limits or Limits()) != self.limits or lacked_room:
                 self.timeline.set_fact("limits", limits)
                 self.entries.forget_stamps()  # what was too big may fit now
-            previous = self.timeline.newest()
-            git_dirs: tuple[str, ...] = (repository.git_dir, repository.common_dir) if repository else ()
-            git_dirs = git_dirs or (previous.git_dirs if previous else ())
-            state = self.scan(git_dirs=git_dirs, progress=progress, max_files=limits.max_files)
+                early = None
+            git_dirs = self._git_dirs(repository)
+            if early and early.basis == self._basis(git_dirs):
+                state = self._store_early(early, progress)
+            else:
+                state = self.scan(git_dirs=git_dirs, progress=progress, max_files=limits.max_files)
             start = self.add(session, "start", None, state, git_dirs)
             self.timeline.begin_run(session, command, start, is_heard)
             note_identity(self.store, self.timeline.id, self.workspace)
@@ -207,6 +216,31 @@ class History:
             self.journal = Journal(self.timeline.id, session) if is_heard else None
             self.growths = [0, 0]
             return start
+
+    def scan_early(self, repository: Repository | None, limits: Limits) -> EarlyScan:
+        """Does the looking for `begin_run`, and writes nothing."""
+        basis = self._basis(git_dirs := self._git_dirs(repository))
+        scanner = Scanner(self.entries, self.roots(git_dirs), limits.max_files, self._watch)
+        try:
+            scanner.scan_all()
+        except TooManyFilesError as error:
+            return EarlyScan(basis, error)
+        return EarlyScan(basis, scanner.updates)
+
+    def _basis(self, git_dirs: Sequence[str]) -> object:
+        return self.timeline.id, self.entries.current, self.limits, self.roots(git_dirs)
+
+    def _git_dirs(self, repository: Repository | None) -> tuple[str, ...]:
+        if repository:
+            return repository.git_dir, repository.common_dir
+        return previous.git_dirs if (previous := self.timeline.newest()) else ()
+
+    def _store_early(self, early: EarlyScan, progress: Progress | None) -> State:
+        if isinstance(updates := early.result, TooManyFilesError):
+            raise updates
+        if any(update.unread for update in updates):
+            self._copy(updates, progress, unlock=False, may_evict=True)
+        return self._record(updates, is_whole=True)
 
     def take(self, session: str, command: str | None = None, touched: Touched | None = None) -> Checkpoint:
         """Takes a checkpoint before a command of a run that has begun.
@@ -276,6 +310,8 @@ class History:
 
         A rewind's scan, which unlocks the whole workspace, may not evict, since its target could go.
         """
+        from guardfs.history.checkpoints.copier import Copier
+
         limits, before = self.limits, self.used_bytes()
 
         def copy_within(room: float) -> tuple[int, int]:

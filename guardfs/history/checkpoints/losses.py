@@ -7,7 +7,6 @@ from guardfs.history.checkpoints import reports
 from guardfs.history.checkpoints.edits import net_changes
 from guardfs.history.checkpoints.history import History, covered
 from guardfs.history.checkpoints.model import Change, Checkpoint, Entry, Gap, State, leaves
-from guardfs.history.git_damage import RecordedRepository, breaks_jujutsu, damage_between
 
 MANY_FILES = 10
 
@@ -56,6 +55,8 @@ class Losses:
 def has_damaged_repository(history: History, session: str, before: Checkpoint, state: State) -> bool:
     if before.state.checksum == state.checksum:
         return False
+    from guardfs.history.git_damage import RecordedRepository, breaks_jujutsu, damage_between
+
     deleted = [change.path for change in net_changes(history.edits.of(session, before.number)) if not change.new]
     if breaks_jujutsu(history.workspace, deleted):
         return True

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from guardfs.base.language import tr
-from guardfs.base.paths import is_within
+from guardfs.base.paths import is_within, is_within_any
 from guardfs.base.text import printable
 from guardfs.core.approval.requests import Record
 from guardfs.core.syscalls.file_calls import CallObserver, FileCall
@@ -15,9 +15,19 @@ from guardfs.history.checkpoints.recorder import Recorder
 
 
 class WriteObserver(CallObserver):
-    """Hands each call to the recorders of the workspaces that it touches."""
+    """Hands each call to the recorders of the workspaces that it touches.
 
-    def __init__(self, recorders: Sequence[Recorder], commands: Commands, is_unrecorded: Callable[[str], bool]) -> None:
+    A call in one of the `recorded` folders waits until each recorder has begun.
+    """
+
+    def __init__(
+        self,
+        recorders: Sequence[Recorder],
+        commands: Commands,
+        is_unrecorded: Callable[[str], bool],
+        recorded: Sequence[str] = (),
+    ) -> None:
+        self._recorded = recorded  # empty once they all have
         self._recorders, self._commands = recorders, commands
         self._is_unrecorded = is_unrecorded  # whether a path outside the workspaces is the person's, with no copy kept
         self._lock = threading.Lock()
@@ -30,6 +40,8 @@ class WriteObserver(CallObserver):
             self._accepted.update(each for each in workspaces if record.request.explanation == _no_checkpoints(each))
 
     def hear(self, call: FileCall) -> bool:
+        if self._recorded and self._is_too_early(call):
+            return True
         for recorder in self._recorders if call.target is None else ():
             if recorder.is_git_draft(call.path):
                 return False
@@ -51,6 +63,8 @@ class WriteObserver(CallObserver):
             return False
 
     def keep(self, call: FileCall) -> str | None:
+        for recorder in self._recorders:
+            recorder.wait_until_begun()
         command, recorders = self._commands.of(call.tid), self._recorders_of(call)
         if path := self._unrecorded_loss(call, command):
             return tr("{path} lies outside the workspace, so no checkpoint holds it.", path=printable(path))
@@ -61,6 +75,11 @@ class WriteObserver(CallObserver):
             for recorder in recorders:
                 recorder.claim(call, command, is_asked=reason is not None)
         return reason
+
+    def _is_too_early(self, call: FileCall) -> bool:
+        if all(each.has_begun.is_set() for each in self._recorders):
+            self._recorded = ()
+        return any(is_within_any(path, self._recorded) for path in (call.path, call.target) if path)
 
     def _recorders_of(self, call: FileCall) -> list[Recorder]:
         return [

@@ -6,8 +6,9 @@ import select
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from guardfs.base.errors import GuardfsError
 from guardfs.base.language import tr
@@ -21,15 +22,17 @@ from guardfs.history.checkpoints.commands import Commands
 from guardfs.history.checkpoints.dirty_names import DirtyNames
 from guardfs.history.checkpoints.edits import Command
 from guardfs.history.checkpoints.git_data import GitData
-from guardfs.history.checkpoints.history import History
+from guardfs.history.checkpoints.history import EarlyScan, History
 from guardfs.history.checkpoints.journal import HEARTBEAT_SECONDS, Claim
 from guardfs.history.checkpoints.losses import Losses, deleted_work
 from guardfs.history.checkpoints.model import MEGABYTE, Change, Checkpoint, Entry, Gap, Limits, Progress, State, leaves
-from guardfs.history.checkpoints.remedies import Remedy, remedy_for
 from guardfs.history.checkpoints.scanner import TooManyFilesError, by_folder
 from guardfs.history.checkpoints.writes import Writes, destroys
 from guardfs.history.eviction import for_a_moment, thin
 from guardfs.history.store import GoOn, SetAsideError, setting_aside_if_damaged
+
+if TYPE_CHECKING:
+    from guardfs.history.checkpoints.remedies import Remedy
 
 _SHARING_SECONDS = 0.5  # commands closer together than this may share a checkpoint
 _REST_FACTOR = 50  # and they do so only to keep checkpoints to this fraction of the time
@@ -57,6 +60,7 @@ class Recorder:
         open_files: Callable[[], set[str]] | None = None,
         commands: Commands | None = None,
         is_overwritten: Callable[[str], bool] = lambda path: False,
+        dirty: DirtyNames | None = None,
     ) -> None:
         self.workspace = workspace
         self.start: Checkpoint | None = None
@@ -72,7 +76,7 @@ class Recorder:
         self._has_claims, self._is_ending = threading.Event(), threading.Event()
         self._follower = threading.Thread(target=self._follow_writes, name="writes", daemon=True)
         self._has_lost_files = self._has_seen_deletion = self._is_follower_idle = False
-        self._dirty = DirtyNames()
+        self._dirty = dirty or DirtyNames()
         self._history: History  # once the run has a start
         self._losses: Losses
         self._lock = threading.RLock()
@@ -83,19 +87,30 @@ class Recorder:
         self._is_sound = True  # false from a failure until the next checkpoint
         self._was_clean = False  # when `is_due` last looked
         self._has_unsaved_scan = False  # a scan has seen changes that no checkpoint holds
+        self.has_begun = threading.Event()  # also after a failure
+        self.is_awaited = False  # whether something has had to wait for that
         self._stopping = os.eventfd(0, os.EFD_CLOEXEC)
         self._monitor = threading.Thread(target=self._watch_for_losses, name="checkpoints", daemon=True)
 
-    def begin(self, command: str, repository: Repository | None, limits: Limits, progress: Progress) -> None:
+    def begin(
+        self,
+        command: str,
+        repository: Repository | None,
+        limits: Limits,
+        progress: Progress,
+        early: EarlyScan | None = None,
+    ) -> None:
+        """`early` must have been watched by this recorder's `dirty`. It counts only if nothing has changed since."""
+
         def begin() -> None:
             self._history = History(self.workspace, self._dirty.watch)
             self._losses = Losses(self._history, self._session, self._alert)
             self.notices |= dict.fromkeys(filter(None, [self._history.warning]))
-            self._dirty.first_scan()
+            scan = early if self._dirty.take() == {} else None
             earlier = self._history.timeline.newest()
             is_heard = self._open_files is not None
             self.start = self._last = self._history.begin_run(
-                self._session, command, repository, limits, progress, is_heard
+                self._session, command, repository, limits, progress, is_heard, scan
             )
             self._roots = self._history.roots(self.start.git_dirs)
             self._prefixes = tuple(f"{root.rstrip('/')}/" for root in self._roots)
@@ -103,10 +118,10 @@ class Recorder:
             if journal := self._history.journal:
                 journal.is_overwritten = self._is_overwritten
                 self._writes = Writes(self.workspace, journal, GitData(self.start.git_dirs))
-            self._dirty.first_scan_done()
             self._name_gaps(earlier, self.start)
 
-        with self._trying():
+        with ExitStack() as finishing, self._trying():
+            finishing.callback(self.has_begun.set)
             try:
                 with setting_aside_if_damaged():
                     begin()
@@ -117,6 +132,12 @@ class Recorder:
             self._monitor.start()
             if self._writes:
                 self._follower.start()
+
+    def wait_until_begun(self) -> None:
+        """An agent may start beside a slow first checkpoint, but its commands and its writes wait for it."""
+        if not self.has_begun.is_set():
+            self.is_awaited = True
+            self.has_begun.wait()
 
     # Writes
 
@@ -236,6 +257,8 @@ class Recorder:
 
     def is_due(self) -> bool:
         """Whether a harmless command must wait for `before_command`. If not, `note_command` will do for it."""
+        if not self.has_begun.is_set():
+            return True
         now = time.monotonic()
         is_in_burst = now - self._command_at < _SHARING_SECONDS and now - self._taken_at < _LONGEST_BURST
         self._was_clean = False
@@ -262,6 +285,7 @@ class Recorder:
             self._command = command
 
     def before_command(self, command: str) -> None:
+        self.wait_until_begun()
         with self._trying():
             if self._last is None:
                 return
@@ -414,8 +438,10 @@ class Recorder:
             return self.latest is not None
         return False
 
-    def remedy(self, command: int | None = None, index: bool = False) -> Remedy | None:
+    def remedy(self, command: int | None = None, index: bool = False) -> "Remedy | None":
         """What takes back the run, or one of its commands. Call it once the run has ended."""
+        from guardfs.history.checkpoints.remedies import remedy_for
+
         if self.start is not None:
             with suppress(GuardfsError), closing(History(self.workspace)) as history:
                 return remedy_for(history, self._session, command, index)
@@ -488,8 +514,6 @@ class Recorder:
         stopping.register(self._stopping, select.POLLIN)
         if stopping.poll(_QUIET_SECONDS * 1000):
             return
-        with self._lock:
-            self._dirty.start()
         while True:
             with self._trying():
                 self._dirty.collect()

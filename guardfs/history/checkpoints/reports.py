@@ -14,9 +14,9 @@ from guardfs.base.wire import Message
 from guardfs.history.checkpoints.edits import Edit
 from guardfs.history.checkpoints.history import History
 from guardfs.history.checkpoints.model import Change, Checkpoint, Counts, Entry, Gap, ancestors, gap_cause, leaves
-from guardfs.history.checkpoints.remedies import Remedy
 
 if TYPE_CHECKING:
+    from guardfs.history.checkpoints.remedies import Remedy
     from guardfs.history.checkpoints.rewind import Plan, Result
 
 _VERBS = ("deleted", "changed", "added")
@@ -97,7 +97,7 @@ def plan_lines(plan: "Plan", workspace: str, is_protected: Callable[[Change], bo
     return lines
 
 
-def remedy_line(remedies: Sequence[tuple[Remedy, str]]) -> str:
+def remedy_line(remedies: Sequence[tuple["Remedy", str]]) -> str:
     """One line for a shell, from each workspace's remedy, with a comment on what they would leave."""
     line = "; ".join(remedy.line for remedy, _ in remedies)
     left = ", ".join(named([*remedy.left], workspace) for remedy, workspace in remedies if remedy.left)

@@ -71,6 +71,7 @@ class MountGuard(Guard):
                 ending.set()
 
         own_mount.mountpoints.append(options.mountpoint)
+        self.records.start()
         footprint.tell_janitor(MOUNTED=options.mountpoint)
         device = _mounted_device(footprint, options)
         async with (

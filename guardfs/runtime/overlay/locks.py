@@ -33,6 +33,8 @@ _GUARDS_LENGTH = 1 << 62  # covers any file, and lets one guard recognise anothe
 
 @dataclass(slots=True)
 class _Holding:
+    """The host's locks that are held for one of the sandbox's files."""
+
     users: set[int] = field(default_factory=set)  # the descriptors of the open handles that rely on the locks
     flock: int | None = None  # the descriptors that own the two locks. Their handles may have been closed
     record: int | None = None

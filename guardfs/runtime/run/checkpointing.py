@@ -1,5 +1,6 @@
 """Wires checkpoints into a run: when they are taken, and what the agent may ask."""
 
+import math
 import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -19,6 +20,7 @@ from guardfs.core.approval.server import Connection
 from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.open_files import open_for_writing
 from guardfs.git.layout import find_repository
+from guardfs.hints.agents import find_agent
 from guardfs.history.checkpoints.commands import Commands
 from guardfs.history.checkpoints.model import Limits
 from guardfs.history.checkpoints.observer import WriteObserver
@@ -26,11 +28,14 @@ from guardfs.history.checkpoints.recorder import Recorder
 from guardfs.history.progress import now_and_then
 from guardfs.runtime.guard import Guard
 from guardfs.runtime.run.overlay_writes import hear_change
+from guardfs.runtime.run.survey import Findings
+
+_LONGEST_HOLD_SECONDS = 1.5
 
 
 @asynccontextmanager
-async def checkpointing(guard: Guard) -> AsyncIterator[None]:
-    """The first checkpoint is complete before the block begins, and the last is taken after it."""
+async def checkpointing(guard: Guard, found: Findings) -> AsyncIterator[None]:
+    """Takes the first checkpoint before the block, and the last after it. An agent may start beside a slow one."""
     token = trio.lowlevel.current_trio_token()
 
     def publish(event: str, text: str) -> None:
@@ -38,6 +43,8 @@ async def checkpointing(guard: Guard) -> AsyncIterator[None]:
             token.run_sync_soon(guard.broker.publish, {"event": event, "text": text})
 
     def show_progress(done: int, total: int) -> None:
+        if is_beside and guard.exit_status is None and not any(each.is_awaited for each in recorders):
+            return  # it would only disturb the agent's screen
         publish("progress", tr("taking the first checkpoint: {done} of {total} files", done=done, total=total))
 
     policy = guard.policy
@@ -45,14 +52,16 @@ async def checkpointing(guard: Guard) -> AsyncIterator[None]:
     open_files = (lambda: open_for_writing(guard.processes.init_pid)) if guard.facts.exec_gate else None
 
     def new_recorder(workspace: str) -> Recorder:
-        return Recorder(workspace, guard.session, alert, open_files, commands, guard.records.is_overwritten)
+        dirty = found.dirty.get(workspace)
+        return Recorder(workspace, guard.session, alert, open_files, commands, guard.records.is_overwritten, dirty)
 
     recorders = [new_recorder(workspace) for workspace in policy.workspaces]
     limits = Limits.from_table(policy.section("checkpoints"))
 
     def begin(recorder: Recorder) -> None:
         repository = find_repository(recorder.workspace, policy.home)
-        recorder.begin(shlex.join(guard.command), repository, limits, now_and_then(show_progress))
+        early = found.scans.pop(recorder.workspace, None)
+        recorder.begin(shlex.join(guard.command), repository, limits, now_and_then(show_progress), early)
 
     def record_workspace(folder: str) -> None:
         if all(each.workspace != folder for each in recorders):
@@ -60,16 +69,28 @@ async def checkpointing(guard: Guard) -> AsyncIterator[None]:
             recorders.append(recorder)
             guard.recorders.append(recorder)
 
+    async def begin_all() -> None:
+        try:
+            for recorder in list(recorders):
+                await trio.to_thread.run_sync(begin, recorder)
+                while recorder.notices and not is_beside:  # or else the summary has them
+                    say(notice := next(iter(recorder.notices)))
+                    del recorder.notices[notice]
+        finally:
+            begun.set()
+
+    begun, is_beside = trio.Event(), False
+    guard.nursery.start_soon(begin_all)
     try:
-        for recorder in recorders:
-            await trio.to_thread.run_sync(begin, recorder)
-            while recorder.notices:
-                say(notice := next(iter(recorder.notices)))
-                del recorder.notices[notice]
+        with trio.move_on_after(_LONGEST_HOLD_SECONDS if _may_start_beside(guard) else math.inf):
+            await begun.wait()
+        if is_beside := not begun.is_set():
+            say(tr("The first checkpoint is still being taken. The agent's commands and edits will wait for it."))
         guard.recorders += recorders
         guard.record_workspace = record_workspace
         if open_files:
-            observer = WriteObserver(recorders, commands, partial(_is_allowed_folder, policy))
+            recorded = (*policy.workspaces, *policy.git_dirs)
+            observer = WriteObserver(recorders, commands, partial(_is_allowed_folder, policy), recorded)
             guard.call_observers.append(observer)
             guard.broker.recorders.append(observer.note_answer)
             guard.before_change = partial(hear_change, guard, observer)
@@ -78,8 +99,14 @@ async def checkpointing(guard: Guard) -> AsyncIterator[None]:
         yield
     finally:
         with trio.CancelScope(shield=True):
+            await begun.wait()
             for recorder in recorders:
                 await trio.to_thread.run_sync(recorder.end)
+
+
+def _may_start_beside(guard: Guard) -> bool:
+    """Only an agent, whose commands the exec gate can tell and hold. Another program could race the listener."""
+    return bool(guard.facts.exec_gate) and not guard.facts.unattended and find_agent(guard.command) is not None
 
 
 def _is_allowed_folder(policy: Policy, path: str) -> bool:

@@ -22,7 +22,6 @@ from guardfs.core.network.swap import Swap
 from guardfs.core.network.traffic import Traffic
 from guardfs.core.overlay.device import unmount
 from guardfs.core.policy.hosts import HostPolicy
-from guardfs.core.policy.verdicts import Policy
 from guardfs.core.process.procfs import identify
 from guardfs.core.sandbox.cover_watch import watch_covers
 from guardfs.core.sandbox.launcher_client import Event, Sandbox
@@ -39,7 +38,7 @@ from guardfs.runtime.run.checkpointing import checkpointing
 from guardfs.runtime.run.exec_gate import gate_commands
 from guardfs.runtime.run.file_gate import gate_files
 from guardfs.runtime.run.limits import Limits
-from guardfs.runtime.run.prepare import PreparedRun, RunOptions, with_advice
+from guardfs.runtime.run.prepare import PreparedRun, with_advice
 from guardfs.runtime.run.sharing import Sharing
 from guardfs.runtime.run.signals import Signals
 from guardfs.runtime.run.token_files import HiddenTokens
@@ -72,9 +71,10 @@ async def run_command(
     # opencode 1 runs no hook after a tool that failed, so there a read is asked about beforehand too.
     serve_ask_socket(guard, prepared.ask_listener, overlay.tokens, asks_before_reads=profile == "opencode")
     last_steps: list[Callable[[], Awaitable[None]]] = [overlay.settle_staged]
+    found = await trio.to_thread.run_sync(prepared.survey.findings, abandon_on_cancel=True)
     async with (
         attached_terminal(guard, sandbox, prepared.spawned.inheritance),
-        checkpointing(guard) if _takes_checkpoints(options, guard.policy) else nullcontext(),
+        checkpointing(guard, found) if found.dirty else nullcontext(),
         _network(prepared, guard, sandbox, last_steps) as hear_socket_call,
     ):
         if unattended:
@@ -98,8 +98,8 @@ async def run_command(
 
                 files.layers = gate_layers(guard, sandbox, plan, overlay, prepared.draft)
             files.worktrees.on_native.append(guard.record_workspace)
-            if hidden:
-                hidden.cover_files(sandbox, files)
+            if hidden and found.token_files:
+                hidden.cover_files(sandbox, files, found.token_files)
             last_steps.append(files.authorizer.settle)
         receive_calls(sandbox, files, gate, hear_socket_call)
         watched = (*guard.policy.workspaces, *plan.covers)
@@ -190,11 +190,6 @@ def _with_remedies(error: SetupError, prepared: PreparedRun) -> SetupError:
         "If this machine refuses network namespaces, `--network open` needs none, and lets every connection through."
     )
     return SetupError(f"{advised}\n{remedy}")
-
-
-def _takes_checkpoints(options: RunOptions, policy: Policy) -> bool:
-    is_wanted = options.checkpoints and policy.section("checkpoints").get("enabled") is not False
-    return is_wanted and not options.draft  # a draft leaves the workspace to the person
 
 
 def _note_ready(guard: Guard, event: Event) -> None:

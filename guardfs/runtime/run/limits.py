@@ -48,6 +48,8 @@ _CGROUP_AFTER_SECONDS = 0.5  # a short run does not pay for it
 
 @dataclass
 class _Disk:
+    """A file system whose free space is watched."""
+
     folder: str
     wanted: int  # the free bytes to keep
     floor: int = 0  # lower than that while the disk is already short of room

@@ -17,7 +17,7 @@ from guardfs.base.listening import listen
 from guardfs.base.programs import find_program
 from guardfs.base.terms import NetworkMode, PromptMode
 from guardfs.base.text import say
-from guardfs.compat.code_cache import renew_code_cache
+from guardfs.compat.code_cache import load_stage, renew_code_cache
 from guardfs.compat.quick_imports import import_trio_and_pyfuse3
 from guardfs.core.network.authority import Certificates
 from guardfs.core.overlay.device import mount_device
@@ -40,6 +40,7 @@ from guardfs.runtime.run.agent_command import agent_command, with_flags, with_op
 from guardfs.runtime.run.cache_layers import claim_layers
 from guardfs.runtime.run.secret_variables import hide_secrets
 from guardfs.runtime.run.substitutes import mount_resolver_files, mount_substitutes
+from guardfs.runtime.run.survey import Survey
 from guardfs.runtime.run.trust import mount_trust
 from guardfs.runtime.run.variables import policy_variables, scratch_variables
 
@@ -88,6 +89,7 @@ class PreparedRun(NamedTuple):
     vault: Vault
     draft: "DraftRun | None"
     certificates: Certificates | None  # with `--network ask`
+    survey: Survey
 
 
 @contextmanager
@@ -158,6 +160,9 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
             job = job_for(argv, variables | hook.environment | scratch_variables(policy), policy, plan, inheritance)
             hide_secrets(job, vault, policy, profile, options.passed_secrets)
             reference = os.open(footprint.mountpoint, os.O_PATH)
+            survey = Survey(policy, vault.is_active and options.exec_gate, _takes_checkpoints(options, policy))
+            cleanup.callback(survey.stop)
+            load_stage("guarding")
             import_trio_and_pyfuse3()
             yield PreparedRun(
                 options,
@@ -174,6 +179,7 @@ def prepare_run(options: RunOptions) -> Iterator[PreparedRun]:
                 vault,
                 draft,
                 certificates,
+                survey,
             )
         finally:
             spawned.process.kill()
@@ -185,6 +191,11 @@ def with_advice(error: SetupError, untrusted: Sequence[str]) -> SetupError:
     from guardfs.doctor.checks import advice
 
     return SetupError("\n".join([str(error), *advice(untrusted)]))
+
+
+def _takes_checkpoints(options: RunOptions, policy: Policy) -> bool:
+    is_wanted = options.checkpoints and policy.section("checkpoints").get("enabled") is not False
+    return is_wanted and not options.draft  # a draft leaves the workspace to the person
 
 
 def _must_hide_tokens(policy: Policy, vault: Vault, folders: Sequence[str]) -> bool:

@@ -32,7 +32,7 @@ class ReadOnlySaves:
     def __init__(self, guard: Guard, sandbox: Sandbox, plan: MountPlan, tokens: TokenFiles | None) -> None:
         self._guard, self._plan, self._tokens, self._loop = guard, plan, tokens, Loop(guard.nursery)
         self._folders = [Mount(Kind.READ_ONLY, folder) for folder in plan.read_only_folders]
-        self._files = ProjectFiles(plan.read_only_folders, (), lambda path: bool(tokens and tokens.holds_tokens(path)))
+        self._files = ProjectFiles(plan.read_only_folders, ())
         self._lock, self._waiting, self._init_pid = threading.Lock(), set[str](), 0
         for mount in plan.mounts:
             is_cover = mount.kind is Kind.MASKED or mount.source == copy_for(mount.path, guard.footprint.scratch)
@@ -44,7 +44,7 @@ class ReadOnlySaves:
     def refresh(self) -> None:
         """Returns once all that the host has saved is hidden. Raises `OSError` if it cannot be."""
         with self._lock:
-            self._waiting |= self._files.take()
+            self._waiting |= self._files.take(lambda path: bool(self._tokens and self._tokens.holds_tokens(path)))
             # Where a cover still lies, the sandbox sees another inode, and gets no second one.
             if covers := list(filter(None, map(self._cover_for, self._waiting))):
                 cover_files(self._init_pid, covers)

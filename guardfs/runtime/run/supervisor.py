@@ -3,11 +3,8 @@
 import gc
 import os
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
-from typing import TYPE_CHECKING
 
 import trio
 
@@ -20,20 +17,17 @@ from guardfs.core.secrets.token_files import TokenFiles
 from guardfs.hints.status import Facts
 from guardfs.runtime.guard import Guard
 from guardfs.runtime.overlay.server import serving_overlay
+from guardfs.runtime.run.command import Connect, run_command
 from guardfs.runtime.run.prepare import PreparedRun
 from guardfs.runtime.run.signals import Interrupted, Signals
 
-if TYPE_CHECKING:
-    from guardfs.runtime.run.command import Connect
-
-_USUAL_SWITCH_SECONDS = sys.getswitchinterval()
-_STARTING_SWITCH_SECONDS = 0.0002  # or each of bubblewrap's requests would wait 5 ms for a busy thread
+_BUILDING_SECONDS = 0.25
 
 
 class RunGuard(Guard):
     """`connect` is called before the sandbox gets its job, and may change that job and listen to its events."""
 
-    def __init__(self, prepared: PreparedRun, connect: "Connect" = lambda guard, sandbox: None) -> None:
+    def __init__(self, prepared: PreparedRun, connect: Connect = lambda guard, sandbox: None) -> None:
         options, policy = prepared.options, prepared.policy
         facts = Facts(
             "run",
@@ -50,7 +44,6 @@ class RunGuard(Guard):
         self._prepared, self._connect = prepared, connect
 
     def run(self) -> int:
-        sys.setswitchinterval(_STARTING_SWITCH_SECONDS)
         try:
             return super().run()
         except Interrupted as interrupted:
@@ -59,7 +52,6 @@ class RunGuard(Guard):
             signal.setitimer(signal.ITIMER_REAL, 0)
 
     def note_work_begun(self) -> None:
-        sys.setswitchinterval(_USUAL_SWITCH_SECONDS)
         gc.freeze()  # what the start has loaded is never garbage, so collections can skip it
         gc.enable()
         super().note_work_begun()
@@ -83,10 +75,10 @@ class RunGuard(Guard):
             tokens=TokenFiles(self.policy, vault, self.report_fault) if vault.is_active else None,
         ) as overlay:
             self._signals.guard = self
-            # In a thread, so that this loop can meanwhile serve the overlay to bubblewrap.
-            await trio.to_thread.run_sync(import_module, "guardfs.runtime.run.command")
-            from guardfs.runtime.run.command import run_command
-
+            # Other work would keep the interpreter's lock from bubblewrap's requests, so it waits for the mounts.
+            with trio.move_on_after(_BUILDING_SECONDS):
+                await trio.lowlevel.wait_readable(self._prepared.spawned.built)
+            self.records.start()
             await run_command(self._prepared, self, overlay, self._signals, self._connect)
 
 

@@ -11,11 +11,10 @@ import trio
 
 from guardfs.base.errors import SetupError
 from guardfs.base.language import tr
-from guardfs.base.paths import is_within, is_within_any, outermost
+from guardfs.base.paths import is_within
 from guardfs.base.text import printable
 from guardfs.base.wire import Message
 from guardfs.core.approval.server import Connection, Handler
-from guardfs.core.policy.anchoring import Anchors
 from guardfs.core.sandbox.launcher_client import Sandbox
 from guardfs.core.sandbox.plan import Kind
 from guardfs.core.secrets.project_files import ProjectFiles
@@ -46,15 +45,9 @@ class HiddenTokens:
         guard.summary_parts.append(tokens.notices)
         guard.late_writes.append(self._land)
 
-    def cover_files(self, sandbox: Sandbox, gate: FileGate) -> None:
+    def cover_files(self, sandbox: Sandbox, gate: FileGate, found: ProjectFiles) -> None:
         """Hides the tokens in native folders, or in a draft's layers, from before the command starts."""
-        policy, plan = self._policy, self._view.plan
-        # A profile's folders hold an agent's state and no projects, and searching them would slow each start.
-        shipped = [document for document in policy.documents if document.shipped]
-        state = set(map(os.path.realpath, Anchors(policy.home, policy.workspaces).setting(shipped, "sandbox", "allow")))
-        roots = outermost([*policy.workspaces, *(each for each in policy.allowed if each not in state)])
-        shallow = [each for each in policy.allowed if not is_within_any(each, roots)]
-        self._found = ProjectFiles(roots, shallow, self._tokens.holds_tokens)
+        self._found, plan = found, self._view.plan
         gate.worktrees.on_native.append(self._found.roots.append)
         if gate.layers:
             from guardfs.core.sandbox.layer_copies import LayerCopies

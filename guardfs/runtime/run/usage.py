@@ -22,7 +22,7 @@ class Program(NamedTuple):
 
 def sizes_in(path: str) -> dict[str, int]:
     """The lines of a /proc file that give a size, in bytes."""
-    with open(path, encoding="latin-1") as file:
+    with open(path, errors="replace") as file:
         rows = (line.split() for line in file)
         return {row[0].rstrip(":"): int(row[1]) << 10 for row in rows if len(row) == 3 and row[2] == "kB"}
 

@@ -103,7 +103,6 @@ def test_a_file_that_was_just_recorded_waits_for_a_scan_only_if_somebody_has_cha
 
 def test_a_lock_that_has_come_and_gone_causes_no_scan(workspace, commits, monkeypatch):
     run, taken = Run(workspace), []
-    run.recorder._dirty.start()
     run.recorder.before_command("first")
     monkeypatch.setattr(History, "take", lambda history, _, command, __: taken.append(command) or run.recorder.start)
     for name in ("index.lock", "other"):

@@ -1,16 +1,18 @@
 """A rewind gives a checkpoint's tree exactly, whatever was done to it."""
 
+import errno
 import os
 import random
 import shutil
 import sqlite3
 import stat
 from contextlib import closing, suppress
+from unittest.mock import Mock
 
 import pytest
 
+from guardfs.base import kernel
 from guardfs.base.errors import StorageError
-from guardfs.history.checkpoints.dirty_names import DirtyNames
 from guardfs.history.checkpoints.history import History
 from guardfs.history.checkpoints.model import Gap, Limits
 from guardfs.history.checkpoints.recorder import Recorder
@@ -96,17 +98,19 @@ def go_back(history, checkpoint, **options):
 
 @pytest.mark.parametrize("uses_inotify", [False, True])
 @pytest.mark.parametrize("seed", range(15))
-def test_any_checkpoint_comes_back_exactly_and_a_rewind_can_be_rewound(seed, uses_inotify, home, workspace, history):
+def test_any_checkpoint_comes_back_exactly_and_a_rewind_can_be_rewound(
+    seed, uses_inotify, home, workspace, history, monkeypatch
+):
     chance, outside = random.Random(seed), home / "outside"
     outside.mkdir()
     for name in NAMES:
         (outside / name).write_text("not the workspace's")
     untouched = picture(outside)
     damage(chance, workspace, outside)
+    if not uses_inotify:
+        monkeypatch.setattr(kernel, "inotify_on", Mock(side_effect=OSError(errno.EMFILE, "none is left")))
     recorder = Recorder(str(workspace), "run", lambda text: None)
     recorder.begin("agent", None, Limits(), lambda done, total: None)
-    if uses_inotify:
-        recorder._dirty.start()
     trees = {recorder.start.id: picture(workspace)}
     for number in range(6):
         damage(chance, workspace, outside)
@@ -191,15 +195,3 @@ def test_a_damaged_store_never_restores_wrong_bytes(seed, workspace):
         complaints = [str(error)]
     assert any("damaged" in each for each in complaints)
     assert all(path.read_bytes() == content for path, content in contents.items() if path.exists())
-
-
-def test_a_change_between_a_scan_and_the_first_watch_is_not_missed(workspace):
-    dirty = DirtyNames()
-    dirty.watch(str(workspace), -1)
-    assert dirty.take() is None
-    (workspace / "a").touch()
-
-    dirty.start()
-
-    assert (dirty.is_clean, dirty.take()) == (False, None)
-    dirty.close()

@@ -1,0 +1,50 @@
+"""A run whose first checkpoint is slow."""
+
+import sys
+from contextlib import closing, contextmanager
+
+import pytest
+
+from guardfs.history.checkpoints.history import History
+from tests.e2e.harness import guardfs, wait_for
+from tests.e2e.lived_in import write
+
+AGENT = f"""#!{sys.executable}
+import os, threading
+def edit():
+    open("edited", "w").write("by the agent")
+steps = [threading.Thread(target=edit), threading.Thread(target=os.system, args=["echo command"])]
+for step in steps:
+    step.start()
+for step in steps:
+    step.join(0.5)
+print("started", [step.is_alive() for step in steps], flush=True)
+"""
+
+
+@contextmanager
+def checkpoints_held(workspace):
+    with closing(History(str(workspace))) as history, history.locked():
+        yield
+
+
+@pytest.fixture
+def agent(home, workspace):
+    write(workspace, {"edited": "by the person"})
+    write(home, {"bin/claude": AGENT})
+    (home / "bin/claude").chmod(0o755)
+    return str(home / "bin/claude")
+
+
+def test_an_agent_starts_beside_it_and_its_edits_and_commands_wait(start, workspace, agent, mode):
+    with checkpoints_held(workspace):
+        run = start([agent], *mode)
+        wait_for(lambda: "started" in run.stdout, "the agent to start")
+        assert (run.stdout, (workspace / "edited").read_text()) == ("started [True, True]\n", "by the person")
+    result = run.finish()
+
+    assert (result.returncode, "command" in result.stdout) == (0, True), result
+    assert "still being taken" in result.stderr
+    assert (workspace / "edited").read_text() == "by the agent"
+    assert guardfs("rewind", "--yes", cwd=workspace).returncode == 0
+    assert (workspace / "edited").read_text() == "by the person"
