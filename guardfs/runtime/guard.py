@@ -43,7 +43,8 @@ if TYPE_CHECKING:
     from guardfs.review.model import Review
 
 _MAX_FAULTS = 20
-_WARM_UP_SECONDS = 0.15  # a shorter command is spared it
+_FOLLOW_SECONDS = 0.15  # a shorter command is spared watchdog
+_WARM_UP_SECONDS = 2  # until then, an agent's own start needs the cores
 
 
 class Guard(ABC):
@@ -144,8 +145,9 @@ class Guard(ABC):
 
     async def _warm_up(self) -> None:
         """Starts to follow the watched files, and imports what the first question needs."""
-        await trio.sleep(_WARM_UP_SECONDS)
+        await trio.sleep(_FOLLOW_SECONDS)
         self.records.follow_changes()
+        await trio.sleep(_WARM_UP_SECONDS)
         for module in ("psutil", "difflib", "guardfs.base.diffs", "guardfs.history.changes.recorder"):
             await trio.to_thread.run_sync(import_module, module, abandon_on_cancel=True)
 
