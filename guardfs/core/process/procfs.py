@@ -5,6 +5,7 @@ import signal
 from typing import NamedTuple
 
 TICK_NANOSECONDS = 10**9 // os.sysconf("SC_CLK_TCK")
+RUNS, WAITS_FOR_DISK = "R", "D"
 
 
 class Identity(NamedTuple):
@@ -45,6 +46,11 @@ def status_of(tid: int) -> dict[str, str]:
             return {key: value.strip() for key, _, value in (line.partition(":") for line in file)}
     except OSError:
         return {}
+
+
+def thread_state(tid: int) -> str:
+    """The letter that `ps` shows. Empty if the thread has gone."""
+    return status_of(tid).get("State", "")[:1]
 
 
 def _signal_mask(*names: str) -> int:

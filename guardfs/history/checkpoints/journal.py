@@ -29,6 +29,7 @@ class Claim(NamedTuple):
     is_mode_only: bool = False  # the content is still not the run's
     on_overlay: bool = False
     can_wait: bool = False  # for git to be quiet
+    tid: int = 0  # the thread that made the call
 
 
 class Claims(NamedTuple):

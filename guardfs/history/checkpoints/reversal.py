@@ -45,13 +45,20 @@ class Reversal:
                 for states in reversed(own):
                     state = self._before(path, state, states)
             except (_ConflictError, StorageError):
-                state = own[0][0]
-                self.conflicts.add(path)
+                if not self._has_undone_others_work(path, own[0][0], state, present(path)):
+                    state = own[0][0]
+                    self.conflicts.add(path)
             self.wanted[path] = present(path) if self._same(path, state, present(path)) else state
 
     def _same(self, path: str, one: Entry | None, other: Entry | None) -> bool:
         with_copy = self._history.edits.with_copy
         return one == other or with_copy(path, one) == with_copy(path, other)
+
+    def _has_undone_others_work(self, path: str, first: Entry | None, reached: Entry | None, now: Entry | None) -> bool:
+        """Whether the run deleted or reset a file after somebody else's change. Then that version comes back whole."""
+        copy = self._history.edits.with_copy(path, reached)
+        is_whole = bool(copy and copy.is_file and not copy.gap)
+        return is_whole and self._same(path, first, now) and not self._same(path, reached, now)
 
     def _before(self, path: str, state: Entry | None, states: list[Entry | None]) -> Entry | None:
         first, last = states[0], states[-1]

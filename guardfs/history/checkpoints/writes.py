@@ -11,6 +11,7 @@ from functools import lru_cache, partial
 from guardfs.base.files import is_open_for_writing, read_regular_file
 from guardfs.base.paths import is_within
 from guardfs.base.rebuildable import CACHE_MARKERS
+from guardfs.core.process.procfs import RUNS, WAITS_FOR_DISK, thread_state
 from guardfs.core.syscalls.file_calls import Action, FileCall
 from guardfs.history.checkpoints.edits import Command
 from guardfs.history.checkpoints.git_data import GitData
@@ -93,7 +94,8 @@ class Writes:
                 self._git_heard_at = self._git_heard_at if self.git.is_lock(path) else now
             is_urgent |= not can_wait
             since, stamp = math.inf if is_asked else now, stamp_of(found) if found else None
-            self.journal.add(path, Claim(command, is_tree, since, stamp, is_mode_only, call.on_overlay, can_wait))
+            claim = Claim(command, is_tree, since, stamp, is_mode_only, call.on_overlay, can_wait, call.tid)
+            self.journal.add(path, claim)
             if not found and (is_tree or call.file_type == stat.S_IFDIR):
                 self._made.add(path)
         return is_urgent
@@ -124,7 +126,7 @@ class Writes:
             # A file that is written again and again stays claimed, so its next write need not wait for a scan.
             recent = time.monotonic() - _REPEAT_SECONDS
             claims = [(path, claim) for path, claim in claims if not recent < claim.time < math.inf]
-        done = {path: claim for path, claim in claims if claim.time < lapsed or _stamp(path) != claim.stamp}
+        done = {path: claim for path, claim in claims if _has_returned(path, claim, claim.time < lapsed)}
         # The overlay changes a file before /proc shows its writer's descriptor.
         opening = [path for path, claim in done.items() if claim.on_overlay and is_open_for_writing(path)]
         for path in open_files().union(opening) if any(map(os.path.lexists, done)) else ():
@@ -194,8 +196,14 @@ def _nearest(folders: set[str], path: str) -> str | None:
     return next((each for each in (path, *ancestors(path)) if each in folders), None)
 
 
-def _stamp(path: str) -> int | None:
-    try:
-        return stamp_of(os.lstat(path))
-    except OSError:
-        return None
+def _has_returned(path: str, claim: Claim, has_lapsed: bool) -> bool:
+    """Whether a call is over. An `open` makes or empties its file before /proc shows the descriptor."""
+    found = None
+    with suppress(OSError):
+        found = os.lstat(path)
+    if (stamp_of(found) if found else None) == claim.stamp:
+        return has_lapsed and thread_state(claim.tid) != WAITS_FOR_DISK
+    if found and stat.S_ISREG(found.st_mode) and not found.st_size:
+        state = thread_state(claim.tid)
+        return state != WAITS_FOR_DISK and (state != RUNS or has_lapsed)
+    return True

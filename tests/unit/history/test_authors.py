@@ -3,6 +3,7 @@
 import os
 import random
 import stat
+import threading
 from contextlib import closing
 
 import pytest
@@ -168,3 +169,35 @@ def test_emptying_a_build_folder_keeps_its_files_in_a_batch(workspace):
 
     assert len(waits) < 20
     assert (follow(workspace, run.recorder.remedy().line).left, contents(workspace)) == ({}, before)
+
+
+@pytest.mark.parametrize("exists", [True, False], ids=["emptied", "made"])
+def test_a_write_is_the_runs_even_if_a_scan_comes_in_the_middle_of_its_open(workspace, exists):
+    path = workspace / "README"
+    if exists:
+        path.write_bytes(b"first\n")
+    run, before = Run(workspace, Limits()), contents(workspace)
+    call = FileCall(Action.TRUNCATE if exists else Action.CREATE, str(path), status(path), threading.get_native_id())
+
+    with run.recorder._lock:
+        assert not (run.observer.hear(call) and run.observer.keep(call))
+        path.write_bytes(b"")
+        run.recorder.record_writes()  # the calling thread is running, and /proc shows no descriptor
+        path.write_bytes(b"broken\n")
+    run.recorder.end()
+
+    assert (follow(workspace, run.recorder.remedy().line).left, contents(workspace)) == ({}, before)
+
+
+def test_a_file_that_the_run_made_and_deleted_comes_back_if_the_person_had_changed_it(workspace):
+    run, path = Run(workspace, Limits()), workspace / "notes"
+    run.write(path, b"run\n")
+    run.recorder.record_writes()
+    path.write_bytes(b"run\nperson\n")
+    run.remove(path)
+    run.recorder.end()
+
+    with closing(History(str(workspace))) as history:
+        rewind(history, plan_rewind(history, history.find("run")))
+
+    assert path.read_bytes() == b"run\nperson\n"
