@@ -13,6 +13,12 @@ _MAX_TABLES = 1000
 _REFTABLE_HEAD = b"ref: refs/heads/.invalid"  # what the file HEAD holds where the real one is in a table
 
 
+def packed_values(content: bytes) -> dict[str, bytes]:
+    """The refs in a `packed-refs` file, by name."""
+    lines = re.findall(rb"^(%b) (.+)$" % OBJECT_ID, content, re.MULTILINE)
+    return {os.fsdecode(name): value for value, name in lines}
+
+
 class Refs:
     """A ref's value is an id in hex, `ref: NAME`, or whatever a damaged file holds."""
 
@@ -51,8 +57,7 @@ class Refs:
         head = {"HEAD": self.head_in(self._git_dir)}
         if self.uses_reftable:
             return (self._tables or {}) | head
-        packed = re.findall(rb"^(%b) (.+)$" % OBJECT_ID, self._packed, re.MULTILINE)
-        refs, names = {os.fsdecode(name): value for value, name in packed}, ["refs"]
+        refs, names = packed_values(self._packed), ["refs"]
         for name in names:
             if self._files.is_folder(path := f"{self._common_dir}/{name}"):
                 names += [f"{name}/{each}" for each in self._files.names_in(path) if not each.endswith(".lock")]

@@ -67,7 +67,7 @@ class RecordedRepository:
 
     def __init__(self, git_dirs: Sequence[str], entries: Mapping[str, Entry], read: Callable[[Entry], bytes]) -> None:
         self.git_dir, self.common_dir = git_dirs
-        self.entries = entries
+        self.entries, self.read_entry = entries, read
         self.files = RecordedFiles(entries, read)
         self.read = self.files.data
         self.ref_store = Refs(Repository(parent_of(self.git_dir), *git_dirs), self.files)

@@ -16,7 +16,7 @@ from guardfs.base.terms import ACCEPT_SESSION_PREFIX
 from guardfs.core import restore
 from guardfs.history import disk_room
 from guardfs.history.checkpoints import databases, keeper
-from guardfs.history.checkpoints.edits import Author, Command
+from guardfs.history.checkpoints.edits import Author, Command, Edit
 from guardfs.history.checkpoints.entries import changes_between
 from guardfs.history.checkpoints.git_data import GitData
 from guardfs.history.checkpoints.history import History
@@ -31,8 +31,10 @@ from guardfs.history.checkpoints.model import (
     gap_cause,
     parent_of,
 )
+from guardfs.history.checkpoints.packed_refs import PackedRefs
 from guardfs.history.checkpoints.restorer import Restorer
 from guardfs.history.checkpoints.reversal import Obstacles, Reversal, conflict, is_mode_only
+from guardfs.history.contents import new_hash
 from guardfs.history.git_damage import RecordedRepository, breaks_jujutsu, damage_between
 from guardfs.history.location import is_lost, note_identity
 
@@ -204,6 +206,7 @@ class _Planner:
         self._conflicts: set[str] = set()  # both the run and somebody else changed them, and no merge is clean
         self._edited: set[str] = set()  # those, and the paths that only others changed
         self._unmerged: set[str] = set()  # in a deleted workspace: they come back with the run's changes in them
+        self._has_packed_commits = False  # of somebody else's, on a branch that would go back
         if wish.last_seen:
             self._add_others_work(history.entries.all_at(wish.last_seen))
         elif not wish.force:
@@ -258,6 +261,34 @@ class _Planner:
             is_certain=all(edit.is_certain for edit in edits),
             others=sum(history.is_work(path, self._git_dirs) for path in others),
         )
+        if self._wish.target.git_dirs:
+            self._correct_packed_refs(edits)
+
+    def _correct_packed_refs(self, edits: Sequence[Edit]) -> None:
+        start, now, planned = map(self._repository, (self._exact, self._now, self._then))
+        path = f"{now.common_dir}/packed-refs"
+        if len({each.entries.get(path) for each in (start, now, planned)}) == 1 or now.ref_store.uses_reftable:
+            return
+        packed = PackedRefs(start, now, (edit.change for edit in edits))
+        only_packed = (name for name in now.refs if name != "HEAD" and not packed.is_moved_by_others(name))
+        self._edited -= {f"{now.common_dir}/{name}" for name in only_packed}
+        kept = {each.removeprefix(f"{now.common_dir}/") for each in self._other_branches(now)}
+        if not (corrections := packed.corrections(planned, kept)):
+            return
+        branches = (name for name in corrections.keys() - kept if name.startswith(("refs/heads/", "refs/stash")))
+        self._has_packed_commits = any(map(packed.is_moved_by_others, branches))
+        digest = new_hash(content := packed.content(planned, corrections)).digest()
+        self._wish = self._wish._replace(merged={**self._wish.merged, digest: content})
+        self._then[path] = Entry((self._now.get(path) or Entry(stat.S_IFREG | 0o644)).mode, len(content), digest)
+        for name in corrections:
+            if (entry := self._then.get(loose := f"{now.common_dir}/{name}")) and not entry.is_folder:
+                del self._then[loose]
+
+    def _repository(self, entries: Mapping[str, Entry]) -> RecordedRepository:
+        def read(entry: Entry) -> bytes:
+            return self._wish.merged[entry.digest] if entry.digest in self._wish.merged else self._history.read(entry)
+
+        return RecordedRepository(self._git_dirs, entries, read)
 
     def plan(self) -> Plan:
         roots = self._history.roots(self._wish.target.git_dirs)
@@ -357,7 +388,7 @@ class _Planner:
         if paths and not wanted and not any(is_within_any(folder, paths) for folder in self._git_dirs):
             chosen = [change for change in changes if is_within_any(change.path, paths)]
             return (self._copied(self._chosen(changes)), "repaired") if chosen else ([], "same")
-        then, now = (RecordedRepository(self._git_dirs, each, self._history.read) for each in (self._then, self._now))
+        then, now = map(self._repository, (self._then, self._now))
         damage = damage_between(then, now)
         if damage.is_broken or wanted:
             if not self._has_new_commits(now):
@@ -383,6 +414,8 @@ class _Planner:
         """Whether the person has moved this worktree's branch. A fetch or a `git status` does not count."""
         if now.ref_store.uses_reftable:
             return self._has_others_refs_in_tables(now)
+        if self._has_packed_commits:
+            return True
         own = (f"{now.git_dir}/HEAD", f"{now.common_dir}/refs/stash")
         others = self._other_branches(now)
         moved = (path for path in self._edited if path not in others and self._is_moved_ref(path))
@@ -392,7 +425,7 @@ class _Planner:
         """All refs share the tables, so one cannot go back while somebody else's, or another worktree's, stays."""
         if any(is_within_any(path, [f"{each}/reftable" for each in self._git_dirs]) for path in self._edited):
             return True
-        then = RecordedRepository(self._git_dirs, self._exact, self._history.read)
+        then = self._repository(self._exact)
         others = (path.removeprefix(f"{now.common_dir}/") for path in self._other_branches(now))
         return not self._wish.force and any(
             name in now.refs and now.refs[name] != then.refs.get(name) for name in others
