@@ -35,6 +35,8 @@ class PackedRefs:
 
     def corrections(self, planned: RecordedRepository, kept: Collection[str]) -> dict[str, bytes | None]:
         """The right value of each ref that would get a wrong one. The refs in `kept` must stay as they are."""
+        if not all(map(self._is_readable, (self._start, self._now, planned))):
+            return {}  # a ref with no copy would be taken for one that did not exist
         right: dict[str, bytes | None] = {}
         for name, value in self._now.refs.items():
             if name == "HEAD" or not re.fullmatch(OBJECT_ID, value):
@@ -55,6 +57,10 @@ class PackedRefs:
         """With no header, so that git sorts the refs and peels the tags itself."""
         values = packed_values(planned.read(self.path) or b"") | corrections
         return b"".join(b"%b %b\n" % (value, os.fsencode(name)) for name, value in sorted(values.items()) if value)
+
+    def _is_readable(self, state: RecordedRepository) -> bool:
+        files = (path for path, entry in state.entries.items() if entry.is_file and self._holds_refs(path))
+        return all(state.read(path) is not None for path in files)
 
     def _holds_refs(self, path: str) -> bool:
         return path == self.path or (path.startswith(f"{self._now.common_dir}/refs/") and not path.endswith(".lock"))

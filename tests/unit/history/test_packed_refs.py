@@ -60,3 +60,13 @@ def test_the_persons_refs_stay_and_the_runs_go(repository, turns, expected):  # 
     shell(top, "git fsck")
     rewind(history, plan_rewind(history, result.before))
     assert refs(top) == at_end
+
+
+def test_refs_of_which_there_is_no_copy_are_not_taken_for_the_runs(repository):  # noqa: F811
+    top = repository.top
+    shell(top, f"git branch side; {PACK}; chmod 0 .git/packed-refs")
+    repository.run(f"chmod 644 .git/packed-refs; git branch new; {PACK}")
+
+    repository.rewind(git=True)
+
+    assert refs(top) >= {"main=first", "side=first"}
