@@ -48,3 +48,12 @@ def test_an_agent_starts_beside_it_and_its_edits_and_commands_wait(start, worksp
     assert (workspace / "edited").read_text() == "by the agent"
     assert guardfs("rewind", "--yes", cwd=workspace).returncode == 0
     assert (workspace / "edited").read_text() == "by the person"
+
+
+def test_a_run_that_ends_first_says_what_it_waits_for(start, home, workspace, agent):
+    write(home, {"bin/claude": f"#!{sys.executable}\n"})
+    with checkpoints_held(workspace):
+        run = start([agent])
+        wait_for(lambda: "finishing the first checkpoint" in run.stderr, "the notice")
+
+    assert run.finish().returncode == 0

@@ -95,10 +95,14 @@ class Console:
                 await self.device.write(f"{line}\r\n".encode())
 
     async def remark(self, line: str, is_urgent: bool = False) -> None:
-        """Like `print`, but a full-screen program's screen is left alone: there an urgent line is a notification."""
+        """Like `print`, but a full-screen program's screen is left alone: there an urgent line is a notification.
+
+        Only an urgent line may break into a program's own prompt, which bracketed paste gives away.
+        """
         async with self._writing:
             with suppress(HungUpError):
-                if self._steering.reachable and not self._screen.alternate:
+                would_disturb = self._screen.alternate or (self._screen.brackets_pastes and not is_urgent)
+                if self._steering.reachable and not would_disturb:
                     await self.device.write(f"{line}\r\n".encode())
                 elif self._steering.reachable and is_urgent:
                     await self.device.write(notification(line.removeprefix("guardfs: "), os.environ))

@@ -31,6 +31,7 @@ from guardfs.runtime.run.overlay_writes import hear_change
 from guardfs.runtime.run.survey import Findings
 
 _LONGEST_HOLD_SECONDS = 1.5
+_SILENT_WAIT_SECONDS = 0.3
 
 
 @asynccontextmanager
@@ -99,6 +100,10 @@ async def checkpointing(guard: Guard, found: Findings) -> AsyncIterator[None]:
         yield
     finally:
         with trio.CancelScope(shield=True):
+            with trio.move_on_after(_SILENT_WAIT_SECONDS):
+                await begun.wait()
+            if is_beside and not begun.is_set():
+                publish("progress", tr("finishing the first checkpoint before the run ends"))
             await begun.wait()
             for recorder in recorders:
                 await trio.to_thread.run_sync(recorder.end)
