@@ -1,5 +1,6 @@
 """Untrusted text made safe to show."""
 
+import os
 import sys
 from contextlib import suppress
 
@@ -28,4 +29,15 @@ def shortened(text: str, limit: int) -> str:
 def say(line: str) -> None:
     """A line from guardfs on stderr. An indented one continues the line before."""
     with suppress(OSError):  # the terminal may be gone
-        print(printable(line if line.startswith(" ") else f"guardfs: {line}"), file=sys.stderr, flush=True)
+        text = printable(line if line.startswith(" ") else f"guardfs: {line}")
+        print(text, end="\r\n" if _is_stderr_raw() else "\n", file=sys.stderr, flush=True)
+
+
+def _is_stderr_raw() -> bool:
+    if not os.isatty(2):
+        return False
+    import termios
+
+    with suppress(termios.error):
+        return not termios.tcgetattr(2)[1] & termios.OPOST
+    return False

@@ -13,8 +13,8 @@ from guardfs.base.programs import start_program
 _JANITOR = """
 trap '' HUP INT QUIT TERM
 while read -r line; do eval "$line"; done
-[ -z "$MOUNTED" ] || "$FUSERMOUNT" -u -z -q -- "$MOUNTED"
 [ -z "$MODES" ] || [ "$(stty -g <"$TERMINAL")" != "$RAW" ] || stty "$MODES" <"$TERMINAL"
+[ -z "$MOUNTED" ] || "$FUSERMOUNT" -u -z -q -- "$MOUNTED"
 [ -z "$RESET" ] || printf %s "$RESET" >"$TERMINAL"
 { rm -rf -- "$SCRATCH" || { sleep 1; chmod -R u+rwX -- "$SCRATCH"; rm -rf -- "$SCRATCH"; }; } &
 rm -f -- "$CONTROL" "$FOLDER/ask.sock" "$FOLDER"/.???????? "$ALSO"
@@ -27,6 +27,7 @@ wait
 """
 _SYSTEM_PATH = "/usr/bin:/bin:/run/current-system/sw/bin"
 _ABANDONED_SECONDS = 10
+_HASTY_SECONDS = 1
 
 
 class Footprint:
@@ -57,6 +58,13 @@ class Footprint:
         if self._janitor is not None:
             self._janitor.communicate()
         os.close(self._lock)
+
+    def clear_up_in_haste(self) -> None:
+        """Before an abrupt exit. Afterwards the shell would be quicker than the janitor, and keep the terminal raw."""
+        if self._janitor is not None and self._janitor.stdin is not None:
+            with suppress(OSError, subprocess.TimeoutExpired):
+                self._janitor.stdin.close()
+                self._janitor.wait(_HASTY_SECONDS)
 
     def tell_janitor(self, **settings: str) -> None:
         """Set what it does at the end. An empty value cancels.

@@ -1,13 +1,17 @@
 """A run whose first checkpoint is slow."""
 
+import os
+import select
+import signal
 import sys
 from contextlib import closing, contextmanager
 
 import pytest
 
 from guardfs.history.checkpoints.history import History
-from tests.e2e.harness import guardfs, wait_for
+from tests.e2e.harness import PATIENCE, guardfs, wait_for
 from tests.e2e.lived_in import write
+from tests.e2e.terminals import guarded, terminal  # noqa: F401
 
 AGENT = f"""#!{sys.executable}
 import os, threading
@@ -57,3 +61,19 @@ def test_a_run_that_ends_first_says_what_it_waits_for(start, home, workspace, ag
         wait_for(lambda: "finishing the first checkpoint" in run.stderr, "the notice")
 
     assert run.finish().returncode == 0
+
+
+def test_the_terminal_is_as_it_was_by_the_time_an_interrupted_start_ends(terminal, home, workspace, agent):  # noqa: F811
+    write(home, {"bin/claude": f"#!{sys.executable}\n"})
+    with checkpoints_held(workspace):
+        pty = terminal(guarded([agent]))
+        pty.expect("will wait for it.\r\n")
+        pty.expect("finishing the first checkpoint")
+        pty.process.send_signal(signal.SIGTERM)
+        pty.process.send_signal(signal.SIGHUP)
+        ended = os.pidfd_open(pty.process.pid)
+        assert select.select([ended], [], [], PATIENCE)[0]  # as quick as a shell
+        modes = pty.modes()
+        os.close(ended)
+
+    assert modes == pty.first_modes

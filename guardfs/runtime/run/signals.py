@@ -117,6 +117,7 @@ class Signals:
             writer.start()
             writer.join(_LAST_ROW_SECONDS)
             status = status if self.guard.exit_status is None else self.guard.exit_status
+            self.guard.footprint.clear_up_in_haste()
         os._exit(status)
 
 
