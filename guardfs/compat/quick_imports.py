@@ -1,8 +1,8 @@
 """Imports Trio and pyfuse3 without the parts that a guard's start never uses, which are a third of their cost.
 
 Both load everything at once: Trio its TLS, paths and processes, and pyfuse3 all of `importlib.metadata` for its own
-version. SQLite's module, which a guard loads next, needs only the compiled part of `datetime`.
-While they load, a placeholder stands for each of those modules. The real one is imported at its first use.
+version. SQLite's module, which a guard needs too, loads all of `datetime`. While they load, a placeholder stands for
+each of those modules. The real one is imported at its first use.
 """
 
 import _datetime  # type: ignore[import-not-found]
@@ -47,6 +47,7 @@ def import_trio_and_pyfuse3() -> None:
     known["pickle"] = {"PicklingError": import_module("_pickle").PicklingError}
     known["ctypes.util"] = {"find_library": lambda _: "libc.so.6"}  # the real one starts ldconfig to find pthread
     known["datetime"] = {name: getattr(_datetime, name) for name in ("date", "time", "datetime")}
+    known["platform"] = {"python_implementation": lambda: "CPython"}  # attrs asks whether this is PyPy
     if version := _installed_version("pyfuse3"):
         known["importlib.metadata"] = {"version": lambda _: version}
     with ExitStack() as placeholders:
