@@ -44,6 +44,7 @@ def test_work_on_files_asks_nothing_changes_nothing_real_and_can_be_taken_up_aga
         set -e
         echo new >> b.txt; git mv src lib; git commit -qam two
         git branch spare; git branch -qD spare; echo lost > b.txt; git reset -q --hard
+        git hash-object -w lib/deep/a.txt >/dev/null  # git touches the object, which copies it up
         git clone -q . clone; rm -rf clone
         echo x > .envrc; echo x > .git/hooks/pre-push; git config core.pager less
         echo new >> ~/.bashrc; rm -r ~/notes/old; mkdir ~/notes/old; echo new > ~/notes/old/m.txt

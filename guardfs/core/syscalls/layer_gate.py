@@ -70,6 +70,8 @@ class LayerGate:
         """Whether a call can go on at once: it is allowed, and leaves the host's files out of it. For the listener."""
         if call.found and call.action in _MOVES and (S_ISDIR(call.found.st_mode) or call.action is Action.EXCHANGE):
             return False
+        if self._is_link_by_git(view, call):
+            return False
         for path, found in ((call.path, call.found), (call.target, call.replaced)):
             if path is None:
                 continue
@@ -80,6 +82,11 @@ class LayerGate:
                 return False
         return True
 
+    def _is_link_by_git(self, view: LayerView, call: FileCall) -> bool:
+        """A link to a file from below gets another inode number, also after a copy-up. A local clone dies of that."""
+        is_by_git = call.action is Action.LINK and self._processes.may_run(call.tid, "git")
+        return is_by_git and (os.path.lexists(call.path) or not view.stored.hides(call.path))
+
     def prepare(self, view: LayerView, call: FileCall, empties: bool, refuse: Callable[[FileRequest], None]) -> int:
         """Does all that must come before a call, on a thread of its own. With `empties`, no old content is copied.
 
@@ -87,8 +94,7 @@ class LayerGate:
         """
         if call.target in self._plan.undrafted_files:
             return self._save_undrafted(view, call)
-        if call.action is Action.LINK and self._processes.may_run(call.tid, "git") and not view.stored.hides(call.path):
-            # Linking copies the file into the layer under a new inode number, and a local clone dies of that.
+        if self._is_link_by_git(view, call):
             raise OSError(errno.EXDEV, "git then makes a copy")
         touched = list(_touched(view, call))
         findings = [finding for path, status in touched for finding in self._denials(path, status, call)]
