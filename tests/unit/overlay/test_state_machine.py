@@ -92,6 +92,11 @@ class Inodes(NodeTable):
             self.holder = found.st_ino
         return self.NUMBER if found.st_ino == self.holder else super().id_of(found)
 
+    def close(self):
+        """A guard's table lasts as long as its process does."""
+        for descriptor in {self._empty_fd, self._descriptors, *(node.fd for node in self.by_id.values())} - {-1}:
+            os.close(descriptor)
+
 
 class Machine:
     def __init__(self, folder, workspace, pids, chance, clock, nursery):
@@ -298,7 +303,7 @@ def play(home, workspace, monkeypatch):
                 machine.drops_a_temp_file: 1,
                 machine.hook_asks: seed % 2 * 3,
             }
-            with closing(machine.log), closing(machine.store):
+            with closing(machine.log), closing(machine.store), closing(machine.nodes):
                 for action in chance.choices(list(weights), list(weights.values()), k=STEPS):
                     machine.trail.append(action.__name__)
                     action()
