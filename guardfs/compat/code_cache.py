@@ -1,4 +1,4 @@
-"""Loads modules from one file of compiled code, which saves a third of the time that a start's imports take.
+"""Loads modules from one file of compiled code, which saves much of the time that a start's imports take.
 
 The file also holds what those modules compile as they load: regular expressions, and the methods that attrs,
 dataclasses and named tuples generate. It lies among guardfs's bytecode, where nothing under a guard can write.
