@@ -98,7 +98,8 @@ async def run_command(
 
                 files.layers = gate_layers(guard, sandbox, plan, overlay, prepared.draft)
             files.worktrees.on_native.append(guard.record_workspace)
-            if hidden and found.token_files:
+            if hidden:
+                assert found.token_files is not None  # without them, no token would be covered
                 hidden.cover_files(sandbox, files, found.token_files)
             last_steps.append(files.authorizer.settle)
         receive_calls(sandbox, files, gate, hear_socket_call)

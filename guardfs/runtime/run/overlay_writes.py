@@ -37,8 +37,17 @@ def hear_change(
         else _ACTIONS.get(change.operation, Action.MODIFY if found else Action.CREATE)
     )
     replaced, file_type = _status(change.target) if change.target else None, stat.S_IFDIR * change.folder
-    what = action, change.path, found, tid, change.target, replaced, file_type
-    call = FileCall(*what, on_overlay=True, is_further_step=is_further_step)
+    call = FileCall(
+        action,
+        change.path,
+        found,
+        tid,
+        change.target,
+        replaced,
+        file_type,
+        on_overlay=True,
+        is_further_step=is_further_step,
+    )
     return partial(_keep, guard, observer, call) if observer.hear(call) else None
 
 
