@@ -118,11 +118,12 @@ def test_a_read_only_folder_shows_stand_ins(run, home, options):
     assert "Read-only file system" in result.stderr
 
 
-def test_the_persons_saves_in_a_read_only_folder_uncover_nothing(start, home):
+@pytest.mark.parametrize("options", [[], ["--draft"]], ids=["plain", "draft"])
+def test_the_persons_saves_in_a_read_only_folder_uncover_nothing(start, home, options):
     names = ["replaced/.envrc", "in-place/.envrc", "secret/.env", "new/.envrc"]
     write(home / "lib", dict.fromkeys(names[:3], ENV))
     script = f"cd ~/lib; /bin/echo ready; read; cat {' '.join(names)}; echo >> {names[0]}"
-    running = start(script, "--read-only", home / "lib", stdin=subprocess.PIPE)
+    running = start(script, *options, "--read-only", home / "lib", stdin=subprocess.PIPE)
     wait_for(lambda: "ready" in running.stdout)
 
     on_host(f"sed -i s/=80/=81/ {names[0]} {names[2]}; echo A=1 >> {names[1]}", home / "lib")

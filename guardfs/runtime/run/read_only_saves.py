@@ -14,7 +14,7 @@ from guardfs.base.nofollow import closing_descriptor
 from guardfs.base.terms import Verdict
 from guardfs.base.wire import Message
 from guardfs.core.approval.server import Connection, Handler
-from guardfs.core.sandbox.launcher_client import Sandbox
+from guardfs.core.sandbox.launcher_client import Event, Sandbox
 from guardfs.core.sandbox.live_mounts import cover_files
 from guardfs.core.sandbox.plan import Kind, Mount, MountPlan
 from guardfs.core.secrets.project_files import ProjectFiles
@@ -39,7 +39,9 @@ class ReadOnlySaves:
             if is_cover and plan.mount_above(mount) in self._folders:
                 self._files.include(mount.path)
         guard.ask_handlers["ask"] = partial(self._ask, guard.ask_handlers["ask"])
-        sandbox.before_job.append(self._start)
+        # Not before a draft's layers are mounted. A new cover makes its folder's mount shared, and detaching the old
+        # mounts would then take the covers off their clones too.
+        sandbox.on("ready", self._start)
 
     def refresh(self) -> None:
         """Returns once all that the host has saved is hidden. Raises `OSError` if it cannot be."""
@@ -69,8 +71,8 @@ class ReadOnlySaves:
                 return folder.path, path, found.st_ino, copy
         return None
 
-    async def _start(self, init_pid: int) -> None:
-        self._init_pid = init_pid
+    def _start(self, event: Event) -> None:
+        self._init_pid = event.sender
         threading.Thread(target=self._follow, name="read-only folders", daemon=True).start()
 
     def _follow(self) -> None:
